@@ -1,0 +1,24 @@
+//! The words that every other crate speaks: ids, boxes, element types, names, settings and errors.
+//! Nothing here does I/O.
+
+mod dtype;
+mod error;
+mod ids;
+mod json;
+pub mod names;
+mod record;
+mod region;
+pub mod settings;
+mod step;
+mod stream;
+pub mod units;
+
+pub use dtype::{DType, Element};
+pub use error::{Error, ErrorKind, Result};
+pub use ids::{BufferId, ClientId, GroupId, RecordId, Serial, ServerId, StoreId};
+pub use json::Json;
+pub use record::{CHECKSUM_SPAN_BYTES, Extent, Place, StoredRecord};
+pub use region::{DIMENSIONS_MAX, Dims, Region, Run, byte_count};
+pub use settings::Settings;
+pub use step::{Attrs, BlockMeta, STEP_NUMBER_MAX, StepKey, StepMeta, VariableMeta};
+pub use stream::{DrainMode, Keep, StreamChange, StreamOptions};

@@ -1,0 +1,177 @@
+//! Settings. Each is a keyword, a flag and a variable, and all three are read here.
+
+use std::{path::PathBuf, time::Duration};
+
+use crate::{
+    Result, bail, error, names,
+    units::{self, Size},
+};
+
+/// The smallest buffer that can hold its own bookkeeping and some data.
+pub const MEMORY_BYTES_MIN: u64 = 1 << 20;
+
+/// Each setting's name and one line of help.
+pub const KNOWN: [(&str, &str); 5] = [
+    ("memory", "Size of the buffer, such as 4G or 25% [default: a quarter of what the job may use]"),
+    ("memory_dir", "Folder that holds the buffer [default: /dev/shm]"),
+    ("node", "Name of what fails together and shares memory [default: SLURMD_NODENAME, else the host's]"),
+    ("timeout", "Longest wait for room or for a live peer [default: 10 min]"),
+    ("failure_timeout", "Silence after which a peer counts as dead [default: 10 s]"),
+];
+
+/// Variables that Millpond sets for a program, and that are no settings.
+const OUTPUT_VARIABLES: [&str; 1] = ["MILLPOND_ATTEMPT"];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub memory: Option<Size>,
+    pub memory_dir: Option<PathBuf>,
+    pub node: Option<String>,
+    pub timeout: Option<Duration>,
+    pub failure_timeout: Option<Duration>,
+}
+
+impl Settings {
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let named = |error: crate::Error| error.context(format_args!("setting {name}"));
+        match name {
+            "memory" => self.memory = Some(memory(value).map_err(named)?),
+            "memory_dir" if value.is_empty() => bail!(Invalid, "setting memory_dir is empty"),
+            "memory_dir" => self.memory_dir = Some(value.into()),
+            "node" => {
+                names::check_label("node", value)?;
+                self.node = Some(value.to_owned());
+            }
+            "timeout" => self.timeout = Some(positive_time(value).map_err(named)?),
+            "failure_timeout" => self.failure_timeout = Some(positive_time(value).map_err(named)?),
+            _ => bail!(
+                Invalid,
+                "{name:?} is not a setting{}",
+                names::suggest(name, &KNOWN.map(|known| known.0))
+            ),
+        }
+        Ok(())
+    }
+
+    /// Fills what is not yet set from `MILLPOND_…` variables. Returns a warning for each unknown one.
+    pub fn fill_from(
+        &mut self,
+        variables: impl IntoIterator<Item = (String, String)>,
+    ) -> Result<Vec<String>> {
+        let known = KNOWN.map(|(name, _)| format!("MILLPOND_{}", name.to_uppercase()));
+        let mut warnings = Vec::new();
+        for (variable, value) in variables {
+            if !variable.starts_with("MILLPOND_")
+                || value.is_empty()
+                || OUTPUT_VARIABLES.contains(&&*variable)
+            {
+                continue;
+            }
+            match known.iter().position(|known| *known == variable).map(|index| KNOWN[index].0) {
+                Some(name) if self.is_set(name) => {}
+                Some(name) => self.set(name, &value).map_err(|error| error.context(&variable))?,
+                None => {
+                    let hint = names::suggest(&variable, &known.each_ref().map(String::as_str));
+                    warnings.push(format!("{variable} is not a setting, and is ignored{hint}"));
+                }
+            }
+        }
+        Ok(warnings)
+    }
+
+    fn is_set(&self, name: &str) -> bool {
+        match name {
+            "memory" => self.memory.is_some(),
+            "memory_dir" => self.memory_dir.is_some(),
+            "node" => self.node.is_some(),
+            "timeout" => self.timeout.is_some(),
+            "failure_timeout" => self.failure_timeout.is_some(),
+            _ => unreachable!("{name} is in KNOWN"),
+        }
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_secs(600))
+    }
+
+    pub fn failure_timeout(&self) -> Duration {
+        self.failure_timeout.unwrap_or(Duration::from_secs(10))
+    }
+}
+
+fn memory(text: &str) -> Result<Size> {
+    match Size::parse(text)? {
+        Size::Bytes(..MEMORY_BYTES_MIN) | Size::Percent(0.0) => {
+            Err(error!(Invalid, "{text:?} is below the least, {}", units::format_bytes(MEMORY_BYTES_MIN)))
+        }
+        size => Ok(size),
+    }
+}
+
+fn positive_time(text: &str) -> Result<Duration> {
+    match units::parse_duration(text)? {
+        Duration::ZERO => Err(error!(Invalid, "{text:?} is no time at all")),
+        time => Ok(time),
+    }
+}
+
+/// Splits options as C and Fortran give them: `keep=3, drain=lazy`. Commas, semicolons or spaces separate
+/// pairs, and a value that holds a comma, a semicolon or an `=` goes in quotes.
+pub fn parse_pairs(text: &str) -> Result<Vec<(String, String)>> {
+    let separator = |c: char| c == ',' || c == ';' || c.is_whitespace();
+    let mut pairs = Vec::new();
+    let mut rest = text.trim_start_matches(separator);
+    while !rest.is_empty() {
+        let Some((name, after)) = rest.split_once('=') else {
+            bail!(Invalid, "{rest:?} in the options {text:?} is not of the form key=value");
+        };
+        let after = after.trim_start();
+        let (value, after) = match after.chars().next() {
+            Some(quote @ ('"' | '\'')) => after[1..]
+                .split_once(quote)
+                .ok_or_else(|| error!(Invalid, "a quote in the options {text:?} is never closed"))?,
+            _ => {
+                let field = after.split([',', ';']).next().unwrap_or_default();
+                // A space ends the value only if another pair follows, so `memory=4 GiB` is one pair.
+                let end = match field.split_once('=') {
+                    Some((before, _)) => before.trim_end().rfind(char::is_whitespace).unwrap_or(field.len()),
+                    None => field.len(),
+                };
+                (after[..end].trim_end(), &after[end..])
+            }
+        };
+        pairs.push((name.trim().to_owned(), value.to_owned()));
+        rest = after.trim_start_matches(separator);
+    }
+    Ok(pairs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_keyword_beats_a_variable_and_an_unknown_variable_only_warns() {
+        let mut settings = Settings::default();
+        settings.set("memory", "2M").unwrap();
+        let variables =
+            [("MILLPOND_MEMORY", "bad"), ("MILLPOND_TIMEOUT", "90s"), ("MILLPOND_MEMROY", "1"), ("X", "y")];
+        let warnings =
+            settings.fill_from(variables.map(|(name, value)| (name.into(), value.into()))).unwrap();
+        assert_eq!(settings.memory, Some(Size::Bytes(2 << 20)));
+        assert_eq!(settings.timeout(), Duration::from_secs(90));
+        assert_eq!(
+            warnings,
+            [r#"MILLPOND_MEMROY is not a setting, and is ignored; did you mean "MILLPOND_MEMORY"?"#]
+        );
+        assert!(settings.set("memroy", "1G").unwrap_err().message().ends_with(r#"did you mean "memory"?"#));
+    }
+
+    #[test]
+    fn pairs() {
+        let pairs = parse_pairs(r#" memory=4 GiB keep = 3,memory_dir="/a, b=c";drain=lazy "#).unwrap();
+        let expected = [("memory", "4 GiB"), ("keep", "3"), ("memory_dir", "/a, b=c"), ("drain", "lazy")];
+        assert_eq!(pairs, expected.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        assert!(parse_pairs("keep").is_err() && parse_pairs("a='b").is_err());
+    }
+}

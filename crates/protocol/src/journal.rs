@@ -1,0 +1,152 @@
+//! What the directory's journal says. The archive stores these types, so they are part of its format.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use millpond_model::{BufferId, Serial, ServerId, StepKey, StreamOptions};
+use serde::{Deserialize, Serialize};
+
+/// How to find an epoch's server and its buffer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contact {
+    pub epoch: u64,
+    pub server: ServerId,
+    pub node: String,
+    pub pid: u32,
+    pub uid: u32,
+    /// A hash of the store's path, by which a copy of the directory knows that the contact is not its own.
+    pub path_hash: u64,
+    /// The node-local folder.
+    pub folder: PathBuf,
+}
+
+/// The buffer that may hold what the directory lacks. Only this one is ever adopted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub buffer: BufferId,
+    pub contact: Contact,
+}
+
+/// Whether more steps are to be expected.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Flow {
+    #[default]
+    Unwritten,
+    Open,
+    /// The writers closed cleanly.
+    Closed,
+    /// A writer died.
+    Lost,
+    Finished,
+}
+
+/// The newest step that `keep` has displaced. A follower that is behind it has missed a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Displaced {
+    pub number: u64,
+    pub serial: Serial,
+}
+
+/// A follower's place: it has had every step up to `position`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub position: Serial,
+    /// It wants only steps with a higher number.
+    pub after: Option<u64>,
+    /// It lets `keep` displace steps that it has not had.
+    pub skip: bool,
+}
+
+/// All that is kept about a stream, except its steps.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StreamState {
+    pub options: StreamOptions,
+    pub flow: Flow,
+    pub displaced: Option<Displaced>,
+    /// The named followers.
+    pub followers: BTreeMap<String, Cursor>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StepEntry {
+    pub serial: Serial,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StreamContents {
+    pub state: StreamState,
+    pub steps: BTreeMap<u64, StepEntry>,
+}
+
+/// The sum of all changes in the journal.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contents {
+    /// `None` after a clean stop.
+    pub mark: Option<Mark>,
+    pub streams: BTreeMap<String, StreamContents>,
+}
+
+/// A journal record is a list of changes that happen together. They are carried out in their order, and
+/// one record never both retracts and publishes the same number of a stream.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    Mark(Option<Mark>),
+    /// Creates the stream if need be.
+    Stream {
+        name: String,
+        state: StreamState,
+    },
+    /// The stream exists, and has no step of this number.
+    Publish {
+        step: StepKey,
+        bytes: u64,
+    },
+    /// A `damaged` step is moved to `.millpond/damaged` for a person to look at. Any other is deleted.
+    Retract {
+        step: StepKey,
+        damaged: bool,
+    },
+    /// The stream has no steps left.
+    RemoveStream {
+        name: String,
+    },
+}
+
+impl Contents {
+    pub fn apply(&mut self, change: &Change) {
+        match change {
+            Change::Mark(mark) => self.mark = mark.clone(),
+            Change::Stream { name, state } => {
+                self.streams.entry(name.clone()).or_default().state = state.clone()
+            }
+            Change::Publish { step, bytes } => {
+                let stream = self.streams.entry(step.stream.clone()).or_default();
+                stream.steps.insert(step.number, StepEntry { serial: step.serial, bytes: *bytes });
+            }
+            Change::Retract { step, .. } => {
+                if let Some(stream) = self.streams.get_mut(&step.stream) {
+                    stream.steps.remove(&step.number);
+                }
+            }
+            Change::RemoveStream { name } => {
+                self.streams.remove(name);
+            }
+        }
+    }
+
+    /// Whether this very commit of the step is in the directory.
+    pub fn has(&self, step: &StepKey) -> bool {
+        let entry = self.streams.get(&step.stream).and_then(|stream| stream.steps.get(&step.number));
+        entry.is_some_and(|entry| entry.serial == step.serial)
+    }
+}
+
+/// A follower that began while no server ran. It leaves this in the directory, so that the next server
+/// holds back `keep` for it from its first step.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiter {
+    /// Random.
+    pub id: u64,
+    pub stream: String,
+    pub cursor: Cursor,
+}
