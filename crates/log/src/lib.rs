@@ -1,0 +1,32 @@
+//! The node-local log: a [`Folder`] with its locks, a [`Ledger`] of small records, a shared [`Pool`] of
+//! large ones, and the kernel that copies arrays in and out. docs/format-log.md gives the bytes.
+//!
+//! Nothing here knows what a record means, or decides where one goes.
+
+#[cfg(not(all(target_os = "linux", target_endian = "little", target_pointer_width = "64")))]
+compile_error!("Millpond needs 64-bit little-endian Linux");
+
+mod copy;
+mod folder;
+mod ledger;
+mod limits;
+mod locks;
+mod pool;
+mod process;
+mod records;
+mod seat;
+mod view;
+
+pub use folder::{Folder, Presence};
+pub use ledger::Ledger;
+pub use limits::memory_bytes;
+pub use pool::{Pool, page_bytes};
+pub use process::{Pace, fork_generation, node_name, random_id, spawn, warn};
+pub use records::{Records, write_overflow};
+pub use seat::Seat;
+pub use view::{ArrayView, ArrayViewMut};
+
+/// CRC32C, with the processor's instructions where it has them.
+pub fn crc32c(bytes: &[u8]) -> u32 {
+    crc_fast::crc32_iscsi(bytes)
+}

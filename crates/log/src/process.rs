@@ -1,0 +1,152 @@
+//! What a guest in someone else's process must take care over: forks, signals, threads and stderr.
+#![allow(unsafe_code)]
+
+use std::{
+    fmt::Display,
+    hash::{BuildHasher, RandomState},
+    mem::MaybeUninit,
+    ptr,
+    sync::atomic::{AtomicBool, AtomicU64, Ordering},
+    thread::{self, JoinHandle},
+    time::SystemTime,
+};
+
+use millpond_model::{Error, Result, Settings};
+use rustix::{
+    io::retry_on_intr,
+    rand::{GetRandomFlags, getrandom},
+};
+
+/// Ids are below this, so that each can name a byte of the lock file.
+pub(crate) const ID_END: u64 = 1 << 60;
+
+const STACK_BYTES: usize = 1 << 20;
+
+/// A number in `1..2^60`. No state is kept, so a forked child does not repeat its parent.
+pub fn random_id() -> u64 {
+    let mut bytes = [0; 8];
+    let random = match retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty())) {
+        Ok(8) => u64::from_le_bytes(bytes),
+        // An old kernel or a sandbox may lack the call.
+        _ => RandomState::new().hash_one((std::process::id(), SystemTime::now())),
+    };
+    (random % ID_END).max(1)
+}
+
+/// Prints a warning with one write, so that ranks do not interleave, and with no lock that a fork could
+/// have left held.
+pub fn warn(message: impl Display) {
+    let line = format!("millpond: warning: {message}\n");
+    let _ = retry_on_intr(|| rustix::io::write(std::io::stderr(), line.as_bytes()));
+}
+
+/// A number that differs between a process and any child that it forks after this call.
+#[inline]
+pub fn fork_generation() -> u64 {
+    static GENERATION: AtomicU64 = AtomicU64::new(0);
+    static WATCHING: AtomicBool = AtomicBool::new(false);
+
+    extern "C" fn in_child() {
+        GENERATION.fetch_add(1, Ordering::Relaxed);
+    }
+
+    // Threads that race here each add a handler, which is harmless. A `Once` could hang a child.
+    if !WATCHING.load(Ordering::Acquire) {
+        // SAFETY: the handler only touches an atomic, which is allowed after a fork.
+        let failed = unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        WATCHING.fetch_or(failed == 0, Ordering::Release);
+    }
+    GENERATION.load(Ordering::Relaxed)
+}
+
+/// How a thread competes with the application.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    Prompt,
+    /// It gets its fair share, but waking it never preempts a rank.
+    Background,
+}
+
+/// Starts a thread that never receives a signal meant for the application.
+pub fn spawn(name: &str, pace: Pace, f: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let builder = thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES);
+    // A thread inherits its mask, so blocking here leaves no moment at which it is open.
+    let _blocked = BlockedSignals::new();
+    let run = move || {
+        set_pace(pace);
+        f();
+    };
+    builder.spawn(run).map_err(|cause| {
+        Error::io(format_args!("cannot start the thread {name}"), cause)
+            .advise("check `ulimit -u` and `ulimit -v`")
+    })
+}
+
+fn set_pace(pace: Pace) {
+    let policy = match pace {
+        Pace::Prompt => libc::SCHED_OTHER,
+        Pace::Background => libc::SCHED_BATCH,
+    };
+    // SAFETY: all zeros is a `sched_param`, and it outlives the call. A refusal only costs speed.
+    unsafe { libc::pthread_setschedparam(libc::pthread_self(), policy, &std::mem::zeroed()) };
+}
+
+/// Blocks, in this thread and while it lives, all signals but those that report a fault.
+struct BlockedSignals {
+    before: libc::sigset_t,
+}
+
+impl BlockedSignals {
+    fn new() -> Self {
+        use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+        let (mut blocked, mut before) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
+        // SAFETY: both sets are valid, and all zeros is a `sigset_t`.
+        unsafe {
+            libc::sigfillset(blocked.as_mut_ptr());
+            for fault in [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP] {
+                libc::sigdelset(blocked.as_mut_ptr(), fault);
+            }
+            libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), before.as_mut_ptr());
+            Self { before: before.assume_init() }
+        }
+    }
+}
+
+impl Drop for BlockedSignals {
+    fn drop(&mut self) {
+        // SAFETY: the set is the one that `pthread_sigmask` gave.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.before, ptr::null_mut()) };
+    }
+}
+
+/// The `node` setting, else Slurm's name for this node, else the host's.
+pub fn node_name(settings: &Settings) -> String {
+    let slurm = || std::env::var("SLURMD_NODENAME").ok().filter(|name| !name.is_empty());
+    let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+    settings.node.clone().or_else(slurm).unwrap_or_else(host)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_blocked(signal: i32) -> bool {
+        let mut set = MaybeUninit::zeroed();
+        // SAFETY: the set is valid, and a null new set changes nothing.
+        unsafe {
+            libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), set.as_mut_ptr());
+            libc::sigismember(set.as_ptr(), signal) == 1
+        }
+    }
+
+    #[test]
+    fn only_the_new_thread_blocks_signals() {
+        let check = || {
+            assert!(is_blocked(libc::SIGINT) && is_blocked(libc::SIGXFSZ) && !is_blocked(libc::SIGSEGV));
+            // SAFETY: the call takes no pointer.
+            assert_eq!(unsafe { libc::sched_getscheduler(0) }, libc::SCHED_BATCH);
+        };
+        spawn("test", Pace::Background, check).unwrap().join().unwrap();
+        assert!(!is_blocked(libc::SIGINT));
+    }
+}

@@ -1,0 +1,57 @@
+//! The local socket: length-prefixed frames between one user's processes on one node.
+//! Nothing here blocks, and nothing here knows what a frame means.
+
+mod connection;
+mod listener;
+
+pub use connection::{Connection, FRAME_BYTES_MAX};
+pub use listener::Listener;
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+fn socket() -> rustix::io::Result<OwnedFd> {
+    rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)
+}
+
+fn peer_is_this_user(socket: impl AsFd) -> bool {
+    rustix::net::sockopt::socket_peercred(socket).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+}
+
+/// Lets mio and `poll` watch a type's `socket` field.
+macro_rules! pollable {
+    ($type:ty) => {
+        const _: () = {
+            use std::{
+                io,
+                os::fd::{AsFd, AsRawFd, BorrowedFd},
+            };
+
+            use mio::{Interest, Registry, Token, event::Source, unix::SourceFd};
+
+            impl Source for $type {
+                fn register(&mut self, registry: &Registry, token: Token, on: Interest) -> io::Result<()> {
+                    SourceFd(&self.socket.as_raw_fd()).register(registry, token, on)
+                }
+
+                fn reregister(&mut self, registry: &Registry, token: Token, on: Interest) -> io::Result<()> {
+                    SourceFd(&self.socket.as_raw_fd()).reregister(registry, token, on)
+                }
+
+                fn deregister(&mut self, registry: &Registry) -> io::Result<()> {
+                    SourceFd(&self.socket.as_raw_fd()).deregister(registry)
+                }
+            }
+
+            impl AsFd for $type {
+                fn as_fd(&self) -> BorrowedFd<'_> {
+                    self.socket.as_fd()
+                }
+            }
+        };
+    };
+}
+use pollable;
