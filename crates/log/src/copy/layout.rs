@@ -11,7 +11,7 @@ use super::{
 };
 
 /// Shorter rows are gathered in the cache first, so that whole lines can be streamed.
-const LONG_ROW_BYTES_MIN: usize = 2 << 10;
+const LONG_ROW_BYTES_MIN: usize = 256;
 const STAGE_BYTES: usize = 2 << 10;
 
 #[derive(Clone, Debug)]
@@ -75,7 +75,7 @@ impl Layout {
         self.plain_row_bytes().is_some_and(|bytes| bytes >= LONG_ROW_BYTES_MIN)
     }
 
-    /// About `bytes`, such that a piece from dense byte `start` on ends with a row or a cache line.
+    /// A length near `bytes`, such that a piece from dense byte `start` on ends with a row or a cache line.
     /// Two pieces that shared a line could not stream it. For arrays with long rows.
     pub fn piece_ending_on_line(&self, first: *const u8, start: usize, bytes: usize) -> usize {
         let (mut address, mut rest) = (first.addr(), start);
@@ -85,7 +85,10 @@ impl Layout {
             rest %= axis.dense_stride;
         }
         let past_line = ((address + rest) % LINE_BYTES) & !(self.element_bytes - 1);
-        (bytes - past_line).min(row.len * self.element_bytes - rest)
+        match row.len * self.element_bytes {
+            row_bytes if row_bytes <= 2 * bytes => 4 * bytes / row_bytes * row_bytes - rest,
+            row_bytes => (bytes - past_line).min(row_bytes - rest),
+        }
     }
 
     /// Copies dense bytes `start..start + len` of the array at `first` to `to`.

@@ -56,6 +56,20 @@ impl Stores {
     }
 }
 
+/// Starts to load a line that the processor would not foresee. Any address is harmless.
+#[inline(always)]
+pub(super) fn prefetch(address: *const u8) {
+    // SAFETY: a prefetch never faults, and changes nothing that a program can see.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1);
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+        let _ = address;
+    }
+}
+
 /// The kernels that this processor can run, best first.
 fn kernels() -> impl Iterator<Item = Kernel> {
     [

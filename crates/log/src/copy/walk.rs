@@ -7,11 +7,15 @@ use std::mem::MaybeUninit;
 
 use smallvec::SmallVec;
 
-use super::Stores;
+use super::{LINE_BYTES, Stores, stream::prefetch};
 
 /// A tile's rows are several cache lines long on both sides, and all of it fits the nearest cache.
 const TILE_ROWS: usize = 32;
 const TILE_ROW_BYTES: usize = 512;
+
+/// How far ahead to prefetch: about as long as memory takes to answer.
+const ROWS_AHEAD: usize = 8;
+const COLUMNS_AHEAD: isize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Axis {
@@ -72,10 +76,23 @@ impl<const GATHER: bool, const SIZE: usize, const WORD: usize> Walk<GATHER, SIZE
         let column = axes.remove(tiled.unwrap_or(axes.len() - 1));
         // SAFETY: each plane is a part of the caller's elements.
         for_each_plane(&axes, array, dense, &mut |array, dense| unsafe {
+            if row.len * SIZE < LINE_BYTES {
+                return Self::narrow(column, row, array, dense);
+            }
             if tiled.is_some() {
                 return self.tiles(column, row, array, dense);
             }
             for i in 0..column.len {
+                // A row's ends share their lines with a neighbour, so they are not streamed and must be read.
+                if self.stores == Stores::Streamed {
+                    let next = i + ROWS_AHEAD;
+                    let (array, dense) = (
+                        array.wrapping_offset(next as isize * column.stride),
+                        dense.wrapping_add(next * column.dense_stride),
+                    );
+                    prefetch(if GATHER { dense } else { array });
+                    prefetch(if GATHER { array } else { array.wrapping_add(row.len * SIZE - 1) });
+                }
                 self.row(
                     array.offset(i as isize * column.stride),
                     row.stride,
@@ -104,6 +121,22 @@ impl<const GATHER: bool, const SIZE: usize, const WORD: usize> Walk<GATHER, SIZE
         }
     }
 
+    /// Rows of a few elements, such as positions, are too short to loop over. So this goes down the columns.
+    #[inline(never)]
+    unsafe fn narrow(column: Axis, row: Axis, array: *mut u8, dense: *mut u8) {
+        for top in (0..column.len).step_by(TILE_ROWS) {
+            for j in 0..row.len {
+                for i in top..column.len.min(top + TILE_ROWS) {
+                    // SAFETY: the element is inside the plane.
+                    unsafe {
+                        let array = array.offset(i as isize * column.stride + j as isize * row.stride);
+                        Self::element(array, dense.add(i * column.dense_stride + j * SIZE));
+                    }
+                }
+            }
+        }
+    }
+
     /// Transposes through a buffer, so that each side's lines are touched once, whatever the strides.
     #[inline(never)]
     unsafe fn tiles(self, column: Axis, row: Axis, array: *mut u8, dense: *mut u8) {
@@ -124,6 +157,10 @@ impl<const GATHER: bool, const SIZE: usize, const WORD: usize> Walk<GATHER, SIZE
                     }
                     for j in 0..width {
                         let array = array.offset(j as isize * row.stride);
+                        let ahead = array.wrapping_offset(COLUMNS_AHEAD * row.stride);
+                        for i in (0..height).step_by(LINE_BYTES / SIZE).chain([height - 1]) {
+                            prefetch(ahead.wrapping_offset(i as isize * column.stride));
+                        }
                         for i in 0..height {
                             Self::element(
                                 array.offset(i as isize * column.stride),

@@ -115,6 +115,7 @@ fn arrays_large_enough_to_be_streamed_copy_as_the_model_does() {
         case(DType::Complex64, &[140_001], &[8], true),
         case(DType::Float32, &[280_001], &[-8], false),
         case(DType::Float64, &[2, 70, 1001], &[-600_000, 8024, 8], false),
+        case(DType::Float32, &[3500, 77], &[316, 4], false),
         case(DType::Float64, &[47_000, 3], &[32, 8], false),
         case(DType::Float64, &[401, 351], &[8, 3208], false),
         case(DType::UInt8, &[45, 40, 601], &[1, 45, 1800], false),
