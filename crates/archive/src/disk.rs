@@ -1,0 +1,131 @@
+//! The real file system.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File, Metadata, OpenOptions},
+    io::{self, ErrorKind, Write},
+    os::{
+        fd::{AsRawFd, IntoRawFd},
+        unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
+    },
+    path::Path,
+};
+
+use rustix::{
+    fs::{Access, AtFlags, CWD},
+    io::Errno,
+};
+
+use crate::{FileKind, Fs, Stat};
+
+/// The operating system's files. Their modes follow the umask.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Disk;
+
+impl Fs for Disk {
+    type File = File;
+
+    fn make_dir(&self, path: &Path) -> io::Result<()> {
+        fs::create_dir(path)
+    }
+
+    fn write_new(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        let mut file = File::create_new(path)?;
+        file.write_all(bytes)?;
+        start_writeback(&file);
+        close(file)
+    }
+
+    fn overwrite(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        let mut file = OpenOptions::new().write(true).open(path)?;
+        file.write_all(bytes)?;
+        close(file)
+    }
+
+    fn open(&self, path: &Path) -> io::Result<(File, Stat)> {
+        // Opening a named pipe would otherwise wait for a writer.
+        let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        let stat = stat_of(&file.metadata()?);
+        Ok((file, stat))
+    }
+
+    fn read_at(&self, file: &File, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        file.read_exact_at(out, offset)
+    }
+
+    fn sync(&self, path: &Path) -> io::Result<()> {
+        let file = File::open(path)?;
+        match file.sync_all() {
+            // Some network file systems change folders synchronously, and refuse to sync them.
+            Err(cause)
+                if matches!(cause.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported)
+                    && file.metadata()?.is_dir() =>
+            {
+                Ok(())
+            }
+            synced => synced,
+        }
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::hard_link(from, to)
+    }
+
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn remove_dir(&self, path: &Path) -> io::Result<()> {
+        fs::remove_dir(path)
+    }
+
+    fn list(&self, path: &Path) -> io::Result<Vec<OsString>> {
+        fs::read_dir(path)?.map(|entry| Ok(entry?.file_name())).collect()
+    }
+
+    fn stat(&self, path: &Path) -> io::Result<Stat> {
+        fs::symlink_metadata(path).map(|metadata| stat_of(&metadata))
+    }
+
+    fn check_writable(&self, path: &Path) -> io::Result<()> {
+        match rustix::fs::accessat(CWD, path, Access::WRITE_OK | Access::EXEC_OK, AtFlags::EACCESS) {
+            Err(cause @ (Errno::ACCESS | Errno::ROFS)) => Err(cause.into()),
+            // Older container runtimes answer this call with EPERM, whatever the path.
+            _ => Ok(()),
+        }
+    }
+}
+
+fn stat_of(metadata: &Metadata) -> Stat {
+    let kind = match metadata.file_type() {
+        kind if kind.is_file() => FileKind::File,
+        kind if kind.is_dir() => FileKind::Folder,
+        _ => FileKind::Other,
+    };
+    let modified = i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec());
+    Stat { kind, bytes: metadata.len(), modified, device: metadata.dev() }
+}
+
+/// Lets the device work while the next file is gathered. It is a hint: the sync reports any failure.
+#[allow(unsafe_code)]
+fn start_writeback(file: &File) {
+    // SAFETY: the descriptor is open, and the call touches none of our memory.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
+/// NFS may report a full disk only here, and dropping a `File` would ignore it.
+#[allow(unsafe_code)]
+fn close(file: File) -> io::Result<()> {
+    // SAFETY: `into_raw_fd` gives up the descriptor, so it is closed exactly once.
+    if unsafe { libc::close(file.into_raw_fd()) } == 0 {
+        return Ok(());
+    }
+    match io::Error::last_os_error() {
+        cause if cause.kind() == ErrorKind::Interrupted => Ok(()),
+        cause => Err(cause),
+    }
+}

@@ -1,0 +1,97 @@
+//! Where things are in the directory.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use millpond_model::{BufferId, ServerId, StepKey};
+
+/// The store's own folder in the root, and the manifest in a step.
+pub(crate) const HIDDEN: &str = ".millpond";
+pub(crate) const ZARR_JSON: &str = "zarr.json";
+/// The folder in a staging folder through which its journal records pass.
+pub(crate) const GATE: &str = "gate";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Layout(Arc<Path>);
+
+impl Layout {
+    pub fn new(root: &Path) -> Self {
+        Self(root.into())
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn hidden(&self) -> PathBuf {
+        self.0.join(HIDDEN)
+    }
+
+    pub fn format(&self) -> PathBuf {
+        self.hidden().join("format")
+    }
+
+    pub fn epochs(&self) -> PathBuf {
+        self.hidden().join("epochs")
+    }
+
+    pub fn epoch(&self, number: u64) -> PathBuf {
+        self.epochs().join(number.to_string())
+    }
+
+    pub fn journal(&self) -> PathBuf {
+        self.hidden().join("journal")
+    }
+
+    pub fn record(&self, number: u64) -> PathBuf {
+        self.journal().join(number.to_string())
+    }
+
+    pub fn head(&self, number: u64) -> PathBuf {
+        self.journal().join(format!("head-{number}"))
+    }
+
+    pub fn stagings(&self) -> PathBuf {
+        self.hidden().join("staging")
+    }
+
+    /// The server's id is in the name, because a store that replaces this one counts epochs afresh.
+    pub fn staging(&self, epoch: u64, server: ServerId) -> PathBuf {
+        self.stagings().join(format!("{epoch}-{server}"))
+    }
+
+    pub fn overflow(&self, buffer: BufferId) -> PathBuf {
+        self.stagings().join(format!("overflow-{buffer}"))
+    }
+
+    pub fn waiters(&self) -> PathBuf {
+        self.hidden().join("waiters")
+    }
+
+    pub fn damaged(&self) -> PathBuf {
+        self.hidden().join("damaged")
+    }
+
+    pub fn stream(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    pub fn step(&self, step: &StepKey) -> PathBuf {
+        self.stream(&step.stream).join(step.number.to_string())
+    }
+}
+
+/// The number that a name spells, in the one way that we would spell it.
+pub(crate) fn number_in(name: &str) -> Option<u64> {
+    name.parse().ok().filter(|number: &u64| *number < u64::MAX && number.to_string() == name)
+}
+
+pub(crate) fn head_in(name: &str) -> Option<u64> {
+    number_in(name.strip_prefix("head-")?)
+}
+
+pub(crate) fn epoch_of_staging(name: &str) -> Option<u64> {
+    number_in(name.split_once('-')?.0)
+}

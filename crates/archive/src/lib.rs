@@ -1,0 +1,32 @@
+//! A store's directory: its id, epochs, journal and staging folders, and its steps as Zarr v3.
+//! `docs/format-directory.md` gives the format and the rules that make it safe against crashes.
+//!
+//! All I/O goes through [`Fs`], and nothing here has a thread, a clock or randomness, so the simulator
+//! runs this very code.
+
+mod batch;
+mod directory;
+mod disk;
+mod epoch;
+mod fs;
+mod grid;
+mod heart;
+mod journal;
+mod layout;
+mod manifest;
+#[cfg(feature = "model")]
+pub mod model;
+mod precheck;
+mod sealed;
+mod stage;
+mod stored;
+mod zarr;
+
+pub use directory::Directory;
+pub use disk::Disk;
+pub use epoch::Epoch;
+pub use fs::{FileKind, Fs, Stat};
+pub use heart::{EpochState, Heart};
+pub use journal::Journal;
+pub use stage::StepSource;
+pub use stored::{Depth, StoredStep};
