@@ -247,11 +247,13 @@ impl<'a, F: Fs> Batch<'a, F> {
     }
 
     fn keep_remains(&self, bin: &Path, stream: &str, name: &str) -> Result<()> {
+        let (damaged, folder) = (self.layout.damaged(), self.layout.damaged().join(stream));
         match self.fs.remove_dir(bin).if_present() {
             Err(cause) if is_taken(&cause) => {}
+            // An earlier attempt may have moved it and failed to sync.
+            Ok(None) => return self.sync_if_present(&folder),
             removed => return removed.cannot("remove", bin).map(drop),
         }
-        let (damaged, folder) = (self.layout.damaged(), self.layout.damaged().join(stream));
         self.fs.ensure_dir(&damaged)?;
         self.fs.ensure_dir(&folder)?;
         self.fs.flush(&self.layout.hidden())?;

@@ -1,0 +1,5 @@
+mod crashes;
+mod disk;
+mod epochs;
+mod steps;
+mod support;
