@@ -54,6 +54,8 @@ pub struct Cursor {
     pub after: Option<u64>,
     /// It lets `keep` displace steps that it has not had.
     pub skip: bool,
+    /// Steps up to here were displaced before it began, or it has been told that it missed them.
+    pub excused: Serial,
 }
 
 /// All that is kept about a stream, except its steps.
@@ -110,6 +112,16 @@ pub enum Change {
     RemoveStream {
         name: String,
     },
+}
+
+impl Change {
+    pub fn stream(&self) -> Option<&str> {
+        match self {
+            Self::Mark(_) => None,
+            Self::Stream { name, .. } | Self::RemoveStream { name } => Some(name),
+            Self::Publish { step, .. } | Self::Retract { step, .. } => Some(&step.stream),
+        }
+    }
 }
 
 impl Contents {

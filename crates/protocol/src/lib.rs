@@ -1,4 +1,14 @@
 //! Millpond's messages and state machines. Nothing here has I/O, a clock or a thread: inputs are
 //! `handle_*`, outputs are `poll_*`, and the real programs and the simulator drive the same code.
 
+mod assemble;
+mod catalog;
+pub mod codec;
+pub mod follow;
 pub mod journal;
+pub mod manifest;
+pub mod message;
+pub mod node;
+mod overlap;
+pub mod session;
+pub mod vote;

@@ -1,0 +1,318 @@
+//! What clients and servers say to each other.
+//!
+//! A client keeps each request until it is answered, and sends it again to a successor. So every request
+//! either may be repeated, or is guarded by its id.
+
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+
+use millpond_model::{
+    BufferId, ClientId, Error, Extent, RecordId, Result, StepKey, StoredRecord, StreamChange, StreamOptions,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    journal::{Cursor, Flow},
+    manifest::Manifest,
+    vote::{Failure, Seq, Vote},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToServer {
+    Hello(Hello),
+    /// Ids rise.
+    Request {
+        id: u64,
+        request: Arc<Request>,
+    },
+    Ping,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToClient {
+    Welcome(Welcome),
+    /// The answer to a `Hello` that cannot be accepted.
+    Refused(Error),
+    Reply {
+        id: u64,
+        result: Result<Answer>,
+    },
+    Pong,
+    /// Room is short: hand over what is written, and give back what is not.
+    Recall,
+    /// Why the client's lease has to wait.
+    Stalled(Error),
+    /// The drain has begun to fail, or works again.
+    DrainTrouble(Option<Error>),
+    /// A committed step was lost.
+    Loss(Error),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hello {
+    pub client: ClientId,
+    pub pid: u32,
+    pub role: Role,
+    pub join: Option<Join>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Role {
+    /// Never starts a server.
+    Reader,
+    /// Takes over the log when its server ends, so an embedded server stays for it.
+    Keeper,
+    /// A keeper for whose close the last drain waits.
+    Writer,
+}
+
+/// A claim to one rank of a group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Join {
+    pub name: String,
+    pub run: Option<String>,
+    pub rank: u32,
+    pub size: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Welcome {
+    pub buffer: BufferId,
+    /// The log already knew this client, so its leases, votes and holds stand.
+    pub known: bool,
+    pub capacity: u64,
+    /// The pool has pages up to here.
+    pub grown_bytes: u64,
+    /// An earlier buffer, or part of this one, was lost with committed steps in it.
+    pub losses: bool,
+    pub failure_timeout: Duration,
+}
+
+/// A stream as one client writes it: with its group, or alone.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Lane {
+    pub stream: String,
+    pub alone: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    Become(Role),
+    /// → `Leased`. A client has one open at a time.
+    Lease(Need),
+    /// Turns written parts of the client's lease into records, which it never writes again.
+    Hand(Vec<Handed>),
+    GiveBack(Vec<Extent>),
+    /// The program has dropped its array from `reserve`.
+    Unview {
+        record: u64,
+    },
+
+    Configure {
+        stream: String,
+        change: StreamChange,
+    },
+    /// → `Begun`. Sent for a round's first step, and for any step that may exist.
+    Begin {
+        lane: Lane,
+        round: u64,
+        step: u64,
+    },
+    /// → `Committed` or `Aborted`.
+    Vote {
+        lane: Lane,
+        seq: Seq,
+        vote: Arc<Vote>,
+    },
+    /// → `Text`: what an undecided transaction waits for.
+    Explain {
+        lane: Lane,
+        seq: Seq,
+    },
+    /// → `Turned`, whose step is held under this request's id.
+    Turn {
+        lane: Lane,
+        round: u64,
+        turn: Turn,
+    },
+    Finish {
+        stream: String,
+    },
+
+    /// → `Listing`.
+    List {
+        stream: Option<String>,
+        steps: bool,
+    },
+    /// → `Step`, held under this request's id. No number means the highest.
+    Open {
+        stream: String,
+        number: Option<u64>,
+    },
+    /// → `Pinned`. The records stay where they are until this request's id is released.
+    Pin {
+        step: StepKey,
+        records: Vec<RecordId>,
+    },
+    /// Ends what request `id` holds, or its wait.
+    Release {
+        id: u64,
+    },
+    /// A reader found the buffer's copy damaged, so `resume` must not trust it.
+    Doubt {
+        step: StepKey,
+    },
+
+    /// → `Cursor`. Registers a follower, or records that it has moved on.
+    Follow(Following),
+    /// → `Step`, held under this request's id, or `Missed`.
+    Next {
+        following: Following,
+        until_finish: bool,
+    },
+    Unfollow(Following),
+    ForgetFollower {
+        stream: String,
+        name: String,
+    },
+
+    /// Everything, or one step.
+    Drain {
+        step: Option<(String, u64)>,
+    },
+    Remove {
+        stream: String,
+        number: Option<u64>,
+    },
+    /// `clean` is false for a program that gives up.
+    Close {
+        clean: bool,
+    },
+    Attempt(Attempt),
+    /// → `Status`.
+    Status,
+    Stop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Need {
+    pub bytes_min: u64,
+    pub bytes_wanted: u64,
+    pub contiguous: bool,
+    /// Nobody waits for it, so it takes only room that is to spare.
+    pub ahead: bool,
+    /// What this client's part of the step will at least come to.
+    pub step_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Handed {
+    pub number: u64,
+    pub extent: Extent,
+    /// The program still has an array on these pages.
+    pub viewed: bool,
+}
+
+/// A collective call that begins a round.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Turn {
+    Resume,
+    /// Keeps the steps up to this one.
+    Rewind(Option<u64>),
+}
+
+impl fmt::Display for Turn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Resume => f.write_str("resume()"),
+            Self::Rewind(kept) => write!(f, "rewind({})", kept.map_or(-1, i128::from)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Following {
+    /// Random.
+    pub id: u64,
+    pub stream: String,
+    pub name: Option<String>,
+    pub cursor: Cursor,
+    /// The follower has just begun, and only the cursor's `after` and `skip` are set.
+    pub fresh: bool,
+}
+
+/// Where `millpond run` stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Attempt {
+    /// Writers that join from now on are started again if they die.
+    Retried,
+    Last,
+    Over,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    Done,
+    Leased(Vec<Extent>),
+    Begun {
+        highest: Option<u64>,
+    },
+    Committed,
+    Aborted(Failure),
+    Text(String),
+    Turned {
+        step: Option<Opened>,
+        warnings: Vec<String>,
+    },
+    Listing(Vec<StreamListing>),
+    Step(Option<Opened>),
+    /// `None` if the step is only in the directory.
+    Pinned(Option<Vec<StoredRecord>>),
+    Cursor(Cursor),
+    Missed {
+        error: Error,
+        cursor: Cursor,
+    },
+    Status(Box<ServerStatus>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Opened {
+    pub key: StepKey,
+    /// `None` if the step is only in the directory.
+    pub manifest: Option<Arc<Manifest>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StreamListing {
+    pub name: String,
+    pub options: StreamOptions,
+    pub flow: Flow,
+    pub steps: Vec<StepListing>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StepListing {
+    pub number: u64,
+    pub bytes: u64,
+    pub buffered: bool,
+    pub drained: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServerStatus {
+    pub id: String,
+    pub node: String,
+    pub pid: u32,
+    pub state: String,
+    pub embedded: bool,
+    pub paths: Vec<PathBuf>,
+    pub memory: u64,
+    pub memory_used: u64,
+    pub spill_used: u64,
+    pub overflow_used: u64,
+    pub clients: u64,
+    pub undrained_bytes: u64,
+    pub drain_error: Option<String>,
+    /// The oldest undecided transactions, and what each waits for.
+    pub pending: Vec<String>,
+}

@@ -1,0 +1,322 @@
+//! Keeps the directory following the catalog: runs one drain at a time, and answers those who wait for it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use millpond_model::{ClientId, Error, Serial, StepKey, error};
+
+use super::{
+    Drained, Job, JobId, Node, Output, Source,
+    job::Purpose,
+    requests::{Served, Waiting},
+};
+use crate::{
+    catalog::Command,
+    journal::{Change, Contents},
+    message::{Answer, Request, Role, ToClient},
+};
+
+const RETRY_DELAY_MIN: Duration = Duration::from_millis(100);
+const RETRY_DELAY_MAX: Duration = Duration::from_secs(3);
+/// How often the places of named followers are written when nothing else is.
+const MOVES_PERIOD: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Drain {
+    /// What the journal says.
+    pub directory: Contents,
+    /// By stream, the numbers of the catalog's steps that the directory lacks.
+    pub undrained: BTreeMap<String, BTreeMap<Serial, u64>>,
+    /// Streams whose state or old steps may differ between the catalog and the directory.
+    pub changed: BTreeSet<String>,
+    /// Streams in which only followers have moved.
+    pub moved: BTreeSet<String>,
+    moves_written_at: Duration,
+    /// The newest commit of each stream that this server has drained.
+    reached: BTreeMap<String, Serial>,
+    running: Option<(JobId, Vec<Change>)>,
+    /// The last drain is in the journal, but some of its renames failed.
+    unfinished: bool,
+    pub begun: u64,
+    pub trouble: Option<Error>,
+    /// The value of `begun` when a drain last failed.
+    failed: u64,
+    retry_at: Duration,
+    retry_delay: Duration,
+}
+
+impl Drain {
+    pub fn new(directory: Contents) -> Self {
+        Self { directory, ..Self::default() }
+    }
+
+    pub fn expect(&mut self, step: &StepKey) {
+        self.undrained.entry(step.stream.clone()).or_default().insert(step.serial, step.number);
+    }
+
+    pub fn forget(&mut self, step: &StepKey) {
+        if let Some(steps) = self.undrained.get_mut(&step.stream) {
+            steps.remove(&step.serial);
+            if steps.is_empty() {
+                self.undrained.remove(&step.stream);
+            }
+        }
+        self.changed.insert(step.stream.clone());
+    }
+
+    /// Somebody waits, so a failed drain is tried again now, and nothing is put off.
+    pub fn hurry(&mut self) {
+        self.retry_at = Duration::ZERO;
+        self.changed.append(&mut self.moved);
+    }
+
+    pub fn backlog_steps(&self) -> usize {
+        self.undrained.values().map(BTreeMap::len).sum()
+    }
+
+    fn changes(&self) -> &[Change] {
+        self.running.as_ref().map_or(&[], |(_, changes)| changes)
+    }
+
+    /// Whether the running drain touches this stream.
+    pub fn is_changing(&self, name: &str) -> bool {
+        self.changes().iter().any(|change| change.stream() == Some(name))
+    }
+
+    fn is_settled(&self, name: &str) -> bool {
+        !self.unfinished
+            && !self.undrained.contains_key(name)
+            && !self.changed.contains(name)
+            && !self.is_changing(name)
+    }
+
+    /// Whether the directory has the stream as it was at `serial`, or as it was later.
+    fn has_reached(&self, name: &str, serial: Serial) -> bool {
+        self.is_settled(name)
+            || (!self.unfinished && self.reached.get(name).is_some_and(|&reached| reached > serial))
+    }
+
+    pub fn has_all_reached(&self, serial: Serial) -> bool {
+        let busy = self.changes().iter().filter_map(Change::stream);
+        let mut streams = self.undrained.keys().chain(&self.changed).map(String::as_str).chain(busy);
+        !self.unfinished && streams.all(|name| self.has_reached(name, serial))
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.running.is_none() && !self.unfinished && self.undrained.is_empty() && self.changed.is_empty()
+    }
+
+    /// The failure of a drain that began after `begun` others had.
+    pub fn failure_after(&self, begun: u64) -> Option<Error> {
+        self.trouble.clone().filter(|_| self.failed > begun)
+    }
+}
+
+impl Node {
+    /// Compares the catalog with the buffer and the journal, as a new server must.
+    pub(super) fn take_stock(&mut self) {
+        self.cache.spare = self.state.buffered.keys().copied().collect();
+        self.cache.review_due = true;
+        let mut lost = Vec::new();
+        for (name, stream) in &self.state.replica.catalog.streams {
+            self.drain.changed.insert(name.clone());
+            for (&number, entry) in &stream.steps {
+                let step = StepKey { stream: name.clone(), number, serial: entry.serial };
+                if self.drain.directory.has(&step) {
+                    continue;
+                }
+                if self.cache.spare.remove(&step.serial) {
+                    self.drain.expect(&step);
+                } else {
+                    lost.push(step);
+                }
+            }
+        }
+        self.drain.changed.extend(self.drain.directory.streams.keys().cloned());
+        for step in lost {
+            self.propose(Command::Lose {
+                step,
+                cause: "it was drained, and the directory no longer has it".to_owned(),
+            });
+        }
+    }
+
+    /// Brings the catalog up to date about the directory: cuts that it shows, and steps to list again.
+    pub(super) fn reconcile(&mut self) -> Option<()> {
+        let mut shown = Vec::new();
+        for (&id, cut) in &self.state.replica.catalog.cuts {
+            let covered = |change: &Change| matches!(change, Change::Publish { step, .. } if cut.covers(&step.stream, step.number, step.serial));
+            if let Some((job, _)) =
+                self.drain.running.as_ref().filter(|(_, changes)| changes.iter().any(covered))
+            {
+                self.outputs.push_back(Output::Cancel(*job));
+                continue;
+            }
+            let stored = self.drain.directory.streams.get(&cut.stream).into_iter();
+            let mut stored = stored.flat_map(|stream| stream.steps.range(cut.first..=cut.last));
+            if !stored.any(|(&number, entry)| cut.covers(&cut.stream, number, entry.serial)) {
+                shown.push(id);
+            }
+        }
+        if !shown.is_empty() {
+            self.propose(Command::Journaled { cuts: shown })?;
+        }
+        for name in self
+            .drain
+            .changed
+            .iter()
+            .filter(|name| !self.drain.is_changing(name))
+            .cloned()
+            .collect::<Vec<_>>()
+        {
+            while let Some((step, bytes)) = self.restorable(&name) {
+                self.propose(Command::Restore { step, bytes })?;
+            }
+        }
+        Some(())
+    }
+
+    pub(super) fn start_drain(&mut self) {
+        if self.drain.running.is_some() || (self.drain.trouble.is_some() && self.now < self.drain.retry_at) {
+            return;
+        }
+        if self.now - self.drain.moves_written_at >= MOVES_PERIOD {
+            self.drain.moves_written_at = self.now;
+            self.drain.changed.append(&mut self.drain.moved);
+        }
+        let changes = self.plan();
+        if changes.is_empty() && !self.drain.unfinished {
+            return self.set_trouble(None);
+        }
+        let (mut sources, mut records) = (BTreeMap::new(), Vec::new());
+        for change in &changes {
+            if let Change::Publish { step, .. } = change {
+                let manifest = self.state.buffered[&step.serial].manifest.clone();
+                records.extend(&manifest.records);
+                sources.insert(step.serial, Source { records: self.locate(&manifest.records), manifest });
+            }
+        }
+        self.drain.begun += 1;
+        let job = self.run(Job::Drain { changes: changes.clone(), sources }, Purpose::Drain, records);
+        self.drain.running = Some((job, changes));
+    }
+
+    pub(super) fn drained(&mut self, drained: Drained) {
+        let (_, changes) = self.drain.running.take().expect("a drain was running");
+        self.drain.changed.extend(changes.iter().filter_map(Change::stream).map(str::to_owned));
+        match drained {
+            Drained::Journaled { unfinished } => {
+                self.drain.unfinished = unfinished;
+                self.cache.review_due = true;
+                for change in &changes {
+                    self.drain.directory.apply(change);
+                    if let Change::Publish { step, .. } = change {
+                        self.drain.forget(step);
+                        self.drain.reached.insert(step.stream.clone(), step.serial);
+                        self.cache.spare.insert(step.serial);
+                        self.set_trouble(None);
+                    }
+                }
+            }
+            Drained::Cancelled => {}
+            Drained::Damaged(step, cause) => self.report_loss(step, cause),
+            Drained::Failed(error) => {
+                self.drain.failed = self.drain.begun;
+                self.drain.retry_delay = (self.drain.retry_delay * 2).clamp(RETRY_DELAY_MIN, RETRY_DELAY_MAX);
+                self.drain.retry_at = self.now + self.drain.retry_delay;
+                let way_out = "what is committed stays in the buffer, and drains once that is mended";
+                self.set_trouble(Some(error.context("the drain failed").advise(way_out)));
+            }
+        }
+    }
+
+    /// Writers hear when the drain begins to fail and when it works again, not of every try.
+    fn set_trouble(&mut self, trouble: Option<Error>) {
+        if std::mem::replace(&mut self.drain.trouble, trouble.clone()).is_some() != trouble.is_some() {
+            self.drain.retry_delay = Duration::ZERO;
+            self.outputs.extend(trouble.as_ref().map(|error| Output::Warn(error.to_string())));
+            for client in self.clients_from(Role::Writer) {
+                self.send(client, ToClient::DrainTrouble(trouble.clone()));
+            }
+        }
+    }
+
+    fn report_loss(&mut self, step: StepKey, cause: Error) {
+        if !self.catalog().lists(&step) {
+            return;
+        }
+        let error =
+            cause.clone().context(format_args!("{step} was committed, and is lost")).at_step(step.number);
+        let asking = self
+            .waiting
+            .iter()
+            .filter(|waiting| matches!(*waiting.request, Request::Drain { .. } | Request::Stop));
+        let told: BTreeSet<_> =
+            asking.map(|waiting| waiting.client).chain(self.clients_from(Role::Keeper)).collect();
+        told.into_iter().for_each(|client| self.send(client, ToClient::Loss(error.clone())));
+        self.outputs.push_back(Output::Warn(error.to_string()));
+        self.propose(Command::Lose { step, cause: cause.to_string() });
+    }
+
+    fn clients_from(&self, role: Role) -> Vec<ClientId> {
+        self.state.clients.iter().filter(|(_, client)| client.role >= role).map(|(&id, _)| id).collect()
+    }
+
+    pub(super) fn drain_failure(&self, position: usize) -> Option<Error> {
+        self.drain.failure_after(self.waiting[position].drains_begun)
+    }
+
+    pub(super) fn await_drain(&mut self, position: usize, step: Option<&(String, u64)>) -> Served {
+        let Waiting { serial, .. } = self.waiting[position];
+        let reached = match step {
+            None => self.drain.has_all_reached(serial),
+            Some((name, number)) => match self.catalog().find(name, Some(*number)) {
+                Some(step) => !self.drain.unfinished && self.drain.directory.has(&step),
+                None => {
+                    let displaced =
+                        self.catalog().streams.get(name).and_then(|stream| stream.state.displaced);
+                    if displaced.is_none_or(|displaced| displaced.number < *number) {
+                        let error = error!(
+                            NotFound,
+                            "step {number} of {name:?} was removed, and so will not be drained"
+                        );
+                        return Some(Err(error.at_step(*number)));
+                    }
+                    self.drain.has_reached(name, serial)
+                }
+            },
+        };
+        if reached { Some(Ok(Answer::Done)) } else { self.drain_failure(position).map(Err) }
+    }
+
+    pub(super) fn remove(&mut self, position: usize, name: &str, number: Option<u64>) -> Served {
+        if !self.waiting[position].proposed {
+            let Some(stream) = self.catalog().streams.get(name).filter(|stream| stream.exists()) else {
+                return Some(Err(error!(NotFound, "there is no stream {name:?}")));
+            };
+            match number {
+                Some(number) if !stream.steps.contains_key(&number) => {
+                    return Some(Err(
+                        error!(NotFound, "there is no step {number} in {name:?}").at_step(number)
+                    ));
+                }
+                None if !stream.writers.is_empty() => {
+                    return Some(Err(error!(
+                        Conflict,
+                        "{name:?} is being written; remove it once its writers have closed"
+                    )));
+                }
+                _ => self.propose_once(position, Command::Remove { stream: name.to_owned(), number })?,
+            }
+        }
+        let shown = !self.catalog().cuts.values().any(|cut| cut.stream == name)
+            && (number.is_some() || self.drain.has_reached(name, self.waiting[position].serial));
+        if shown && !self.drain.unfinished {
+            Some(Ok(Answer::Done))
+        } else {
+            self.drain_failure(position).map(Err)
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! How a group enters a stream: its first step, `resume` and `rewind`. Each fences the group before it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use millpond_model::{ClientId, ErrorKind, Keep, Result, Serial, StepKey, error};
+
+use super::{
+    Job, Node,
+    commit::FENCED,
+    job::Purpose,
+    requests::{Served, Waiting, or_answer},
+    state::{Entry, Fate},
+};
+use crate::{
+    catalog::{Command, LaneKey, Turned},
+    message::{Answer, Lane, Request, Turn},
+};
+
+/// `resume` gives only a step that is known to be whole.
+#[derive(Default)]
+pub(super) struct Checks {
+    /// Buffered steps that this server did not see committed, or that a reader found damaged.
+    doubted: BTreeSet<Serial>,
+    /// By serial, and whether it was the buffer's copy. `None` while the job runs. They serve one `resume`.
+    results: BTreeMap<(Serial, bool), Option<Result<()>>>,
+}
+
+impl Checks {
+    pub fn forget(&mut self, serial: Serial) {
+        self.doubted.remove(&serial);
+    }
+}
+
+impl Node {
+    pub(super) fn begin(&mut self, client: ClientId, lane: &Lane, round: u64, number: u64) -> Served {
+        let (lane, _) = or_answer!(self.seat_in(client, lane));
+        let state = self.catalog().lanes.get(&lane);
+        let (turned, opened) = state.map_or((0, None), |state| (state.next.round, state.opened_round));
+        if state.is_some_and(|state| state.fenced) {
+            return Some(Err(fenced(&lane).at_step(number)));
+        }
+        let (name, stream) = (&lane.stream, self.catalog().streams.get(&lane.stream));
+        let ascending = stream.is_some_and(|stream| stream.state.options.keep != Keep::All);
+        let in_the_way = |step: u64| step == number || (ascending && step > number);
+        let own = self
+            .votes_of(client, &lane)
+            .find(|(_, vote)| vote.ballot.failure().is_none() && in_the_way(vote.step));
+        if round > turned || self.earlier_run_is_deciding(&lane) || (own.is_some() && self.is_deciding(&lane))
+        {
+            return None;
+        }
+        if let Some(refusal) = stream.and_then(|stream| stream.refusal(name, number)) {
+            return Some(Err(refusal));
+        }
+        if let Some((_, vote)) = own {
+            let (step, before) = (vote.step, number as i64 - 1);
+            let error = error!(
+                Exists,
+                "step {number} of {name:?} cannot be written, since this process has written step {step}, \
+                 which waits for other ranks; rewind({before}) to write from here again"
+            );
+            return Some(Err(error.at_step(number)));
+        }
+        or_answer!(self.take_stream(&lane)?.map_err(|error| error.at_step(number)));
+        if opened < Some(round) {
+            self.propose(Command::Open { lane: lane.clone(), round })?;
+        }
+        Some(Ok(Answer::Begun {
+            highest: self.catalog().streams.get(&lane.stream).and_then(|stream| stream.highest()),
+        }))
+    }
+
+    /// A step for which a dead run had all its votes in still commits, and its successor must see it.
+    fn earlier_run_is_deciding(&self, lane: &LaneKey) -> bool {
+        self.state.pending.keys().any(|other| {
+            other.stream == lane.stream
+                && self.roster.ailing.contains_key(&other.group)
+                && self.is_deciding(other)
+        })
+    }
+
+    fn take_stream(&mut self, lane: &LaneKey) -> Option<Result<()>> {
+        let group = &self.state.groups[&lane.group];
+        let owner = self.catalog().streams.get(&lane.stream).and_then(|stream| stream.owner);
+        if group.key.is_none() || owner == Some(lane.group) {
+            return Some(Ok(()));
+        }
+        // A straggler of an old run must not fence the run that replaced it.
+        let rival = owner.map(|owner| &self.state.groups[&owner]);
+        if rival.is_some_and(|rival| {
+            rival.order > group.order && rival.members.values().any(|m| m.fate == Fate::Present)
+        }) {
+            self.propose(Command::Yield(lane.clone()))?;
+            return Some(Err(fenced(lane)));
+        }
+        self.propose(Command::Fence(lane.clone())).map(Ok)
+    }
+
+    /// The first member to get here carries the turn out, and the others read the result.
+    pub(super) fn turn(&mut self, position: usize, lane: &Lane, round: u64, turn: Turn) -> Served {
+        let Waiting { client, id, .. } = self.waiting[position];
+        let (key, _) = or_answer!(self.seat_in(client, lane));
+        let state = self.catalog().lanes.get(&key);
+        if state.is_some_and(|state| state.fenced) {
+            return Some(Err(fenced(&key)));
+        }
+        if state.is_none_or(|state| state.next.round < round) {
+            if self.votes_of(client, &key).any(|(seq, _)| seq.round < round)
+                || self.earlier_run_is_deciding(&key)
+            {
+                return None;
+            }
+            or_answer!(self.take_stream(&key)?);
+            let command = match turn {
+                Turn::Resume => {
+                    Command::Resume { step: self.highest_whole(&key.stream)?, lane: key.clone(), round }
+                }
+                Turn::Rewind(kept) if self.is_still_read(&key, round, kept) => return None,
+                Turn::Rewind(keep_up_to) => Command::Rewind { lane: key.clone(), round, keep_up_to },
+            };
+            self.propose(command)?;
+        }
+        let stream = &key.stream;
+        let Some(Turned { turn: first, step, warnings }) =
+            self.catalog().lanes[&key].turns.get(&round).cloned()
+        else {
+            return Some(Err(error!(
+                Unavailable,
+                "this rank is too far behind the others in resuming or rewinding {stream:?}"
+            )));
+        };
+        if first != turn {
+            return Some(Err(error!(
+                Invalid,
+                "members disagree on {stream:?}: one called {first}, and this one {turn}"
+            )));
+        }
+        if turn != Turn::Resume && self.catalog().cuts.values().any(|cut| cut.stream == *stream) {
+            return self.drain_failure(position).map(Err);
+        }
+        let step = or_answer!(step).map(|step| self.hold(client, id, step));
+        Some(Ok(Answer::Turned { step, warnings }))
+    }
+
+    /// Whether a rewind would take the resumed step from a member that may not have read it yet.
+    fn is_still_read(&self, lane: &LaneKey, round: u64, kept: Option<u64>) -> bool {
+        let resumed = self.catalog().lanes.get(lane).and_then(|state| state.resumed.as_ref());
+        if resumed.is_none_or(|step| Some(step.number) <= kept) {
+            return false;
+        }
+        let arrivals = self.waiting.iter().filter(|waiting| {
+            matches!(&*waiting.request, Request::Turn { lane: own, round: at, .. } if own.stream == lane.stream && *at >= round)
+        });
+        let arrived: BTreeSet<_> = arrivals.map(|waiting| waiting.client).collect();
+        let mut members = self.state.groups[&lane.group].members.values();
+        self.awaits_latecomers(lane.group)
+            || members.any(|member| {
+                member.fate == Fate::Present
+                    && !arrived.contains(&member.client)
+                    && !self.roster.silent.contains(&member.client)
+            })
+    }
+
+    /// Goes down from the highest step until one is whole, and sets aside the damaged ones above it.
+    fn highest_whole(&mut self, name: &str) -> Option<Result<Option<StepKey>>> {
+        let mut damaged = Vec::new();
+        let found = loop {
+            let below = damaged.last().map_or(u64::MAX, |(step, _): &(StepKey, _)| step.number);
+            let next =
+                self.catalog().streams.get(name).and_then(|stream| stream.steps.range(..below).next_back());
+            let Some((&number, entry)) = next else { break Ok(None) };
+            let step = StepKey { stream: name.to_owned(), number, serial: entry.serial };
+            match self.check(&step)? {
+                Ok(()) => break Ok(Some(step)),
+                Err(error) if error.kind() == ErrorKind::Corrupt => damaged.push((step, error)),
+                Err(error) => break Err(error.context(format_args!("cannot read {step}")).at_step(number)),
+            }
+        };
+        // A displaced step that is still in the directory is listed again once what displaced it is lost.
+        let fallback = self.displaced_in_directory(name).next().is_some();
+        if found == Ok(None) && (fallback || self.drain.is_changing(name)) {
+            self.lose(damaged.into_iter().filter(|_| fallback))?;
+            return None;
+        }
+        self.checks.results.retain(|_, result| result.is_none());
+        if found == Ok(None) {
+            let way_out = "no earlier step is whole; rewind(-1) to start from scratch";
+            if let Some((step, error)) = damaged.into_iter().next() {
+                return Some(Err(error
+                    .context(format_args!("{step} is damaged"))
+                    .advise(way_out)
+                    .at_step(step.number)));
+            }
+            let loss = self.catalog().losses.iter().find(|loss| loss.damaged.as_deref() == Some(name));
+            return Some(loss.map_or(Ok(None), |loss| Err(error!(Corrupt, "{}; {way_out}", loss.text))));
+        }
+        if found.is_ok() {
+            self.lose(damaged)?;
+        }
+        Some(found)
+    }
+
+    fn lose(&mut self, steps: impl IntoIterator<Item = (StepKey, millpond_model::Error)>) -> Option<()> {
+        steps.into_iter().try_for_each(|(step, error)| {
+            self.propose(Command::Lose {
+                step,
+                cause: format!("{error}; what is left of it goes to .millpond/damaged"),
+            })
+        })
+    }
+
+    /// `None` while the step is being read through.
+    fn check(&mut self, step: &StepKey) -> Option<Result<()>> {
+        let buffered = self.state.buffered.get(&step.serial);
+        if buffered.is_some() && !self.checks.doubted.contains(&step.serial) {
+            return Some(Ok(()));
+        }
+        let key = (step.serial, buffered.is_some());
+        if let Some(result) = self.checks.results.get(&key) {
+            return result.clone();
+        }
+        self.checks.results.insert(key, None);
+        let records = buffered.map(|buffered| buffered.manifest.records.clone());
+        let job = Job::Verify {
+            step: step.clone(),
+            records: records.as_deref().map(|records| self.locate(records)),
+        };
+        self.run(job, Purpose::Verify { step: step.clone(), buffered: key.1 }, records.unwrap_or_default());
+        None
+    }
+
+    pub(super) fn verified(&mut self, step: StepKey, buffered: bool, result: Result<()>) {
+        self.checks.results.remove(&(step.serial, buffered));
+        match result {
+            Ok(()) if buffered => self.checks.forget(step.serial),
+            Err(error) if buffered && error.kind() == ErrorKind::Corrupt => {
+                if !self.drain.directory.has(&step) {
+                    self.propose(Command::Lose { step, cause: error.to_string() });
+                } else if self.state.buffered.contains_key(&step.serial) {
+                    self.log(Entry::Dropped(step.serial));
+                }
+            }
+            result => drop(self.checks.results.insert((step.serial, buffered), Some(result))),
+        }
+    }
+
+    pub(super) fn doubt(&mut self, step: &StepKey) {
+        if self.state.buffered.contains_key(&step.serial) {
+            self.checks.doubted.insert(step.serial);
+        }
+    }
+
+    /// A crash left this buffer, so `resume` is likely next: its check starts while clients are connecting.
+    pub(super) fn doubt_inherited(&mut self) {
+        self.checks.doubted = self.state.buffered.keys().copied().collect();
+        let highest = self.catalog().streams.keys().filter_map(|name| self.catalog().find(name, None));
+        for step in highest.filter(|step| self.state.buffered.contains_key(&step.serial)).collect::<Vec<_>>()
+        {
+            self.check(&step);
+        }
+    }
+}
+
+fn fenced(lane: &LaneKey) -> millpond_model::Error {
+    error!(Aborted, "cannot go on with {:?}: {FENCED}", lane.stream)
+}

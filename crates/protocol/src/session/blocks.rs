@@ -1,0 +1,277 @@
+//! Fills a transaction with blocks and attributes.
+//!
+//! A block is written in three moves, so that no lock is held during a copy: [`Session::declare`] it,
+//! [`Session::allocate`] and fill slots until all its bytes are in, and [`Session::conclude`] it.
+
+use std::task::Poll;
+
+use millpond_model::{
+    DType, Extent, Json, Region, Result, bail, byte_count, error, names, units::format_bytes,
+};
+
+use super::{DraftId, Layout, Session, Taker, Ticket, drafts::Draft};
+use crate::{
+    message::{Handed, Request},
+    vote::{Contribution, Declared, Piece, Pieces, VotedBlock, VotedVariable},
+};
+
+/// Records are checksummed in parallel and moved whole, so none but a reserved array is larger.
+const RECORD_BYTES_MAX: u64 = 64 << 20;
+/// What one rank's names, boxes and attributes in one step may come to. It keeps a vote within a frame.
+const DESCRIPTION_BYTES_MAX: usize = 128 << 20;
+
+/// A block that is being written.
+#[derive(Debug)]
+pub struct Block {
+    draft: DraftId,
+    variable: usize,
+    position: usize,
+    bytes: u64,
+    placed_bytes: u64,
+    /// The run that holds its last slot, until that is filled.
+    filling: Option<usize>,
+    reserved: bool,
+}
+
+/// Bytes `from_byte..from_byte + to.len` of the block go to `to`.
+#[derive(Clone, Copy, Debug)]
+pub struct Slot {
+    pub to: Extent,
+    pub from_byte: u64,
+}
+
+/// A part of the lease that will be a record.
+pub(super) struct Run {
+    pub record: Handed,
+    filling: u32,
+    handed: bool,
+}
+
+impl Draft {
+    fn describe(&mut self, bytes: usize) -> Result<()> {
+        if self.description_bytes + bytes > DESCRIPTION_BYTES_MAX {
+            let limit = format_bytes(DESCRIPTION_BYTES_MAX as u64);
+            bail!(
+                Full,
+                "one rank's names, boxes and attributes in a step may take {limit}; put fewer, larger blocks"
+            );
+        }
+        self.description_bytes += bytes;
+        Ok(())
+    }
+
+    fn add_block(&mut self, name: &str, declared: Declared, region: Region) -> Result<(usize, usize)> {
+        self.describe(48 + 18 * region.count.len())?;
+        let variable = match self.positions.get(name) {
+            Some(&known) => {
+                let merged = self.contribution.variables[known].declared.merge(&declared);
+                merged.map_err(|(first, this)| {
+                    error!(Invalid, "an earlier block gave {first}, and this one gives {this}")
+                })?;
+                known
+            }
+            None => {
+                names::check_variable(name)?;
+                let inside = format!("{name}/");
+                let member = self.positions.range(inside.clone()..).next().map(|(other, _)| other.as_str());
+                let holder = names::groups_of(name).find(|group| self.positions.contains_key(*group));
+                if let Some(other) = holder.or(member.filter(|other| other.starts_with(&inside))) {
+                    bail!(Invalid, "it collides with {other:?}, since a variable cannot also be a group");
+                }
+                self.describe(
+                    64 + name.len() + declared.dims.iter().flatten().map(|dim| dim.len() + 2).sum::<usize>(),
+                )?;
+                self.positions.insert(name.to_owned(), self.contribution.variables.len());
+                self.contribution.variables.push(VotedVariable {
+                    name: name.to_owned(),
+                    declared,
+                    blocks: Vec::new(),
+                });
+                self.contribution.variables.len() - 1
+            }
+        };
+        let blocks = &mut self.contribution.variables[variable].blocks;
+        blocks.push(VotedBlock { region, pieces: Pieces::new() });
+        Ok((variable, blocks.len() - 1))
+    }
+
+    /// Records that the block's next bytes go to `extent`, in a run that is extended if it can be.
+    fn place(&mut self, block: &mut Block, extent: Extent, viewed: bool, records_made: &mut u64) -> Slot {
+        let extends = |run: &Run| {
+            let Handed { extent: last, viewed: last_viewed, .. } = run.record;
+            !(run.handed || viewed || last_viewed)
+                && last.end() == extent.offset
+                && last.len + extent.len <= RECORD_BYTES_MAX
+        };
+        if !self.runs.last().is_some_and(extends) {
+            *records_made += 1;
+            let record = Handed { number: *records_made, extent: Extent { len: 0, ..extent }, viewed };
+            self.runs.push(Run { record, filling: 0, handed: false });
+        }
+        block.filling = Some(self.runs.len() - 1);
+        let run = self.runs.last_mut().expect("there is one");
+        let len = extent.len.min(block.bytes - block.placed_bytes);
+        let piece = Piece { record: run.record.number, offset: run.record.extent.len, len };
+        self.contribution.variables[block.variable].blocks[block.position].pieces.push(piece);
+        run.record.extent.len += extent.len;
+        run.filling += 1;
+        self.written_bytes += extent.len;
+        block.placed_bytes += len;
+        Slot { to: Extent { offset: extent.offset, len }, from_byte: block.placed_bytes - len }
+    }
+
+    fn filled(&mut self, block: &mut Block) {
+        if let Some(run) = block.filling.take() {
+            self.runs[run].filling -= 1;
+        }
+    }
+
+    pub(super) fn take_written(&mut self) -> impl Iterator<Item = Handed> {
+        self.runs.iter_mut().filter(|run| run.filling == 0 && !run.handed).map(|run| {
+            run.handed = true;
+            run.record
+        })
+    }
+}
+
+impl Session {
+    pub fn declare(
+        &mut self,
+        id: DraftId,
+        name: &str,
+        dtype: DType,
+        count: &[u64],
+        layout: Layout,
+    ) -> Result<Block> {
+        let draft = self.get(id);
+        draft.check_open()?;
+        let added = byte_count(dtype, count).and_then(|bytes| {
+            let (declared, region) = layout.resolve(dtype, count)?;
+            Ok((bytes, draft.add_block(name, declared, region)?))
+        });
+        let (bytes, (variable, position)) = added.map_err(|error| {
+            let (name, number, stream) = (names::shorten(name), draft.number, &draft.lane.stream);
+            error.context(format_args!("cannot put {name:?} in step {number} of {stream:?}")).at_step(number)
+        })?;
+        draft.writing += 1;
+        draft.copying += 1;
+        Ok(Block { draft: id, variable, position, bytes, placed_bytes: 0, filling: None, reserved: false })
+    }
+
+    /// The block's next slot, or `None` when it has had all. The slot before has been filled.
+    pub fn allocate(&mut self, block: &mut Block, ticket: &mut Option<Ticket>) -> Poll<Result<Option<Slot>>> {
+        self.get(block.draft).filled(block);
+        std::task::ready!(self.poll_lease(ticket))?;
+        let left = block.bytes - block.placed_bytes;
+        let draft = self.drafts.get_mut(&block.draft).expect("it is being written");
+        if let Some(error) = draft.doom() {
+            return Poll::Ready(Err(error));
+        }
+        if left == 0 {
+            return Poll::Ready(Ok(None));
+        }
+        let after = draft.runs.last().map(|run| run.record.extent.end());
+        match self.lease.take_some(left.min(RECORD_BYTES_MAX), after) {
+            Some(extent) => Poll::Ready(Ok(Some(draft.place(block, extent, false, &mut self.records_made)))),
+            None => {
+                let written_bytes = draft.written_bytes;
+                self.ask_lease(left, false, written_bytes, ticket);
+                Poll::Pending
+            }
+        }
+    }
+
+    /// Whole pages for all of a block that is not empty, and the number of their record. The block is
+    /// concluded once they are write-protected. They are not reused before [`Self::unview`].
+    pub fn reserve(
+        &mut self,
+        block: &mut Block,
+        page_bytes: u64,
+        ticket: &mut Option<Ticket>,
+    ) -> Poll<Result<(Extent, u64)>> {
+        std::task::ready!(self.poll_lease(ticket))?;
+        let (viewed_bytes, capacity) = (self.views.values().sum::<u64>(), self.capacity());
+        let draft = self.drafts.get_mut(&block.draft).expect("it is being written");
+        if let Some(error) = draft.doom() {
+            return Poll::Ready(Err(error));
+        }
+        let Some(extent) = self.lease.take_pages(block.bytes, page_bytes) else {
+            let bytes = block.bytes.next_multiple_of(page_bytes) + page_bytes;
+            if viewed_bytes > 0 && viewed_bytes + bytes > capacity {
+                let [bytes, viewed, capacity] = [bytes, viewed_bytes, capacity].map(format_bytes);
+                return Poll::Ready(Err(error!(
+                    Full,
+                    "cannot reserve {bytes} in a buffer of {capacity} while this process holds {viewed} of reserved \
+                     arrays; drop those of earlier steps, or raise the memory setting"
+                )));
+            }
+            self.ask_lease(bytes, true, 0, ticket);
+            return Poll::Pending;
+        };
+        draft.place(block, extent, true, &mut self.records_made);
+        draft.reserved = Some(page_bytes);
+        draft.copying -= 1;
+        block.reserved = true;
+        self.views.insert(self.records_made, extent.len);
+        Poll::Ready(Ok((extent, self.records_made)))
+    }
+
+    /// The program has dropped a reserved array, whose block has been concluded.
+    pub fn unview(&mut self, record: u64) {
+        self.views.remove(&record);
+        let mut runs = self.drafts.values_mut().flat_map(|draft| &mut draft.runs);
+        match runs.find(|run| run.record.number == record && !run.handed) {
+            Some(run) => run.record.viewed = false,
+            None if self.broken.is_none() => self.post(Request::Unview { record }),
+            None => {}
+        }
+    }
+
+    /// Ends a block. One that did not get all its slots filled is left out of the step.
+    pub fn conclude(&mut self, mut block: Block) {
+        let id = block.draft;
+        let draft = self.get(id);
+        draft.filled(&mut block);
+        draft.writing -= 1;
+        draft.copying -= u32::from(!block.reserved);
+        if self.lease.recalled {
+            self.hand_over_written();
+        }
+        self.move_on(id);
+    }
+
+    /// Sets or, with `None`, removes an attribute.
+    pub fn set_attr(&mut self, id: DraftId, name: &str, value: Option<Json>) -> Result<()> {
+        let draft = self.get(id);
+        draft.check_open()?;
+        names::check_label("attribute", name)?;
+        let size = |value: &Json| 8 + name.len() + value.as_str().len();
+        draft.describe(value.as_ref().map_or(0, size))?;
+        let attrs = &mut draft.contribution.attrs;
+        let old = match value {
+            Some(value) => attrs.insert(name.to_owned(), value),
+            None => attrs.remove(name),
+        };
+        draft.description_bytes -= old.as_ref().map_or(0, size);
+        Ok(())
+    }
+
+    pub(super) fn hand_over_written(&mut self) {
+        let handed: Vec<_> = self.drafts.values_mut().flat_map(Draft::take_written).collect();
+        if !handed.is_empty() && self.broken.is_none() {
+            self.send(Request::Hand(handed), Taker::Nobody);
+        }
+    }
+}
+
+/// Leaves out the blocks whose `put` failed.
+pub(super) fn complete(mut contribution: Contribution) -> Contribution {
+    contribution.variables.retain_mut(|variable| {
+        let size = variable.declared.dtype.size() as u64;
+        variable.blocks.retain(|block| {
+            block.pieces.iter().map(|piece| piece.len).sum::<u64>() == block.region.elements() * size
+        });
+        !variable.blocks.is_empty()
+    });
+    contribution
+}

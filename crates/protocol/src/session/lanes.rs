@@ -1,0 +1,235 @@
+//! Counts a client's collective calls in each stream, and keeps its failures until they are reported.
+
+use std::{collections::VecDeque, task::Poll};
+
+use millpond_model::{Error, ErrorKind, Result, STEP_NUMBER_MAX, error};
+
+use super::{DraftId, Event, Session, Taker, Ticket};
+use crate::{
+    message::{Answer, Lane, Request, Turn},
+    vote::{Failure, Seq},
+};
+
+/// A rank that runs this many undecided transactions ahead of the others waits.
+const UNDECIDED_MAX: usize = 4096;
+const FAILURES_MAX: usize = UNDECIDED_MAX;
+
+#[derive(Default)]
+pub(super) struct LaneState {
+    next: Seq,
+    /// Once the server has let this round begin: the highest step that exists or that this client began.
+    highest: Option<Option<u64>>,
+    /// `write` raised for this step. If the program goes on to another, the other members must be told.
+    skipped: Option<u64>,
+    finished: bool,
+    pub undecided: usize,
+}
+
+impl LaneState {
+    pub fn is_used(&self) -> bool {
+        self.next != Seq::default()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Failures {
+    /// With the transaction and lane that each is about.
+    unreported: VecDeque<(Option<(DraftId, Lane)>, Error)>,
+    trouble: Option<Error>,
+}
+
+impl Failures {
+    pub fn add(&mut self, draft: DraftId, lane: Lane, error: Error) {
+        self.push(Some((draft, lane)), error);
+    }
+
+    pub fn add_loss(&mut self, error: Error) {
+        self.push(None, error);
+    }
+
+    fn push(&mut self, about: Option<(DraftId, Lane)>, error: Error) {
+        if self.unreported.len() < FAILURES_MAX {
+            self.unreported.push_back((about, error));
+        }
+    }
+
+    pub fn set_trouble(&mut self, trouble: Option<Error>) {
+        self.trouble = trouble;
+    }
+
+    pub fn reported(&mut self, draft: DraftId) {
+        self.unreported.retain(|(about, _)| about.as_ref().is_none_or(|about| about.0 != draft));
+    }
+}
+
+impl Session {
+    /// The oldest failure that the program has not seen, which also names the steps of any later ones.
+    pub fn take_failure(&mut self) -> Option<Error> {
+        let mut all = std::mem::take(&mut self.failures.unreported).into_iter();
+        let (_, first) = all.next()?;
+        let (count, name) =
+            (all.len(), |(about, error): (Option<(DraftId, Lane)>, Error)| match about.zip(error.step()) {
+                Some(((_, lane), step)) => format!("step {step} of {:?}", lane.stream),
+                None => error.to_string(),
+            });
+        let names = all.take(8).map(name).collect::<Vec<_>>().join(", ");
+        Some(if count == 0 { first } else { first.advise(format_args!("{count} more failed too: {names}")) })
+    }
+
+    /// The drain's failure, once.
+    pub fn take_trouble(&mut self) -> Option<Error> {
+        self.failures.trouble.take()
+    }
+
+    /// Begins step `number`. A step above all that are known takes no message.
+    ///
+    /// A caller that stops waiting calls [`Self::skip`], and releases the ticket if it has one.
+    pub fn begin(&mut self, lane: &Lane, number: u64, ticket: &mut Option<Ticket>) -> Poll<Result<DraftId>> {
+        let stream = &lane.stream;
+        if let Some(cause) = &self.broken {
+            return Poll::Ready(Err(cause.clone().at_step(number)));
+        }
+        if number > STEP_NUMBER_MAX || self.closing {
+            let problem = if self.closing { "the store is closed" } else { "the highest step is 2^63 - 1" };
+            return Poll::Ready(Err(error!(Invalid, "cannot write step {number} of {stream:?}: {problem}")));
+        }
+        let state = self.lane(lane);
+        let (round, known) = (state.next.round, state.highest);
+        if state.finished {
+            let error = error!(
+                Invalid,
+                "cannot write step {number} of {stream:?} after finish(); resume or rewind to go on"
+            );
+            return Poll::Ready(Err(error.at_step(number)));
+        }
+        if ticket.is_none() {
+            if state.undecided >= UNDECIDED_MAX {
+                return Poll::Pending;
+            }
+            if known.is_none_or(|highest| Some(number) <= highest) {
+                if self.is_writing(lane, Some(number)) {
+                    let error = error!(
+                        Exists,
+                        "step {number} of {stream:?} is being written by this process; commit or abort it, and rewind to write it again"
+                    );
+                    return Poll::Ready(Err(error.at_step(number)));
+                }
+                *ticket = Some(self.call(Request::Begin { lane: lane.clone(), round, step: number }));
+            }
+        }
+        if let Some(asked) = *ticket {
+            let answer = std::task::ready!(self.poll_answer(asked));
+            *ticket = None;
+            match answer {
+                Ok(Answer::Begun { highest }) => self.lane(lane).highest = Some(highest.max(known.flatten())),
+                Ok(other) => {
+                    return Poll::Ready(Err(error!(Corrupt, "the server answered a write with {other:?}")));
+                }
+                Err(error) => return Poll::Ready(Err(error)),
+            }
+        }
+        if let Some(failure) = self.take_failure().or_else(|| self.take_trouble()) {
+            self.skip(lane, number);
+            return Poll::Ready(Err(failure));
+        }
+        self.pass_over_skipped(lane, number);
+        let state = self.lane(lane);
+        state.highest = Some(state.highest.flatten().max(Some(number)));
+        Poll::Ready(Ok(self.draft(lane, number)))
+    }
+
+    /// This member's `write` failed where the others' may not have. It may try the same step again.
+    pub fn skip(&mut self, lane: &Lane, number: u64) {
+        if !lane.alone && self.hello.join.as_ref().is_some_and(|join| join.size > 1) {
+            self.pass_over_skipped(lane, number);
+            self.lane(lane).skipped = Some(number);
+        }
+    }
+
+    fn pass_over_skipped(&mut self, lane: &Lane, number: u64) {
+        if let Some(skipped) = self.lane(lane).skipped.take().filter(|&skipped| skipped != number) {
+            let (rank, stream) = (self.rank(lane), &lane.stream);
+            let error = error!(
+                Aborted,
+                "step {skipped} of {stream:?} aborted: rank {rank} passed over it after an earlier failure"
+            );
+            let draft = self.draft(lane, skipped);
+            self.refuse(draft, Failure { error: error.at_step(skipped), consequent: true });
+            self.forget(draft);
+        }
+    }
+
+    pub(super) fn rank(&self, lane: &Lane) -> u32 {
+        self.hello.join.as_ref().filter(|_| !lane.alone).map_or(0, |join| join.rank)
+    }
+
+    pub(super) fn lane(&mut self, lane: &Lane) -> &mut LaneState {
+        if !self.lanes.contains_key(lane) {
+            self.lanes.insert(lane.clone(), LaneState::default());
+        }
+        self.lanes.get_mut(lane).expect("it was just made")
+    }
+
+    pub(super) fn next_seq(&mut self, lane: &Lane) -> Seq {
+        let state = self.lane(lane);
+        state.undecided += 1;
+        let seq = state.next;
+        state.next = seq.next();
+        seq
+    }
+
+    /// Begins a new round. `Pending` while a committed step's copies are still being made.
+    pub fn turn(&mut self, lane: &Lane, turn: Turn) -> Poll<Result<Ticket>> {
+        if let Some(cause) = &self.broken {
+            return Poll::Ready(Err(cause.clone()));
+        }
+        if self.is_writing(lane, None) {
+            return Poll::Ready(Err(error!(
+                Invalid,
+                "{turn} of {:?} came while a step is open; commit or abort it first", lane.stream
+            )));
+        }
+        if self.has_unvoted(&lane.stream) {
+            return Poll::Pending;
+        }
+        let state = self.lane(lane);
+        let round = state.next.round + 1;
+        *state =
+            LaneState { next: Seq { round, count: 0 }, undecided: state.undecided, ..LaneState::default() };
+        Poll::Ready(Ok(self.call(Request::Turn { lane: lane.clone(), round, turn })))
+    }
+
+    /// The program goes back to step `kept`, so failures above it need no longer stop it.
+    pub(super) fn turned(&mut self, lane: &Lane, turn: Turn, kept: Option<u64>) {
+        let Self { failures, events, .. } = self;
+        failures.unreported.retain(|(about, error)| match about {
+            Some((_, own)) if own == lane && error.step() > kept => {
+                events.push_back(Event::Warn(error.to_string()));
+                false
+            }
+            Some(_) => true,
+            // `resume` has named the steps that were lost.
+            None => turn != Turn::Resume || error.kind() != ErrorKind::Corrupt,
+        });
+    }
+
+    /// Returns a ticket, unless undecided steps come first: then only `close` waits for it.
+    pub fn finish(&mut self, lane: &Lane) -> Poll<Result<Option<Ticket>>> {
+        if self.is_writing(lane, None) {
+            return Poll::Ready(Err(error!(
+                Invalid,
+                "finish() of {:?} came while a step is open; commit or abort it first", lane.stream
+            )));
+        }
+        if self.has_unvoted(&lane.stream) {
+            return Poll::Pending;
+        }
+        let request = Request::Finish { stream: lane.stream.clone() };
+        self.lane(lane).finished = true;
+        if self.lane(lane).undecided == 0 {
+            return Poll::Ready(Ok(Some(self.call(request))));
+        }
+        self.send(request, Taker::Background);
+        Poll::Ready(Ok(None))
+    }
+}

@@ -1,0 +1,335 @@
+//! One client's state machine: its requests, its lease and its transactions.
+//!
+//! The driver connects, sends [`Session::hello`], passes on what arrives to the `handle_*` methods, and
+//! sends what [`Session::poll_message`] gives. A call that may have to wait returns `Poll::Pending`; the
+//! caller makes it again after the next input, with the same `ticket`.
+
+mod blocks;
+mod drafts;
+mod lanes;
+mod layout;
+mod lease;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    task::Poll,
+    time::Duration,
+};
+
+pub use blocks::{Block, Slot};
+pub use drafts::DraftId;
+pub use layout::Layout;
+use millpond_model::{ClientId, Error, Extent, Result, error};
+
+use crate::message::{
+    Answer, Following, Hello, Join, Lane, Request, Role, ToClient, ToServer, Turn, Welcome,
+};
+
+/// Names a request. It is also the id under which the server holds a step for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+/// What the driver should do or say.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Warn(String),
+    /// Pages leased ahead of need, which are worth mapping now.
+    Leased(Vec<Extent>),
+}
+
+/// Who takes a request's answer.
+#[derive(Debug)]
+enum Taker {
+    Caller,
+    Nobody,
+    /// Nobody, but `close` waits for it and raises its failure.
+    Background,
+    Lease,
+    Draft(DraftId),
+}
+
+pub struct Session {
+    hello: Hello,
+    failure_timeout: Duration,
+    /// The last server's. `None` before the first, and after the servers have gone.
+    welcome: Option<Welcome>,
+    connected: bool,
+    closing: bool,
+    since_heard: Duration,
+    since_ping: Duration,
+    requests_made: u64,
+    /// Sent again, in order, to every successor.
+    open: BTreeMap<u64, (Arc<Request>, Taker)>,
+    /// The highest id that has gone out on this connection.
+    sent: u64,
+    ping_due: bool,
+    answers: BTreeMap<Ticket, Result<Answer>>,
+    events: VecDeque<Event>,
+    followers: BTreeMap<u64, Following>,
+    lease: lease::Lease,
+    drafts: BTreeMap<DraftId, drafts::Draft>,
+    drafts_made: u64,
+    records_made: u64,
+    /// The sizes of the reserved arrays that the program holds, by record.
+    views: BTreeMap<u64, u64>,
+    lanes: BTreeMap<Lane, lanes::LaneState>,
+    failures: lanes::Failures,
+    /// Why nothing more can be written.
+    broken: Option<Error>,
+}
+
+impl Session {
+    pub fn new(client: ClientId, pid: u32, join: Option<Join>, failure_timeout: Duration) -> Self {
+        Self {
+            hello: Hello { client, pid, role: Role::Reader, join },
+            failure_timeout,
+            welcome: None,
+            connected: false,
+            closing: false,
+            since_heard: Duration::ZERO,
+            since_ping: Duration::ZERO,
+            requests_made: 0,
+            open: BTreeMap::new(),
+            sent: 0,
+            ping_due: false,
+            answers: BTreeMap::new(),
+            events: VecDeque::new(),
+            followers: BTreeMap::new(),
+            lease: lease::Lease::default(),
+            drafts: BTreeMap::new(),
+            drafts_made: 0,
+            records_made: 0,
+            views: BTreeMap::new(),
+            lanes: BTreeMap::new(),
+            failures: lanes::Failures::default(),
+            broken: None,
+        }
+    }
+
+    pub fn id(&self) -> ClientId {
+        self.hello.client
+    }
+
+    pub fn role(&self) -> Role {
+        self.hello.role
+    }
+
+    /// Roles only rise while a server is there.
+    pub fn promote(&mut self, role: Role) {
+        if role > self.hello.role {
+            self.hello.role = role;
+            self.send(Request::Become(role), Taker::Nobody);
+        }
+    }
+
+    /// The server's greeting, while connected.
+    pub fn welcome(&self) -> Option<&Welcome> {
+        self.welcome.as_ref().filter(|_| self.connected)
+    }
+
+    /// Whether it has had a server, and expects that or a successor to answer.
+    pub fn is_attached(&self) -> bool {
+        self.welcome.is_some()
+    }
+
+    /// The server's process is there, and has said nothing for `failure_timeout`.
+    pub fn is_server_silent(&self) -> bool {
+        self.connected && self.since_heard > self.failure_timeout
+    }
+
+    /// A follower should be registered with any server that appears.
+    pub fn has_followers(&self) -> bool {
+        !self.followers.is_empty()
+    }
+
+    /// The first message on a connection. Nothing else is sent until it is welcomed.
+    pub fn hello(&self) -> ToServer {
+        let join = self
+            .hello
+            .join
+            .clone()
+            .filter(|_| self.hello.role == Role::Writer && !self.closing && self.broken.is_none());
+        ToServer::Hello(Hello { join, ..self.hello.clone() })
+    }
+
+    /// `Refused` is for the driver, which then calls [`Self::handle_no_server`].
+    pub fn handle_message(&mut self, message: ToClient) {
+        self.since_heard = Duration::ZERO;
+        match message {
+            ToClient::Welcome(welcome) => self.welcomed(welcome),
+            ToClient::Reply { id, result } => self.answered(id, result),
+            ToClient::Pong | ToClient::Refused(_) => {}
+            ToClient::Recall => self.recall(),
+            ToClient::Stalled(cause) => self.lease.stall = Some(cause),
+            ToClient::DrainTrouble(trouble) => self.failures.set_trouble(trouble),
+            ToClient::Loss(error) => self.failures.add_loss(error),
+        }
+    }
+
+    pub fn handle_disconnect(&mut self) {
+        self.connected = false;
+    }
+
+    /// No server runs, and none will be started. Every open request ends with `cause`.
+    ///
+    /// A client that has written can no longer tell what became of its lease and votes, and writes no more.
+    pub fn handle_no_server(&mut self, cause: Error) {
+        self.connected = false;
+        self.welcome = None;
+        self.hello.role = Role::Reader;
+        self.break_off(&cause);
+        for id in self.open.keys().copied().collect::<Vec<_>>() {
+            self.answered(id, Err(cause.clone()));
+        }
+    }
+
+    /// As for the server, a long gap means that this process was stopped.
+    pub fn handle_elapsed(&mut self, elapsed: Duration) {
+        let elapsed = elapsed.min(self.tick_period() * 2);
+        self.since_heard += elapsed;
+        self.since_ping += elapsed;
+        if self.since_ping >= self.tick_period() {
+            self.since_ping = Duration::ZERO;
+            self.ping_due = self.connected;
+        }
+    }
+
+    pub fn tick_period(&self) -> Duration {
+        let theirs = self.welcome.as_ref().map_or(self.failure_timeout, |welcome| welcome.failure_timeout);
+        self.failure_timeout.min(theirs) / 8
+    }
+
+    pub fn poll_message(&mut self) -> Option<ToServer> {
+        if !self.connected {
+            return None;
+        }
+        match self.open.range(self.sent + 1..).next() {
+            Some((&id, (request, _))) => {
+                self.sent = id;
+                Some(ToServer::Request { id, request: request.clone() })
+            }
+            None => std::mem::take(&mut self.ping_due).then_some(ToServer::Ping),
+        }
+    }
+
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    /// Every ticket ends with [`Self::poll_answer`] giving its answer, or with [`Self::release`].
+    pub fn call(&mut self, request: Request) -> Ticket {
+        Ticket(self.send(request, Taker::Caller))
+    }
+
+    /// Sends a request whose answer does not matter.
+    pub fn post(&mut self, request: Request) {
+        if self.is_attached() {
+            self.send(request, Taker::Nobody);
+        }
+    }
+
+    pub fn poll_answer(&mut self, ticket: Ticket) -> Poll<Result<Answer>> {
+        self.answers.remove(&ticket).map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Stops waiting for a request, and ends whatever the server holds for it.
+    pub fn release(&mut self, ticket: Ticket) {
+        self.answers.remove(&ticket);
+        if let Some((_, taker @ Taker::Caller)) = self.open.get_mut(&ticket.0) {
+            *taker = Taker::Nobody;
+        }
+        self.lease.disown(ticket);
+        self.post(Request::Release { id: ticket.0 });
+    }
+
+    /// Remembers a follower's place, to register it with a server that does not know this client.
+    pub fn track(&mut self, following: Following) {
+        self.followers.insert(following.id, following);
+    }
+
+    pub fn untrack(&mut self, following: Following) {
+        self.followers.remove(&following.id);
+        self.post(Request::Unfollow(following));
+    }
+
+    /// The last request. Unless the program is giving up, it has first waited for its outcomes.
+    pub fn close(&mut self, clean: bool) -> Ticket {
+        self.closing = true;
+        for following in std::mem::take(&mut self.followers).into_values() {
+            self.post(Request::Unfollow(following));
+        }
+        self.give_back();
+        self.call(Request::Close { clean })
+    }
+
+    fn send(&mut self, request: Request, taker: Taker) -> u64 {
+        self.requests_made += 1;
+        self.open.insert(self.requests_made, (Arc::new(request), taker));
+        self.requests_made
+    }
+
+    fn welcomed(&mut self, welcome: Welcome) {
+        if !welcome.known {
+            // A closing client also meets a new log when the old one retired just before it could say so.
+            if self.is_attached() && (!self.closing || welcome.losses) {
+                let lost = error!(
+                    Unavailable,
+                    "the buffer was lost, with all that was not drained; open the store again and resume"
+                );
+                if self.break_off(&lost) {
+                    self.failures.add_loss(lost);
+                }
+            }
+            for following in self.followers.values().cloned().collect::<Vec<_>>() {
+                self.send(Request::Follow(following), Taker::Nobody);
+            }
+        }
+        self.failures.set_trouble(None);
+        (self.welcome, self.connected, self.sent) = (Some(welcome), true, 0);
+    }
+
+    /// Ends all writing, if there has been any.
+    fn break_off(&mut self, cause: &Error) -> bool {
+        if self.broken.is_some() || !self.lanes.values().any(lanes::LaneState::is_used) {
+            return false;
+        }
+        self.broken = Some(cause.clone());
+        self.lease = lease::Lease::default();
+        let of_writing = |request: &Request| {
+            use Request::*;
+            matches!(
+                request,
+                Lease(_) | Hand(_) | GiveBack(_) | Unview { .. } | Begin { .. } | Vote { .. } | Turn { .. }
+            )
+        };
+        for id in
+            self.open.iter().filter(|(_, open)| of_writing(&open.0)).map(|(&id, _)| id).collect::<Vec<_>>()
+        {
+            self.answered(id, Err(cause.clone()));
+        }
+        for draft in self.drafts.keys().copied().collect::<Vec<_>>() {
+            self.fail(draft, cause.clone());
+        }
+        true
+    }
+
+    fn answered(&mut self, id: u64, result: Result<Answer>) {
+        let Some((request, taker)) = self.open.remove(&id) else { return };
+        if let (Request::Turn { lane, turn, .. }, Ok(answer)) = (&*request, &result) {
+            let kept = match (turn, answer) {
+                (Turn::Rewind(kept), _) => *kept,
+                (Turn::Resume, Answer::Turned { step, .. }) => step.as_ref().map(|step| step.key.number),
+                (Turn::Resume, _) => None,
+            };
+            self.turned(lane, *turn, kept);
+        }
+        match (taker, result) {
+            (Taker::Caller, result) => drop(self.answers.insert(Ticket(id), result)),
+            (Taker::Lease, result) => self.leased(result),
+            (Taker::Draft(draft), result) => self.decided(draft, result),
+            (Taker::Background, Err(error)) => self.failures.add_loss(error),
+            (Taker::Background | Taker::Nobody, _) => {}
+        }
+    }
+}
