@@ -12,11 +12,13 @@ use std::{
 };
 
 use rustix::{
-    fs::{Access, AtFlags, CWD},
+    fs::{Access, AtFlags, CWD, FallocateFlags},
     io::Errno,
 };
 
 use crate::{FileKind, Fs, Stat};
+
+const PREALLOCATE_BYTES_MIN: usize = 1 << 20;
 
 /// The operating system's files. Their modes follow the umask.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,6 +33,10 @@ impl Fs for Disk {
 
     fn write_new(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
         let mut file = File::create_new(path)?;
+        if bytes.len() >= PREALLOCATE_BYTES_MIN {
+            // One allocation costs less than one for each page. The write reports any lack of room.
+            let _ = rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, bytes.len() as u64);
+        }
         file.write_all(bytes)?;
         start_writeback(&file);
         close(file)

@@ -271,6 +271,33 @@ fn a_server_that_wakes_after_a_takeover_harms_nothing() {
 }
 
 #[test]
+fn a_slow_rival_cannot_win_a_number_that_was_cleared_away() {
+    let (start, _) = prepared();
+    let mut losses = 0;
+    every_moment(30, |at| {
+        let fs = start.duplicate();
+        let (directory, other) = (open(&fs), fs.process());
+        let reached = at_op(&fs, at, any, move || {
+            // They journal nothing, so only the epochs can tell the sleeper that it is late.
+            begin(&open(&other), 5);
+            begin(&open(&other), 6);
+            Verdict::Proceed
+        });
+        let begun = directory.begin_epoch(&contact(2, 4)).unwrap();
+        let reached = reached.load(Ordering::SeqCst);
+        losses += usize::from(begun.is_none());
+        if let Some(mut epoch) = begun.filter(|_| reached) {
+            assert_eq!(
+                epoch.commit(&[stream("x")], &mut Source::small()).unwrap_err().kind(),
+                ErrorKind::Conflict
+            );
+        }
+        reached
+    });
+    assert!(losses > 10);
+}
+
+#[test]
 fn a_server_may_wake_at_any_moment_of_a_takeover() {
     let (start, before) = prepared();
     let changes = [publish("heat", 2, 4), retract("heat", 1, 1), retract("gone", 1, 2), remove("gone")];
