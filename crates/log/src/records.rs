@@ -46,6 +46,15 @@ impl<'a> Records<'a> {
         to: &mut ArrayViewMut,
         mut to_byte: u64,
     ) -> Result<()> {
+        if let Place::Memory { offset } = record.place
+            && len > 0
+            && to.is_transposed()
+        {
+            // One span holds too few rows to fill a tile.
+            self.visit(record, from_byte, len, &mut |_| {})?;
+            to.store(to_byte, self.pool.bytes(Extent { offset: offset + from_byte, len }));
+            return Ok(());
+        }
         for (span, wanted) in spans(record, from_byte, len)? {
             let wanted_bytes = wanted.len() as u64;
             if wanted_bytes == span.len {

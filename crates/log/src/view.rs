@@ -238,6 +238,10 @@ impl<'a> ArrayViewMut<'a> {
         }
     }
 
+    pub(crate) fn is_transposed(&self) -> bool {
+        self.array.layout.is_transposed()
+    }
+
     /// Like [`store`](Self::store), and returns the CRC32C of `bytes` from the same pass over memory.
     pub(crate) fn store_and_checksum(&mut self, mut to_byte: u64, bytes: &[u8]) -> u32 {
         let stores = Stores::choose(self.array.bytes, bytes.len());

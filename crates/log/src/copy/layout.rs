@@ -71,6 +71,10 @@ impl Layout {
         self.axes.len() == 1 && self.plain_row_bytes().is_some()
     }
 
+    pub fn is_transposed(&self) -> bool {
+        tiled_axis(&self.axes).is_some()
+    }
+
     pub fn has_long_rows(&self) -> bool {
         self.plain_row_bytes().is_some_and(|bytes| bytes >= LONG_ROW_BYTES_MIN)
     }
@@ -102,8 +106,7 @@ impl Layout {
             if len == 0 {
             } else if self.is_dense() {
                 stores.copy(to, first.add(start), len);
-            } else if stores == Stores::Streamed && !self.has_long_rows() && tiled_axis(&self.axes).is_none()
-            {
+            } else if stores == Stores::Streamed && !self.has_long_rows() && !self.is_transposed() {
                 self.gather_staged(first, start, to, len);
             } else {
                 self.walk::<true>(first.cast_mut(), start, to, len, stores);
