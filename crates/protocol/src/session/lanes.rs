@@ -76,6 +76,14 @@ impl Session {
         Some(if count == 0 { first } else { first.advise(format_args!("{count} more failed too: {names}")) })
     }
 
+    pub fn has_trouble(&self) -> bool {
+        self.failures.trouble.is_some()
+    }
+
+    pub fn has_undecided(&self, lane: &Lane) -> bool {
+        self.lanes.get(lane).is_some_and(|state| state.undecided > 0)
+    }
+
     /// The drain's failure, once.
     pub fn take_trouble(&mut self) -> Option<Error> {
         self.failures.trouble.take()

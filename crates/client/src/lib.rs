@@ -1,0 +1,22 @@
+//! The client: drives [`millpond_protocol::session::Session`] for an application. It knows no server code;
+//! a [`Locator`] finds or starts the server.
+//!
+//! Callers' threads work on the session and write to the socket themselves. One thread of the client's own
+//! reads the socket, sends heartbeats and reconnects, and two more are started for `copy=False` and for
+//! work on page tables.
+
+mod client;
+mod link;
+mod read;
+mod request;
+mod reserve;
+mod shared;
+mod transaction;
+mod worker;
+
+pub use client::Client;
+pub use link::{Located, Locator};
+pub use request::{Asked, Reply};
+pub use reserve::Reserved;
+pub use shared::Interrupt;
+pub use transaction::Transaction;

@@ -1,0 +1,243 @@
+//! Writing a step: the one copy on the caller's time, or on the copier's.
+
+use std::{sync::Arc, task::Poll, time::Duration};
+
+use millpond_log::ArrayView;
+use millpond_model::{Error, Json, Result, bail, error, units::format_bytes};
+use millpond_protocol::{
+    message::{Lane, Role},
+    session::{Block, DraftId, Layout, Session, Ticket},
+};
+
+use crate::{
+    Client, Interrupt, reserve,
+    shared::{Attachment, Phase, Shared, State},
+};
+
+/// A copy this large gives the program a chance to interrupt.
+const LONG_COPY_BYTES: u64 = 16 << 20;
+
+/// Dropping one that is open aborts it.
+pub struct Transaction {
+    pub(crate) client: Client,
+    pub(crate) id: DraftId,
+    /// Its lease is in this buffer, whatever the client is attached to later.
+    pub(crate) attachment: Arc<Attachment>,
+}
+
+impl Client {
+    pub fn begin(&self, lane: &Lane, number: u64) -> Result<Transaction> {
+        self.attach(Role::Writer)?;
+        let (shared, mut ticket) = (&self.shared, None);
+        let begun = shared.wait(Some(shared.timeout), shared.interrupt, |state| {
+            let Some(attachment) = state.attachment.clone() else {
+                let cause = state.search_failure.clone();
+                return Poll::Ready(Ok(Err(
+                    cause.unwrap_or_else(|| error!(Unavailable, "the server has stopped"))
+                )));
+            };
+            state.session.begin(lane, number, &mut ticket).map(|begun| Ok(begun.map(|id| (id, attachment))))
+        });
+        let halt = match begun {
+            Ok(Some(begun)) => {
+                return begun.map(|(id, attachment)| Transaction { client: self.clone(), id, attachment });
+            }
+            Ok(None) => {
+                let (stream, timeout) = (&lane.stream, shared.timeout);
+                error!(
+                    Timeout,
+                    "step {number} of {stream:?} has waited {timeout:?} for other ranks to vote on earlier steps"
+                )
+            }
+            Err(error) => error,
+        };
+        let mut state = shared.enter()?;
+        ticket.into_iter().for_each(|ticket| state.session.release(ticket));
+        state.session.skip(lane, number);
+        shared.flush(&mut state);
+        Err(halt.at_step(number))
+    }
+}
+
+impl Transaction {
+    pub fn put(&self, name: &str, array: &ArrayView, layout: Layout) -> Result<()> {
+        let (shared, mut block) = (&self.client.shared, self.declare(name, array, layout)?);
+        let copied = copy(shared, &self.attachment, &mut block, array, shared.interrupt);
+        let mut state = shared.enter()?;
+        state.session.conclude(block);
+        // Another thread may have committed meanwhile, and be waiting.
+        if state.session.is_open(self.id) {
+            shared.flush(&mut state)
+        } else {
+            shared.publish(&mut state)
+        }
+        copied.map_err(|error| error.context(format_args!("cannot put {name:?}")))
+    }
+
+    pub fn put_later(
+        &self,
+        name: &str,
+        array: ArrayView<'static>,
+        owner: Box<dyn Send>,
+        layout: Layout,
+    ) -> Result<()> {
+        self.client.check_process()?;
+        self.client.shared.copier.start()?;
+        let mut block = self.declare(name, &array, layout)?;
+        let (shared, attachment, id, name) =
+            (self.client.shared.clone(), self.attachment.clone(), self.id, name.to_owned());
+        self.client.shared.copier.run(move || {
+            let copied = copy(&shared, &attachment, &mut block, &array, Interrupt::new(None));
+            let mut state = shared.state();
+            if let Err(error) = copied {
+                state.session.fail(id, error.context(format_args!("cannot put {name:?}")));
+                reserve::seal(&shared, &mut state);
+            }
+            state.session.conclude(block);
+            shared.publish(&mut state);
+            drop(state);
+            drop(owner);
+        });
+        Ok(())
+    }
+
+    fn declare(&self, name: &str, array: &ArrayView, layout: Layout) -> Result<Block> {
+        let (shared, capacity) = (&self.client.shared, self.attachment.pool.capacity());
+        if array.byte_count() > capacity {
+            let room = shared.locator.overflow_room();
+            if array.byte_count() - capacity > room {
+                let [size, capacity, room] = [array.byte_count(), capacity, room].map(format_bytes);
+                bail!(
+                    Full,
+                    "cannot put {name:?}: {size} can never fit the buffer of {capacity} and the {room} free in the directory"
+                );
+            }
+        }
+        shared.enter()?.session.declare(self.id, name, array.dtype(), array.shape(), layout)
+    }
+
+    pub fn set_attr(&self, name: &str, value: Option<Json>) -> Result<()> {
+        self.client.shared.enter()?.session.set_attr(self.id, name, value)
+    }
+
+    pub fn commit(&self) -> Result<()> {
+        self.seal(|session| session.commit(self.id))
+    }
+
+    pub fn abort(&self, reason: &str) -> Result<()> {
+        self.seal(|session| session.abort(self.id, reason))
+    }
+
+    fn seal(&self, how: impl FnOnce(&mut Session) -> Result<()>) -> Result<()> {
+        let shared = &self.client.shared;
+        let mut state = shared.enter()?;
+        let sealed = how(&mut state.session);
+        reserve::seal(shared, &mut state);
+        shared.publish(&mut state);
+        sealed
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.client.shared.enter().is_ok_and(|state| state.session.is_open(self.id))
+    }
+
+    pub fn is_decided(&self) -> bool {
+        self.client.shared.enter().is_ok_and(|state| state.session.is_decided(self.id))
+    }
+
+    /// Also raises the failure of a copy.
+    pub fn wait_copied(&self, limit: Option<Duration>) -> Result<()> {
+        let shared = &self.client.shared;
+        let copied = |state: &mut State| {
+            if state.session.is_copied(self.id) { Poll::Ready(Ok(())) } else { Poll::Pending }
+        };
+        match shared.wait(limit, shared.interrupt, copied)? {
+            Some(()) => Ok(()),
+            None => bail!(Timeout, "the arrays are still being copied after {:?}", limit.unwrap_or_default()),
+        }
+    }
+
+    /// The outcome, or else another failure that the program has not seen.
+    pub fn wait_decided(&self, limit: Option<Duration>, number: u64) -> Result<()> {
+        let (shared, limit) = (&self.client.shared, limit.unwrap_or(self.client.shared.timeout));
+        if self.is_open() {
+            return Err(error!(
+                Invalid,
+                "step {number} has no outcome to wait for until it is committed or aborted"
+            )
+            .at_step(number));
+        }
+        // A drain that begins to fail during this wait is for the next call, whose step it may be.
+        let troubled = shared.enter()?.session.has_trouble();
+        if shared.wait(Some(limit), shared.interrupt, |state| state.session.poll_outcome(self.id))?.is_none()
+        {
+            return Err(self.client.undecided(self.id, limit).at_step(number));
+        }
+        self.client.report()?;
+        if troubled { shared.enter()?.session.take_trouble().map_or(Ok(()), Err) } else { Ok(()) }
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        let _ = self.seal(|session| {
+            if session.is_open(self.id) {
+                session.fail(self.id, error!(Aborted, "its writer was dropped before it was committed"));
+            }
+            Ok(())
+        });
+        if let Ok(mut state) = self.client.shared.enter() {
+            state.session.forget(self.id);
+        }
+    }
+}
+
+fn copy(
+    shared: &Shared,
+    attachment: &Attachment,
+    block: &mut Block,
+    array: &ArrayView,
+    mut interrupt: Interrupt,
+) -> Result<()> {
+    let mut left = array.byte_count();
+    while left > 0 {
+        let slot = wait_for_room(shared, interrupt, |session, ticket| session.allocate(block, ticket))?;
+        let slot = slot.expect("the block has bytes left");
+        attachment.pool.warm(slot.to);
+        attachment.pool.write(slot.to, array, slot.from_byte);
+        left -= slot.to.len;
+        if left > 0 && slot.to.len >= LONG_COPY_BYTES {
+            interrupt.check()?;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn wait_for_room<T>(
+    shared: &Shared,
+    interrupt: Interrupt,
+    mut take: impl FnMut(&mut Session, &mut Option<Ticket>) -> Poll<Result<T>>,
+) -> Result<T> {
+    let mut ticket = None;
+    let taken =
+        shared.wait(Some(shared.timeout), interrupt, |state| match take(&mut state.session, &mut ticket) {
+            Poll::Pending if state.phase >= Phase::Leaving && state.session.stall().is_some() => {
+                Poll::Ready(Err(error!(Aborted, "the store was closed while the buffer was full")))
+            }
+            polled => polled,
+        });
+    if let Ok(Some(taken)) = taken {
+        return Ok(taken);
+    }
+    let mut state = shared.enter()?;
+    let stall = state.session.stall().cloned();
+    ticket.into_iter().for_each(|ticket| state.session.release(ticket));
+    shared.publish(&mut state);
+    Err(taken.err().unwrap_or_else(|| {
+        let full: Error = stall.unwrap_or_else(|| error!(Full, "the buffer is full"));
+        full.advise(format_args!(
+            "no room came within {:?}: raise the memory or timeout setting",
+            shared.timeout
+        ))
+    }))
+}

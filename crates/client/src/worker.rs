@@ -1,0 +1,72 @@
+use std::{
+    sync::{
+        Mutex, PoisonError,
+        mpsc::{Sender, channel},
+    },
+    thread::JoinHandle,
+};
+
+use millpond_log::Pace;
+use millpond_model::{Result, bail};
+
+type Task = Box<dyn FnOnce() + Send>;
+
+/// A thread that runs tasks in order, off the caller's time. It starts with its first task.
+pub(crate) struct Worker {
+    name: &'static str,
+    stage: Mutex<Stage>,
+}
+
+enum Stage {
+    Unstarted,
+    Running(Sender<Task>, JoinHandle<()>),
+    Stopped,
+}
+
+impl Worker {
+    pub fn new(name: &'static str) -> Self {
+        Self { name, stage: Mutex::new(Stage::Unstarted) }
+    }
+
+    /// After `Ok`, tasks are run until [`Self::stop`].
+    pub fn start(&self) -> Result<()> {
+        let mut stage = self.stage.lock().unwrap_or_else(PoisonError::into_inner);
+        match *stage {
+            Stage::Unstarted => {
+                let (queue, tasks) = channel::<Task>();
+                let thread = millpond_log::spawn(self.name, Pace::Background, || {
+                    tasks.into_iter().for_each(|task| task())
+                })?;
+                *stage = Stage::Running(queue, thread);
+            }
+            Stage::Running(..) => {}
+            Stage::Stopped => bail!(Invalid, "the store is closed"),
+        }
+        Ok(())
+    }
+
+    /// The task is dropped if the worker cannot run.
+    pub fn run(&self, task: impl FnOnce() + Send + 'static) {
+        let _ = self.start();
+        let queue = match &*self.stage.lock().unwrap_or_else(PoisonError::into_inner) {
+            Stage::Running(queue, _) => queue.clone(),
+            _ => return,
+        };
+        let _ = queue.send(Box::new(task));
+    }
+
+    /// Returns when the tasks so far have run.
+    pub fn stop(&self) {
+        let stage = std::mem::replace(
+            &mut *self.stage.lock().unwrap_or_else(PoisonError::into_inner),
+            Stage::Stopped,
+        );
+        if let Stage::Running(queue, thread) = stage {
+            drop(queue);
+            // A task may drop the program's last handle, and so close the store from this very thread.
+            if thread.thread().id() != std::thread::current().id() {
+                let _ = thread.join();
+            }
+        }
+    }
+}

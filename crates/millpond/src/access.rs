@@ -1,0 +1,178 @@
+//! The two ways to a store's data: its server while one runs, and else its directory.
+
+use std::sync::{
+    Mutex, OnceLock, PoisonError,
+    atomic::{AtomicBool, Ordering},
+};
+
+use millpond_archive::{Directory, Journal, StoredStep};
+use millpond_client::{Client, Interrupt};
+use millpond_log::{fork_generation, warn};
+use millpond_model::{Error, ErrorKind, Result, StepKey, bail, error};
+use millpond_protocol::{
+    journal::{Contents, StepEntry, StreamContents},
+    message::{Answer, Join, Request, StepListing, StreamListing},
+};
+use millpond_server::Site;
+
+use crate::host::Host;
+
+/// Dropping it closes the store.
+pub(crate) struct Access {
+    pub host: Host,
+    pub read_only: bool,
+    pub interrupt: Interrupt,
+    pub in_group: bool,
+    client: Client,
+    closed: AtomicBool,
+    /// Serves the handles that go on reading after `close`.
+    late_reader: OnceLock<Client>,
+    journal: Mutex<Option<Journal>>,
+    generation: u64,
+}
+
+impl Access {
+    pub fn new(site: Site, join: Option<Join>, read_only: bool, interrupt: Interrupt) -> Self {
+        let (host, in_group) = (Host::new(site), join.is_some());
+        let client = Client::new(Box::new(host.clone()), join, &host.site.settings, interrupt);
+        let (closed, late_reader, journal) = Default::default();
+        Self {
+            host,
+            read_only,
+            interrupt,
+            in_group,
+            client,
+            closed,
+            late_reader,
+            journal,
+            generation: fork_generation(),
+        }
+    }
+
+    pub fn directory(&self) -> &Directory {
+        &self.host.site.directory
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        self.generation != fork_generation()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::Acquire)
+    }
+
+    /// The client to read with.
+    pub fn client(&self) -> Result<&Client> {
+        if self.is_inherited() {
+            self.client.check_process()?;
+        }
+        let late =
+            || Client::new(Box::new(self.host.clone()), None, &self.host.site.settings, self.interrupt);
+        Ok(if self.is_closed() { self.late_reader.get_or_init(late) } else { &self.client })
+    }
+
+    pub fn check_open(&self) -> Result<()> {
+        self.client()?;
+        if self.is_closed() {
+            bail!(Invalid, "the store {} is closed", self.directory().root().display());
+        }
+        Ok(())
+    }
+
+    /// The client to change the store with.
+    pub fn writer(&self) -> Result<&Client> {
+        self.check_open()?;
+        if self.read_only {
+            bail!(
+                Denied,
+                "the store {} was opened read-only; open it with mode \"a\" to change it",
+                self.directory().root().display()
+            );
+        }
+        Ok(&self.client)
+    }
+
+    pub fn close(&self, clean: bool) -> Result<()> {
+        if self.is_inherited() || self.closed.swap(true, Ordering::AcqRel) {
+            return Ok(());
+        }
+        let closed = self.client.close(clean);
+        self.host.reap();
+        closed
+    }
+
+    /// Looks at what the directory holds now.
+    pub fn contents<T>(&self, look: impl FnOnce(&Contents) -> T) -> Result<T> {
+        self.client()?;
+        let mut slot = self.journal.lock().unwrap_or_else(PoisonError::into_inner);
+        let journal = match slot.take() {
+            Some(mut journal) => journal.refresh().map(|()| journal)?,
+            None => self.directory().journal()?,
+        };
+        Ok(look(slot.insert(journal).contents()))
+    }
+
+    pub fn list(&self, only: Option<&str>, with_steps: bool) -> Result<Vec<StreamListing>> {
+        if let Some((answer, _)) =
+            self.client()?.request(Request::List { stream: only.map(str::to_owned), steps: with_steps })?
+        {
+            let Answer::Listing(streams) = answer else { return Err(unexpected(&answer)) };
+            return Ok(streams);
+        }
+        let step = |(&number, entry): (&u64, &StepEntry)| StepListing {
+            number,
+            bytes: entry.bytes,
+            buffered: false,
+            drained: true,
+        };
+        let listing = |(name, stream): (&String, &StreamContents)| {
+            let steps = if with_steps { stream.steps.iter().map(step).collect() } else { Vec::new() };
+            StreamListing {
+                name: name.clone(),
+                options: stream.state.options,
+                flow: stream.state.flow,
+                steps,
+            }
+        };
+        self.contents(|contents| {
+            contents
+                .streams
+                .iter()
+                .filter(|(name, _)| only.is_none_or(|only| only == *name))
+                .map(listing)
+                .collect()
+        })
+    }
+
+    pub fn open_stored(&self, step: &StepKey) -> Result<StoredStep> {
+        self.directory().open_step(step).map_err(|error| self.explain(step, error))
+    }
+
+    /// A file that is missing or different is damage, unless its step has been removed meanwhile.
+    pub fn explain(&self, step: &StepKey, error: Error) -> Error {
+        let removed = error.kind() == ErrorKind::Corrupt
+            && self.contents(|contents| !contents.has(step)).unwrap_or(false);
+        let error = match removed {
+            true => error!(NotFound, "{step} has been removed, or its server has ended without draining it"),
+            false => error.context(format_args!("cannot read {step}")),
+        };
+        error.at_step(step.number)
+    }
+}
+
+impl Drop for Access {
+    fn drop(&mut self) {
+        self.close(!std::thread::panicking()).unwrap_or_else(warn);
+        if let Some(reader) = self.late_reader.get() {
+            reader.close(true).unwrap_or_else(warn);
+        }
+    }
+}
+
+pub(crate) fn unexpected(answer: &Answer) -> Error {
+    error!(
+        Corrupt,
+        "the server's answer does not fit the request: {}",
+        millpond_model::names::shorten(&format!("{answer:?}"))
+    )
+}

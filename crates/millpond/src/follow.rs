@@ -1,0 +1,268 @@
+//! Following a stream: woken by the server while there is one, and else by polling the directory.
+
+use std::{
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use millpond_client::{Asked, Reply};
+use millpond_log::warn;
+use millpond_model::{ErrorKind, Result, StepKey, bail, names};
+use millpond_protocol::{
+    journal::{Cursor, Flow, StreamContents, Waiter},
+    message::{Answer, Following, Opened, Request, Role},
+};
+use millpond_server::Watch;
+
+use crate::{
+    Step,
+    access::{Access, unexpected},
+};
+
+/// How often the directory is polled, and how soon a waiting follower notices that it has been closed.
+const POLL_PERIOD: Duration = Duration::from_millis(50);
+
+/// How to follow a stream.
+#[derive(Clone, Debug, Default)]
+pub struct Follow {
+    after: Option<u64>,
+    name: Option<String>,
+    skip: bool,
+    until_finish: bool,
+    timeout: Option<Duration>,
+}
+
+impl Follow {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Gives only steps with a higher number.
+    pub fn after(self, number: u64) -> Self {
+        Self { after: Some(number), ..self }
+    }
+
+    /// Keeps the follower's place across restarts. A step counts as had when the next is asked for, or when
+    /// the follower is closed.
+    pub fn name(self, name: &str) -> Self {
+        Self { name: Some(name.to_owned()), ..self }
+    }
+
+    /// Lets `keep` displace steps that the follower has not had, and passes over them.
+    pub fn skip(self, skip: bool) -> Self {
+        Self { skip, ..self }
+    }
+
+    /// Goes on past the writers' close, until the stream is finished.
+    pub fn until_finish(self, until_finish: bool) -> Self {
+        Self { until_finish, ..self }
+    }
+
+    /// The longest wait for each step.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+}
+
+/// Gives each step of a stream once, in commit order. After an error it can be asked again.
+pub struct Follower {
+    place: Mutex<Place>,
+    closed: AtomicBool,
+    options: Follow,
+    access: Arc<Access>,
+}
+
+struct Place {
+    /// Its position is past the step last given, which the server learns with the next request.
+    following: Following,
+    /// It has left word in the directory for the next server.
+    waiting: bool,
+    was_live: bool,
+    watch: Watch,
+}
+
+enum Found {
+    Step(Opened, Option<Asked>),
+    End,
+    Nothing,
+}
+
+impl Follower {
+    pub(crate) fn begin(access: &Arc<Access>, stream: &str, options: &Follow) -> Result<Self> {
+        let Follow { after, name, skip, .. } = options.clone();
+        let client = access.client()?;
+        if let Some(name) = &name {
+            names::check_label("follower", name)?;
+            // Only a server can store its place.
+            if !client.attach(if access.writer().is_ok() { Role::Keeper } else { Role::Reader })? {
+                warn(format_args!(
+                    "follower {name:?} cannot save its place: the store is read-only and has no server"
+                ));
+            }
+        }
+        let cursor = Cursor { after, skip, ..Cursor::default() };
+        let following =
+            Following { id: millpond_log::random_id(), stream: stream.to_owned(), name, cursor, fresh: true };
+        let mut place = Place { following, waiting: false, was_live: false, watch: Watch::default() };
+        let following = &mut place.following;
+        following.cursor = match client.request(Request::Follow(following.clone()))? {
+            Some((Answer::Cursor(cursor), _)) => {
+                place.was_live = true;
+                cursor
+            }
+            Some((other, _)) => return Err(unexpected(&other)),
+            None => access.contents(|contents| {
+                let state =
+                    contents.streams.get(stream).map(|stream| stream.state.clone()).unwrap_or_default();
+                Cursor::begin(&state, following.name.as_deref(), after, skip)
+            })?,
+        };
+        following.fresh = false;
+        client.track(following)?;
+        if !place.was_live {
+            place.leave_word(access);
+            // A server that started before the word was there has not seen it.
+            client.request(Request::Follow(place.following.clone()))?;
+        }
+        Ok(Self {
+            place: Mutex::new(place),
+            closed: AtomicBool::new(false),
+            options: options.clone(),
+            access: access.clone(),
+        })
+    }
+
+    /// Waits for the next step. `None` when the stream has ended, or the follower has been closed.
+    pub fn next_step(&self) -> Result<Option<Step>> {
+        let (client, began, mut interrupt) = (self.access.client()?, Instant::now(), self.access.interrupt);
+        let mut place = self.place.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut asked = None;
+        while !self.closed.load(Ordering::Acquire) {
+            client.track(&place.following)?;
+            if asked.is_none() {
+                asked = client.ask(Request::Next {
+                    following: place.following.clone(),
+                    until_finish: self.options.until_finish,
+                })?;
+            }
+            let found = match asked.as_mut().map(|asked| asked.wait(Some(POLL_PERIOD))).transpose()? {
+                Some(Reply::Answer(answer)) => place.take(answer, asked.take())?,
+                Some(Reply::NotYet) => Found::Nothing,
+                Some(Reply::NoServer) | None => {
+                    asked = None;
+                    place.poll_directory(&self.access, self.options.until_finish)?
+                }
+            };
+            if asked.is_some() || matches!(found, Found::Step(_, Some(_))) {
+                (place.was_live, place.waiting) = (true, false);
+            }
+            match found {
+                Found::Step(opened, hold) => {
+                    place.following.cursor.position = opened.key.serial;
+                    client.track(&place.following)?;
+                    match Step::open(&self.access, opened, hold) {
+                        Err(error) if error.kind() == ErrorKind::NotFound && self.options.skip => continue,
+                        step => return step.map(Some),
+                    }
+                }
+                Found::End => break,
+                Found::Nothing if asked.is_none() => std::thread::sleep(POLL_PERIOD),
+                Found::Nothing => {}
+            }
+            if let Some(timeout) = self.options.timeout.filter(|&timeout| began.elapsed() >= timeout) {
+                bail!(Timeout, "no step of {:?} came within {timeout:?}", place.following.stream);
+            }
+            interrupt.check()?;
+        }
+        drop((asked, place));
+        self.close();
+        Ok(None)
+    }
+
+    /// Stops holding back `keep`, and saves a named follower's place.
+    pub fn close(&self) {
+        let Ok(client) = self.access.client() else { return };
+        if !self.closed.swap(true, Ordering::AcqRel) {
+            let place = self.place.lock().unwrap_or_else(PoisonError::into_inner);
+            client.untrack(&place.following);
+            if !self.access.read_only {
+                self.access.directory().remove_waiter(place.following.id);
+            }
+        }
+    }
+}
+
+impl Place {
+    fn take(&mut self, answer: Answer, hold: Option<Asked>) -> Result<Found> {
+        match answer {
+            Answer::Step(Some(opened)) => Ok(Found::Step(opened, hold)),
+            Answer::Step(None) => Ok(Found::End),
+            Answer::Missed { error, cursor } => {
+                self.following.cursor = cursor;
+                Err(error)
+            }
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    fn leave_word(&mut self, access: &Access) {
+        let Following { id, stream, cursor, .. } = &self.following;
+        if !std::mem::replace(&mut self.waiting, true) && !cursor.skip && access.writer().is_ok() {
+            // In a directory that cannot be written, a missed step is still reported.
+            let _ =
+                access.directory().leave_waiter(&Waiter { id: *id, stream: stream.clone(), cursor: *cursor });
+        }
+    }
+
+    fn poll_directory(&mut self, access: &Access, until_finish: bool) -> Result<Found> {
+        // Committed steps come before the news that their writer died.
+        if access.host.has_leftover()?
+            && access.writer().is_ok_and(|client| client.attach(Role::Keeper).is_ok())
+        {
+            return Ok(Found::Nothing);
+        }
+        self.leave_word(access);
+        // The servers are looked at first: once they are dead, the journal is final.
+        let site = &access.host.site;
+        let local = site.folder()?.is_some_and(|folder| folder.server().is_some() || folder.has_keeper());
+        let (dead, epoch) = (!local && self.watch.look(site)? == Some(false), site.directory.newest_epoch()?);
+        let Following { stream: name, cursor, .. } = &mut self.following;
+        let (next, state, marked) = access.contents(|contents| {
+            let StreamContents { state, steps } = contents.streams.get(name).cloned().unwrap_or_default();
+            let wanted = steps.into_iter().filter(|(number, entry)| cursor.wants(*number, entry.serial));
+            (wanted.min_by_key(|(_, entry)| entry.serial), state, contents.mark.is_some())
+        })?;
+        if let Some(missed) = cursor.take_miss(name, &state) {
+            return Err(missed);
+        }
+        if let Some((number, entry)) = next {
+            let key = StepKey { stream: name.clone(), number, serial: entry.serial };
+            return Ok(Found::Step(Opened { key, manifest: None }, None));
+        }
+        let cut_short =
+            state.flow == Flow::Open || (state.flow == Flow::Unwritten && self.was_live && marked);
+        let lost = cut_short
+            && dead
+            && site.directory.newest_epoch()? == epoch
+            && site.folder()?.is_none_or(|folder| folder.server().is_none());
+        let flow = if lost { Flow::Lost } else { state.flow };
+        flow.ending(name, until_finish).map_or(Ok(Found::Nothing), |ending| ending.map(|()| Found::End))
+    }
+}
+
+impl Iterator for Follower {
+    type Item = Result<Step>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_step().transpose()
+    }
+}
+
+impl Drop for Follower {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

@@ -1,0 +1,167 @@
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use millpond_client::{Client, Reply};
+use millpond_model::{Result, StreamChange, bail, names};
+use millpond_protocol::message::{Lane, Request, Role};
+
+use crate::{OpenOptions, Stream, access::Access, step::Resumed};
+
+/// A directory on the shared file system, with the buffer in front of it.
+///
+/// Clones are the same store. Dropping the last handle closes it, and turns failures into warnings.
+#[derive(Clone)]
+pub struct Store {
+    pub(crate) access: Arc<Access>,
+    pub(crate) resumed: Arc<Resumed>,
+    rank: u32,
+    size: u32,
+    /// Set for a handle from [`Store::alone`], which is closed apart from its parent.
+    alone_closed: Option<Arc<AtomicBool>>,
+}
+
+impl Store {
+    /// Opens or creates a store, to write alone. [`OpenOptions`] has the other ways.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        OpenOptions::new().open(path)
+    }
+
+    pub(crate) fn new(access: Access, rank: u32, size: u32) -> Self {
+        Self { access: Arc::new(access), resumed: Arc::default(), rank, size, alone_closed: None }
+    }
+
+    /// Absolute, with links resolved.
+    pub fn path(&self) -> &Path {
+        self.access.directory().root()
+    }
+
+    pub fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    pub fn size(&self) -> u32 {
+        self.size
+    }
+
+    /// Whether reads now go through a server, and not to the directory.
+    pub fn live(&self) -> bool {
+        self.check_open().and_then(|()| self.access.client()?.attach(Role::Reader)).unwrap_or(false)
+    }
+
+    /// A handle through which this process writes without its group. Closing it leaves the store open.
+    pub fn alone(&self) -> Self {
+        Self { rank: 0, size: 1, alone_closed: Some(Arc::default()), ..self.clone() }
+    }
+
+    /// A stream with its stored options. It comes into being with its first step.
+    pub fn stream(&self, name: &str) -> Result<Stream> {
+        self.check_open()?;
+        names::check_stream(name)?;
+        let alone = self.alone_closed.is_some() || !self.access.in_group;
+        Ok(Stream::new(self.clone(), Lane { stream: name.to_owned(), alone }))
+    }
+
+    /// A stream, after storing the options that `change` gives.
+    pub fn stream_with(&self, name: &str, change: StreamChange) -> Result<Stream> {
+        let stream = self.stream(name)?;
+        change.check()?;
+        if change != StreamChange::default() {
+            let stored = stream.options()?;
+            if change.applied_to(stored) != stored {
+                self.change(Request::Configure { stream: name.to_owned(), change })?;
+            }
+        }
+        Ok(stream)
+    }
+
+    /// The names of all streams, sorted.
+    pub fn streams(&self) -> Result<Vec<String>> {
+        self.check_open()?;
+        Ok(self.access.list(None, false)?.into_iter().map(|stream| stream.name).collect())
+    }
+
+    /// Returns when all that is committed, this process's pending steps included, is in the directory.
+    pub fn drain(&self) -> Result<()> {
+        let client = self.writer()?;
+        client.settle(false)?;
+        self.await_drain(None, None)?;
+        client.report()
+    }
+
+    /// Waits for this process's transactions, and returns any failure that has not been reported. A step
+    /// that is still open aborts. With an embedded server, the last writer's close also drains.
+    ///
+    /// Streams and steps from this store can still be read afterwards.
+    pub fn close(&self) -> Result<()> {
+        match &self.alone_closed {
+            None => self.access.close(true),
+            Some(closed) if closed.swap(true, Ordering::AcqRel) || self.access.check_open().is_err() => {
+                Ok(())
+            }
+            Some(_) => {
+                self.access.client().and_then(|client| client.settle(true).and_then(|()| client.report()))
+            }
+        }
+    }
+
+    /// Closes as a writer that has failed: it waits for no other rank and reports nothing, and followers get
+    /// `WriterLost`. The last writer still drains.
+    pub fn abandon(&self) {
+        match &self.alone_closed {
+            None => drop(self.access.close(false)),
+            Some(closed) => closed.store(true, Ordering::Release),
+        }
+    }
+
+    fn check_open(&self) -> Result<()> {
+        if self.alone_closed.as_ref().is_some_and(|closed| closed.load(Ordering::Acquire)) {
+            bail!(Invalid, "this handle of the store {} is closed", self.path().display());
+        }
+        self.access.check_open()
+    }
+
+    pub(crate) fn writer(&self) -> Result<&Client> {
+        self.check_open()?;
+        self.access.writer()
+    }
+
+    /// Sends a request that changes the store, starting a server if need be.
+    pub(crate) fn change(&self, request: Request) -> Result<()> {
+        let client = self.writer()?;
+        client.attach(Role::Writer)?;
+        if client.request(request)?.is_none() {
+            bail!(
+                Unavailable,
+                "the server of {} stopped before it answered; try again",
+                self.path().display()
+            );
+        }
+        Ok(())
+    }
+
+    /// With no `limit`, a drain takes as long as it takes.
+    pub(crate) fn await_drain(&self, step: Option<(String, u64)>, limit: Option<Duration>) -> Result<()> {
+        let client = self.access.client()?;
+        loop {
+            if self.access.host.has_leftover()? {
+                self.writer()?.attach(Role::Keeper)?;
+            }
+            let Some(mut asked) = client.ask(Request::Drain { step: step.clone() })? else { return Ok(()) };
+            let reply = asked.wait(limit);
+            client.dismiss_trouble();
+            match reply? {
+                Reply::Answer(_) => return Ok(()),
+                Reply::NoServer => {}
+                Reply::NotYet => {
+                    bail!(Timeout, "the drain is still going on after {:?}", limit.unwrap_or_default())
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+use std::time::{Duration, Instant};
+
+use millpond_client::{Reserved, Transaction};
+use millpond_log::ArrayView;
+use millpond_model::{DType, Error, Json, Result};
+use millpond_protocol::session::Layout;
+
+use crate::Stream;
+
+/// How far a step has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Until {
+    /// The arrays from [`Writer::put_later`] may be changed.
+    Copied,
+    Committed,
+    /// It, or a step that displaces it, is in the directory. Waiting for this forces a drain.
+    Drained,
+}
+
+/// One rank's part of a step. Dropping it before [`Writer::commit`] aborts the step.
+pub struct Writer {
+    // Before the stream, whose drop may close the store.
+    transaction: Transaction,
+    stream: Stream,
+    number: u64,
+}
+
+impl Writer {
+    pub(crate) fn new(stream: Stream, number: u64, transaction: Transaction) -> Self {
+        Self { transaction, stream, number }
+    }
+
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// Copies an array into the buffer. It may be changed once this returns. After an error the step is
+    /// still open, without this block.
+    pub fn put(&self, name: &str, array: &ArrayView, layout: Layout) -> Result<()> {
+        self.transaction.put(name, array, layout).map_err(|error| self.own(error))
+    }
+
+    /// Puts rows, which are joined with the other ranks' along the first axis, in rank order.
+    pub fn append(&self, name: &str, array: &ArrayView) -> Result<()> {
+        self.put(name, array, Layout::new().append())
+    }
+
+    /// Returns at once, and copies in the background. `owner` keeps the array alive, and is dropped on
+    /// another thread once it has been copied. A copy that fails aborts the step.
+    pub fn put_later(
+        &self,
+        name: &str,
+        array: ArrayView<'static>,
+        owner: Box<dyn Send>,
+        layout: Layout,
+    ) -> Result<()> {
+        self.transaction.put_later(name, array, owner, layout).map_err(|error| self.own(error))
+    }
+
+    /// A block of shape `count` inside the buffer, to compute into with no copy. It starts with any contents.
+    pub fn reserve(&self, name: &str, dtype: DType, count: &[u64], layout: Layout) -> Result<Reserved> {
+        self.transaction.reserve(name, dtype, count, layout).map_err(|error| self.own(error))
+    }
+
+    /// Where ranks set the same attribute, the lowest rank's wins.
+    pub fn set_attr(&self, name: &str, value: Json) -> Result<()> {
+        self.transaction.set_attr(name, Some(value)).map_err(|error| self.own(error))
+    }
+
+    pub fn remove_attr(&self, name: &str) -> Result<()> {
+        self.transaction.set_attr(name, None).map_err(|error| self.own(error))
+    }
+
+    /// Votes to commit, and does not wait for the outcome. A second call does nothing.
+    pub fn commit(&self) -> Result<()> {
+        self.transaction.commit()
+    }
+
+    /// Aborts the step on all ranks, which are told `reason`.
+    pub fn abort(&self, reason: &str) -> Result<()> {
+        self.transaction.abort(reason)
+    }
+
+    /// Whether it has been neither committed nor aborted.
+    pub fn is_open(&self) -> bool {
+        self.transaction.is_open()
+    }
+
+    /// Whether the outcome is known, so that waiting for [`Until::Committed`] would not block.
+    pub fn done(&self) -> bool {
+        self.transaction.is_decided()
+    }
+
+    /// Returns the step's failure, or else an earlier one that has not been reported. With no `timeout`,
+    /// other ranks get the `timeout` setting, and the drain as long as it takes.
+    pub fn wait(&self, until: Until, timeout: Option<Duration>) -> Result<()> {
+        let began = Instant::now();
+        if until == Until::Copied {
+            self.transaction.wait_copied(timeout).map_err(|error| self.own(error))?;
+            return if self.done() { self.wait(Until::Committed, timeout) } else { Ok(()) };
+        }
+        if until == Until::Drained {
+            self.stream.store().access.client()?.dismiss_trouble();
+        }
+        self.transaction.wait_decided(timeout, self.number)?;
+        if until == Until::Drained {
+            let (step, left) = (
+                (self.stream.name().to_owned(), self.number),
+                timeout.map(|all| all.saturating_sub(began.elapsed())),
+            );
+            self.stream.store().await_drain(Some(step), left).map_err(|error| self.own(error))?;
+        }
+        Ok(())
+    }
+
+    fn own(&self, error: Error) -> Error {
+        error.at_step(self.number)
+    }
+}

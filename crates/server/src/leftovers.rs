@@ -1,0 +1,77 @@
+//! Node-local folders that no server is using.
+
+use std::path::{Path, PathBuf};
+
+use millpond_archive::Directory;
+use millpond_log::{Folder, Ledger};
+use millpond_model::{BufferId, Result, ServerId, Settings};
+use millpond_protocol::{journal::Contents, node::Buffer};
+use serde::Serialize;
+
+use crate::site;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Leftover {
+    pub path: PathBuf,
+    /// Committed steps that the directory lacks.
+    pub undrained_steps: u64,
+    pub undrained_bytes: u64,
+    /// Why its log cannot be read. It may then hold anything.
+    pub unreadable: Option<String>,
+    /// A server or a writer has it.
+    pub in_use: bool,
+    #[serde(skip)]
+    pub(crate) buffer: Option<BufferId>,
+}
+
+impl Leftover {
+    pub fn may_hold_data(&self) -> bool {
+        self.undrained_steps > 0 || self.unreadable.is_some()
+    }
+
+    /// False if a server has come meanwhile.
+    pub fn remove(&self, directory: Option<&Directory>) -> Result<bool> {
+        let Some(folder) = Folder::open(&self.path)? else { return Ok(true) };
+        let Some(seat) = folder.take_seat(ServerId(millpond_log::random_id()))? else { return Ok(false) };
+        seat.remove_folder()?;
+        if let Some((directory, buffer)) = directory.zip(self.buffer) {
+            directory.remove_overflow(buffer)?;
+        }
+        Ok(true)
+    }
+}
+
+/// This user's folders for the canonical path `root`, whichever store was there when they were made.
+pub fn find(root: &Path, settings: &Settings, contents: &Contents) -> Result<Vec<Leftover>> {
+    let hash = site::path_hash(root);
+    let marked = contents.mark.iter().map(|mark| &mark.contact).filter(|contact| contact.path_hash == hash);
+    let mut paths = Folder::leftovers(&site::memory_dir(settings)?, hash);
+    paths.extend(
+        marked
+            .filter_map(|contact| contact.folder.parent())
+            .flat_map(|parent| Folder::leftovers(parent, hash)),
+    );
+    paths.sort();
+    paths.dedup();
+    let folders = paths.iter().filter_map(|path| Folder::open(path).transpose());
+    folders.map(|folder| Ok(inspect(&folder?, contents))).collect()
+}
+
+fn inspect(folder: &Folder, contents: &Contents) -> Leftover {
+    let served = folder.server().is_some();
+    let frames = if served { Ok(None) } else { Ledger::read(folder) };
+    let (buffer, unreadable) =
+        match frames.and_then(|frames| frames.map(|frames| Buffer::replay(&frames)).transpose()) {
+            Ok(buffer) => (buffer, None),
+            Err(error) => (None, Some(error.to_string())),
+        };
+    let undrained = buffer.as_ref().map(|buffer| buffer.undrained(contents)).unwrap_or_default();
+    Leftover {
+        path: folder.path().to_owned(),
+        undrained_steps: undrained.len() as u64,
+        undrained_bytes: undrained.into_iter().fold(0, u64::saturating_add),
+        unreadable,
+        in_use: served || folder.has_keeper(),
+        buffer: buffer.map(|buffer| buffer.id()),
+    }
+}
