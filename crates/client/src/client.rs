@@ -180,7 +180,7 @@ impl Client {
         let newest = self.shared.enter()?.session.newest();
         let oldest = |state: &mut State| state.session.oldest_undecided(newest, alone_only);
         // The limit is for each one, so that a long queue that moves is no timeout.
-        while let Some(id) = oldest(&mut *self.shared.enter()?) {
+        while let Some(id) = self.shared.enter().map(|mut state| oldest(&mut state))? {
             let moved = |state: &mut State| {
                 if oldest(state) == Some(id) { Poll::Pending } else { Poll::Ready(Ok(())) }
             };
