@@ -1,0 +1,189 @@
+//! The command line.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, Parser, Subcommand, ValueEnum};
+use millpond::admin::{Settings, settings::KNOWN};
+
+/// A transactional burst buffer that starts with the job
+#[derive(Parser)]
+#[command(name = "millpond", bin_name = "millpond", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub action: Action,
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Start a server, run a program, then drain and stop
+    ///
+    /// Exits with the program's status, or with 1 if it succeeded and the drain failed.
+    Run {
+        /// Run the program again after a failure, up to K times. It sees MILLPOND_ATTEMPT=0, 1, …
+        #[arg(long, value_name = "K", default_value_t = 0)]
+        retries: u32,
+        #[command(flatten)]
+        servers: Servers,
+        /// The program and its arguments
+        #[arg(last = true, required = true, value_name = "CMD")]
+        command: Vec<OsString>,
+        #[command(flatten)]
+        store: Target,
+    },
+    /// Start a server in the background, and return when it is ready
+    Up {
+        #[command(flatten)]
+        servers: Servers,
+        #[command(flatten)]
+        store: Target,
+    },
+    /// Drain and stop the server
+    Down {
+        #[command(flatten)]
+        store: Target,
+    },
+    /// Run a server in the foreground, until SIGINT, SIGTERM or `millpond down`
+    Serve {
+        #[arg(long, hide = true)]
+        launched_by: Option<Launcher>,
+        #[command(flatten)]
+        store: Target,
+    },
+    /// List the streams, or one stream's steps, and report damage
+    Ls {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        store: Target,
+        /// List this stream's steps, and the variables of the highest
+        stream: Option<String>,
+    },
+    /// Show the server, and what has yet to drain
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        store: Target,
+    },
+    /// Write all that is committed to the directory, also from a buffer that a crash left
+    Drain {
+        #[command(flatten)]
+        store: Target,
+    },
+    /// Check every byte against its checksum; exit with 1 on damage
+    Verify {
+        #[command(flatten)]
+        store: Target,
+        /// Check only this stream
+        stream: Option<String>,
+    },
+    /// Remove buffers that were left on this node
+    Clean {
+        /// Also remove those with steps that have not drained, which are then lost
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        store: Target,
+    },
+    /// Remove a stream, or one of its steps
+    Rm {
+        #[command(flatten)]
+        store: Target,
+        /// The stream
+        name: String,
+        /// Remove only this step
+        step: Option<u64>,
+    },
+}
+
+/// The command that started `serve` as its child.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Launcher {
+    Up,
+    Run,
+}
+
+#[derive(Args)]
+pub struct Servers {
+    /// How many servers to start; only 1 is supported
+    #[arg(long, value_name = "N", value_parser = one_server)]
+    servers: Option<u32>,
+}
+
+fn one_server(text: &str) -> Result<u32, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|&count| count == 1)
+        .ok_or("a store has one server; give 1, or leave the flag out")
+}
+
+/// The store that a command is about.
+#[derive(Args, Clone)]
+pub struct Target {
+    /// The store's directory
+    pub dir: PathBuf,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+impl Target {
+    pub fn settings(&self) -> &Settings {
+        &self.flags.settings
+    }
+}
+
+/// The settings that were given as flags.
+#[derive(Clone, Default)]
+pub struct Flags {
+    settings: Settings,
+    given: Vec<(&'static str, String)>,
+}
+
+impl Flags {
+    /// The same settings for a child, which may have another working directory by the time it reads them.
+    pub fn variables(&self) -> impl Iterator<Item = (String, OsString)> {
+        self.given.iter().map(|(name, value)| {
+            let path = (*name == "memory_dir").then(|| std::path::absolute(value).ok()).flatten();
+            (variable(name), path.map_or_else(|| value.into(), Into::into))
+        })
+    }
+}
+
+/// The variable that holds a setting.
+pub fn variable(setting: &str) -> String {
+    format!("MILLPOND_{}", setting.to_uppercase())
+}
+
+impl Args for Flags {
+    fn augment_args(command: Command) -> Command {
+        command.args(KNOWN.map(|(name, help)| {
+            let check = move |value: &str| Settings::default().set(name, value).map(|()| value.to_owned());
+            let flag = Arg::new(name).long(name.replace('_', "-")).value_name(name.to_uppercase());
+            let flag = if name.contains('_') { flag.alias(name) } else { flag };
+            flag.value_parser(check).help(help).help_heading("Settings (also read from MILLPOND_<NAME>)")
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Flags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut flags = Self::default();
+        flags.update_from_arg_matches(matches).map(|()| flags)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        for (name, _) in KNOWN {
+            if let Some(value) = matches.get_one::<String>(name) {
+                self.settings.set(name, value).expect("the flag's parser accepted it");
+                self.given.push((name, value.clone()));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+//! The `millpond` command. It is a library so that the Python package can offer it too.
+
+mod args;
+mod launch;
+mod ls;
+mod output;
+mod run;
+mod serve;
+mod signals;
+mod status;
+mod upkeep;
+mod verify;
+
+use std::ffi::OsString;
+
+use clap::Parser;
+use millpond::Result;
+
+use args::{Action, Cli};
+
+/// The exit status when Millpond itself fails or finds damage. A wrong command line gives 2.
+const FAILURE: i32 = 1;
+
+/// Runs the command and returns its exit status. `args[0]` is the program's name, and `this_command` starts
+/// the command again, such as `[python, -m, millpond]`.
+///
+/// The process must ignore SIGPIPE, as Rust and Python do, and should exit afterwards: signal handlers stay.
+pub fn main(args: Vec<OsString>, this_command: Vec<OsString>) -> i32 {
+    match Cli::try_parse_from(args) {
+        Ok(cli) => dispatch(cli.action, &this_command).unwrap_or_else(|error| {
+            output::error(error);
+            FAILURE
+        }),
+        Err(usage) => {
+            let _ = usage.print();
+            usage.exit_code()
+        }
+    }
+}
+
+fn dispatch(action: Action, this_command: &[OsString]) -> Result<i32> {
+    match action {
+        Action::Run { store, retries, command, .. } => {
+            return run::run(store, retries, &command, this_command);
+        }
+        Action::Verify { store, stream } => return verify::verify(&store, stream.as_deref()),
+        Action::Up { store, .. } => launch::up(&store, this_command),
+        Action::Down { store } => upkeep::down(&store),
+        Action::Serve { store, launched_by } => serve::serve(store, launched_by),
+        Action::Ls { store, stream, json } => ls::ls(&store, stream.as_deref(), json),
+        Action::Status { store, json } => status::status(&store, json),
+        Action::Drain { store } => upkeep::drain(&store),
+        Action::Clean { store, force } => upkeep::clean(&store, force),
+        Action::Rm { store, name, step } => upkeep::remove(&store, &name, step),
+    }
+    .map(|()| 0)
+}

@@ -1,0 +1,57 @@
+//! `serve`: a server in this process.
+
+use std::{io, process, thread};
+
+use millpond::{Error, Result, admin};
+use signal_hook::{
+    consts::{SIGINT, SIGTERM},
+    iterator::Signals,
+    low_level::raise,
+};
+
+use crate::{
+    args::{Launcher, Target},
+    launch::READY,
+    output,
+};
+
+pub fn serve(store: Target, launched_by: Option<Launcher>) -> Result<()> {
+    // A signal that comes during start-up waits here until there is a server to stop.
+    let mut signals =
+        Signals::new([SIGINT, SIGTERM]).map_err(|cause| Error::io("cannot handle signals", cause))?;
+    let server = admin::Server::start(&store.dir, store.settings())?;
+    let greeting = match launched_by {
+        Some(_) => READY.to_owned(),
+        None => {
+            format!("serving {} as process {}; Ctrl-C drains and stops", store.dir.display(), process::id())
+        }
+    };
+    if launched_by == Some(Launcher::Run) {
+        spawn(|| {
+            // `run` holds the other end until it has finished or is killed.
+            let _ = io::copy(&mut io::stdin(), &mut io::sink());
+            let _ = raise(SIGTERM);
+        })?;
+    }
+    spawn(move || {
+        let mut signals = signals.forever();
+        if signals.next() == Some(SIGINT) {
+            output::note("draining; another Ctrl-C leaves the rest in the buffer");
+        }
+        // The outcome is reported once, by `wait`.
+        if let Err(error) = spawn(move || drop(admin::stop(&store.dir, store.settings()))) {
+            output::error(error);
+        }
+        if signals.any(|signal| signal == SIGINT) {
+            output::note("interrupted; `millpond drain` finishes the drain");
+            process::exit(128 + SIGINT);
+        }
+    })?;
+    output::print(greeting)?;
+    server.wait()
+}
+
+/// Starts a thread that ends with the process at the latest.
+pub fn spawn(f: impl FnOnce() + Send + 'static) -> Result<()> {
+    thread::Builder::new().spawn(f).map(drop).map_err(|cause| Error::io("cannot start a thread", cause))
+}

@@ -1,0 +1,56 @@
+//! `down`, `drain`, `rm` and `clean`.
+
+use millpond::{
+    Result,
+    admin::{self, Cleaned},
+};
+use millpond_model::bail;
+
+use crate::{args::Target, output, status::describe};
+
+pub fn down(store: &Target) -> Result<()> {
+    let dir = store.dir.display();
+    if admin::stop(&store.dir, store.settings())? {
+        return output::print(format_args!("{dir} is drained and down"));
+    }
+    // A server that was killed leaves its buffer, and down means drained.
+    admin::drain(&store.dir, store.settings())?;
+    output::print(format_args!("{dir} is drained, and had no server to stop"))
+}
+
+pub fn drain(store: &Target) -> Result<()> {
+    admin::drain(&store.dir, store.settings())?;
+    output::print(format_args!("{} is drained", store.dir.display()))
+}
+
+pub fn remove(store: &Target, stream: &str, step: Option<u64>) -> Result<()> {
+    admin::remove(&store.dir, store.settings(), stream, step)?;
+    output::print(match step {
+        Some(step) => format!("removed step {step} of {stream:?}"),
+        None => format!("removed the stream {stream:?}"),
+    })
+}
+
+pub fn clean(store: &Target, force: bool) -> Result<()> {
+    let buffers = admin::clean(&store.dir, store.settings(), force)?;
+    if buffers.is_empty() {
+        return output::print(format_args!("{} has left nothing on this node", store.dir.display()));
+    }
+    for Cleaned { leftover, removed } in &buffers {
+        output::print(match (removed, leftover.in_use || !leftover.may_hold_data()) {
+            (true, _) => format!("removed {}", describe(leftover)),
+            (false, true) => format!("kept {}, which is in use", leftover.path.display()),
+            (false, false) => format!("kept {}", describe(leftover)),
+        })?;
+    }
+    if buffers
+        .iter()
+        .any(|buffer| !buffer.removed && !buffer.leftover.in_use && buffer.leftover.may_hold_data())
+    {
+        bail!(
+            Conflict,
+            "undrained steps were kept; save them with `millpond drain`, or lose them with --force"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! `verify`, and what it shares with `ls`.
+
+use millpond::{
+    ErrorKind, Result,
+    admin::{Inspection, StreamListing, units::format_bytes},
+};
+
+use millpond_model::{bail, names::suggest};
+
+use crate::{FAILURE, args::Target, output};
+
+/// All streams, or the one named, which must exist.
+pub fn list(store: &Inspection, name: Option<&str>) -> Result<Vec<StreamListing>> {
+    let streams = store.list(name)?;
+    if let (Some(name), []) = (name, &streams[..]) {
+        let known = store.store().streams()?;
+        let hint = suggest(name, &known.iter().map(String::as_str).collect::<Vec<_>>());
+        bail!(NotFound, "{} has no stream {name:?}{hint}", store.store().path().display());
+    }
+    Ok(streams)
+}
+
+/// What is wrong with a step, or `None` if it has been removed since it was listed.
+pub fn damage(store: &Inspection, stream: &str, step: u64, contents: bool) -> Result<Option<Vec<String>>> {
+    match store.check(stream, step, contents) {
+        Ok(errors) => Ok(Some(errors.iter().map(ToString::to_string).collect())),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+pub fn print_damage(stream: &str, step: u64, damage: &[String]) -> Result<()> {
+    if !damage.is_empty() {
+        output::print(format_args!("step {step} of {stream:?} is damaged:\n  {}", damage.join("\n  ")))?;
+    }
+    Ok(())
+}
+
+pub fn verify(store: &Target, stream: Option<&str>) -> Result<i32> {
+    let (mut steps, mut damaged, mut bytes) = (0, 0, 0);
+    let store = &Inspection::open(&store.dir, store.settings())?;
+    for stream in list(store, stream)? {
+        for step in &stream.steps {
+            if let Some(damage) = damage(store, &stream.name, step.number, true)? {
+                print_damage(&stream.name, step.number, &damage)?;
+                steps += 1;
+                damaged += usize::from(!damage.is_empty());
+                bytes += step.bytes;
+            }
+        }
+    }
+    let checked = format!("checked {} ({})", output::count(steps, "step"), format_bytes(bytes));
+    if damaged == 0 {
+        return output::print(format_args!("{checked}: no damage")).map(|()| 0);
+    }
+    output::print(format_args!("{checked}: {damaged} damaged; `millpond rm DIR STREAM STEP` removes one"))?;
+    Ok(FAILURE)
+}
