@@ -2,24 +2,37 @@
 
 PYTHON ?= python3
 VENV := .venv
+# The `millpond` package and command, installed in $(VENV) from the present sources.
+PACKAGE := $(VENV)/package
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: help test lint test-rust mpi-packages clean
+.PHONY: help demo test lint test-rust test-python mpi-packages clean
 
 help:
+	@echo 'make demo       kill a heat solver and resume it on fewer processes'
 	@echo 'make test       linters and all tests'
 	@echo 'make clean      remove what the other targets built'
 
-test: mpi-packages lint test-rust
+demo: $(PACKAGE) $(VENV)/demo.group
+	$(VENV)/bin/python examples/heat/demo.py build/demo
 
-lint:
+test: mpi-packages lint test-rust test-python
+
+lint: $(VENV)/lint.group
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 test-rust:
-	cargo test --locked --workspace
+	cargo test --locked --workspace --exclude millpond-python
+
+# For some tests only: make test-python PYTEST_ARGS='-k follow'
+test-python: mpi-packages $(PACKAGE) $(VENV)/test.group
+	$(VENV)/bin/pytest $(PYTEST_ARGS)
 
 mpi-packages:
 	@scripts/debian-packages openmpi-bin libopenmpi-dev liblammps-dev pkg-config
@@ -34,10 +47,14 @@ $(VENV)/created:
 	$(VENV)/bin/pip install --quiet 'pip>=25.1'
 	touch $@
 
-# $(PACKAGE) is the `millpond` package and command, installed in $(VENV) from the present sources.
-PACKAGE := $(VENV)/package
+# One of pyproject.toml's dependency groups.
+$(VENV)/%.group: pyproject.toml $(VENV)/created
+	$(VENV)/bin/pip install --quiet --group $*
+	touch $@
+
 $(PACKAGE): pyproject.toml Cargo.toml Cargo.lock $(VENV)/created \
-		$(shell find crates $(wildcard bindings/python) -name '*.rs' -o -name '*.py' -o -name '*.pyi' -o -name '*.toml')
+		$(shell find crates bindings/python -name '*.rs' -o -name '*.py' -o -name '*.pyi' -o -name '*.toml')
+	@echo 'Building Millpond, which takes a few minutes the first time'
 	$(VENV)/bin/pip install --quiet .
 	touch $@
 

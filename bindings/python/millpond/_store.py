@@ -1,0 +1,163 @@
+"""Opening and closing a store."""
+
+from __future__ import annotations
+
+import os
+import reprlib
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Literal, Protocol, runtime_checkable
+
+from . import _arguments, _exit, _native
+from ._arguments import RANK_MAX, Setting, choice, integer, text
+from ._errors import Invalid
+from ._stream import Stream
+
+
+@runtime_checkable
+class Communicator(Protocol):
+    """What Millpond uses of an mpi4py communicator, and only inside `open`."""
+
+    def Get_rank(self) -> int: ...
+    def Get_size(self) -> int: ...
+    def bcast(self, obj: Any, root: int = 0) -> Any: ...
+
+
+def open(
+    path: str | bytes | os.PathLike[str],
+    comm: Communicator | None = None,
+    *,
+    group: str | None = None,
+    rank: int = 0,
+    size: int = 1,
+    run: str | int | None = None,
+    mode: Literal["a", "r"] = "a",
+    **settings: Setting,
+) -> Store:
+    """Open the store in the directory `path`, creating it unless `mode` is "r".
+
+    Args:
+        comm: An mpi4py communicator whose ranks write together. The call is then collective.
+        group: Instead of `comm`, a name that `size` processes share, each with its own `rank`.
+            This does not wait for the others.
+        run: Only members with the same run join. The default comes from the communicator, Slurm's step,
+            torchrun's restart count or MILLPOND_ATTEMPT.
+        mode: "r" never starts a server or changes the directory.
+        settings: `memory`, `memory_dir`, `node`, `timeout` and `failure_timeout`, as numbers (bytes or
+            seconds), text ("4G", "25%", "90s"), paths or timedeltas. They override MILLPOND_… variables.
+    """
+    member = _member(comm, group, integer("rank", rank, most=RANK_MAX), integer("size", size, 1, RANK_MAX))
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise Invalid(f"path must be text or a path, not {reprlib.repr(path)}")
+    read_only = choice("mode", mode, ("a", "r")) == 1
+    token = None if run is None else _arguments.setting("run", run)
+    return Store(_native.Store(os.fsdecode(path), read_only, member, token, _arguments.settings(settings)))
+
+
+def _member(comm: object, group: object, rank: int, size: int) -> tuple[str | int, int, int] | None:
+    """The group's name or nonce, with this process's rank and the size."""
+    if comm is None:
+        if group is not None:
+            return text("group", group), rank, size
+        if (rank, size) != (0, 1):
+            raise Invalid(f"rank {rank} of {size} needs group=, a name that the ranks share, or a comm")
+        return None
+    if not isinstance(comm, Communicator):
+        hint = "; give mode= and group= by keyword" if isinstance(comm, str) else ""
+        raise Invalid(f"comm must be an mpi4py communicator, not {reprlib.repr(comm)}{hint}")
+    own = (comm.Get_rank(), comm.Get_size())
+    if group is not None or (rank, size) not in ((0, 1), own):
+        raise Invalid("comm gives the group, the rank and the size; leave out either it or them")
+    return (comm.bcast(_native.nonce() if own[0] == 0 else None, root=0), *own)
+
+
+class Store:
+    """A directory with a buffer in front of it, from `open`. Threads may share it.
+
+    Leaving a `with` block closes it, or abandons it on an exception. One that is still open is closed when
+    nothing refers to it any more, or when the interpreter exits.
+    """
+
+    def __init__(self, native: _native.Store, parent: Store | None = None) -> None:
+        self._native = native
+        self._parent = parent
+        _exit.close_at_exit(self)
+
+    @property
+    def path(self) -> Path:
+        """The directory, as an absolute path."""
+        return self._native.path()
+
+    @property
+    def rank(self) -> int:
+        """This process's rank in its group."""
+        return self._native.rank()
+
+    @property
+    def size(self) -> int:
+        """The number of processes in the group."""
+        return self._native.size()
+
+    @property
+    def live(self) -> bool:
+        """Whether reads go through a server, and not to the directory."""
+        return self._native.live()
+
+    def stream(
+        self,
+        name: str,
+        *,
+        keep: int | Literal["all"] | None = None,
+        drain: Literal["eager", "lazy"] | None = None,
+        priority: int | None = None,
+    ) -> Stream:
+        """The stream `name`. Options are stored, and omitting one changes nothing.
+
+        Args:
+            keep: How many of the highest steps to retain. At first, "all".
+            drain: "lazy" drains only when asked, when room is needed, or when the servers stop.
+                At first, "eager".
+            priority: Higher transfers first. At first, 0.
+        """
+        options = _arguments.settings({"keep": keep, "drain": drain, "priority": priority})
+        return Stream(self._native.stream(text("a stream's name", name), options), self, name)
+
+    def streams(self) -> list[str]:
+        """The names of the streams."""
+        return self._native.streams()
+
+    def alone(self) -> Store:
+        """A handle on the same store for this process only. Closing it leaves this one open."""
+        return Store(self._native.alone(), self)
+
+    def drain(self) -> None:
+        """Return when all that is committed is in the directory."""
+        self._native.drain()
+
+    def close(self) -> None:
+        """Wait for this process's steps, and raise any failure not yet reported.
+
+        With an embedded server, the last writer's close also drains. Closing again does nothing.
+        """
+        self._native.close()
+
+    def abandon(self) -> None:
+        """Close as a writer that failed: wait for no rank, report nothing, and give followers `WriterLost`.
+
+        What is committed is kept.
+        """
+        self._native.abandon()
+
+    def __enter__(self) -> Store:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
+            self.close()
+        else:
+            self.abandon()
+
+    def __repr__(self) -> str:
+        return f"<millpond.Store {str(self.path)!r}, rank {self.rank} of {self.size}>"

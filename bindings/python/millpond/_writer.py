@@ -1,0 +1,193 @@
+"""Writing one step."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Mapping, MutableMapping
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from . import _arrays, _native
+from ._arguments import Lengths, Time, choice, lengths, text, time_limit
+from ._arrays import Array
+from ._attrs import Attrs
+from ._errors import Error
+
+if TYPE_CHECKING:
+    from ._stream import Stream
+
+_REASON_CHARACTERS_MAX = 500
+
+
+class Writer:
+    """This rank's part of a step, from `Stream.write`.
+
+    Leaving a `with` block commits it, or aborts it on an exception. Dropping it uncommitted aborts it.
+    """
+
+    def __init__(self, native: _native.Writer, stream: Stream, number: int) -> None:
+        self._native = native
+        self._stream = stream
+        self._number = number
+        self._attrs = Attrs(native)
+        self._reserved: list[Array] = []
+        self._aborted = False
+
+    @property
+    def number(self) -> int:
+        """The step's number."""
+        return self._number
+
+    @property
+    def attrs(self) -> MutableMapping[str, Any]:
+        """The step's attributes: JSON values, NaN and NumPy scalars. The lowest rank's value wins."""
+        return self._attrs
+
+    @attrs.setter
+    def attrs(self, values: Mapping[str, Any]) -> None:
+        values = dict(values)
+        self._attrs.clear()
+        self._attrs.update(values)
+
+    def put(
+        self,
+        name: str,
+        array: ArrayLike,
+        shape: Lengths | None = None,
+        start: Lengths | None = None,
+        *,
+        fill: complex | np.generic | None = None,
+        dims: str | Iterable[str] | None = None,
+        copy: bool = True,
+    ) -> None:
+        """Write `array` as the block at `start` of a variable of `shape`, or as the whole variable.
+
+        The array may have any strides and byte order, and may be changed once the call returns.
+        If several ranks put a whole variable, their contents must be equal.
+
+        Args:
+            name: The variable's name, in which "/" makes groups.
+            fill: What holes between the blocks read as. Without it a hole aborts the step.
+            dims: A name for each axis.
+            copy: If false, return at once; leave the array alone until `wait("copied")`.
+        """
+        array = _arrays.as_array(array, text("a variable's name", name))
+        element = _arrays.element_type(array.dtype, name)
+        self._native.put(name, array, element, _block(name, element, shape, start, fill, dims), bool(copy))
+
+    def append(
+        self, name: str, array: ArrayLike, *, dims: str | Iterable[str] | None = None, copy: bool = True
+    ) -> None:
+        """Write any number of rows, or bytes. All are joined along the first axis, in rank order.
+
+        `dims` and `copy` are as for `put`.
+        """
+        array = _arrays.as_array(array, text("a variable's name", name))
+        element = _arrays.element_type(array.dtype, name)
+        self._native.put(name, array, element, (True, None, None, None, _dims(dims)), bool(copy))
+
+    def reserve(
+        self,
+        name: str,
+        dtype: DTypeLike,
+        count: Lengths,
+        shape: Lengths | None = None,
+        start: Lengths | None = None,
+        *,
+        fill: complex | np.generic | None = None,
+        dims: str | Iterable[str] | None = None,
+    ) -> Array:
+        """Return an array of shape `count` inside the buffer, to compute a block into with no copy.
+
+        Its contents are arbitrary at first. At commit it becomes read-only, and it stays readable for as
+        long as it lives. Do not write through an earlier view of it then: NumPy cannot refuse that, and
+        the pages are write-protected. The other arguments are as for `put`.
+        """
+        element = _arrays.named_element_type(dtype, text("a variable's name", name))
+        count = lengths("count", count)
+        native = self._native.reserve(name, element, count, _block(name, element, shape, start, fill, dims))
+        dtype = _arrays.numpy_type(element).newbyteorder("<")
+        memory = np.asarray(_Memory(native, self._stream, count, dtype.itemsize))
+        array = memory.view(dtype)
+        self._reserved += (memory, array)
+        return array
+
+    def commit(self) -> None:
+        """Vote to commit. This waits for no other rank; `wait` gives the outcome."""
+        self._freeze()
+        self._native.commit()
+
+    def abort(self, reason: object = "no reason was given") -> None:
+        """Abort the step on every rank. The others' `Aborted` error gives the `reason`."""
+        self._freeze()
+        self._native.abort(str(reason)[:_REASON_CHARACTERS_MAX].encode(errors="backslashreplace").decode())
+        self._aborted = True
+
+    def wait(
+        self, until: Literal["copied", "committed", "drained"] = "committed", timeout: Time | None = None
+    ) -> None:
+        """Wait until the arrays are copied, the step is committed, or it is in the directory.
+
+        "drained" forces a drain, and a step that displaces this one satisfies it.
+
+        Raises:
+            Aborted: The step did not commit.
+            Timeout: The time ran out. The step may still commit.
+        """
+        self._native.wait(choice("until", until, ("copied", "committed", "drained")), time_limit(timeout))
+
+    def done(self) -> bool:
+        """Whether the outcome is known, so that `wait()` would not block."""
+        return self._native.done()
+
+    def __enter__(self) -> Writer:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is not None:
+            with contextlib.suppress(Error):
+                self.abort(repr(error))
+        elif not self._aborted:
+            self.commit()
+
+    def __repr__(self) -> str:
+        return f"<millpond.Writer of step {self._number} of {self._stream.name!r}>"
+
+    def _freeze(self) -> None:
+        while self._reserved:
+            self._reserved.pop().flags.writeable = False
+
+
+class _Memory:
+    """The base of a reserved array, which keeps its pages mapped and its store open."""
+
+    def __init__(self, native: _native.Reserved, stream: Stream, count: list[int], itemsize: int) -> None:
+        self._owners = (native, stream)
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (native.address(), False),
+            "shape": tuple(count),
+            "typestr": f"|V{itemsize}",
+        }
+
+
+def _block(name: str, element: str, shape: Any, start: Any, fill: Any, dims: Any) -> _native._Placement:
+    return (
+        False,
+        None if shape is None else lengths("shape", shape),
+        None if start is None else lengths("start", start),
+        None if fill is None else _arrays.fill_bytes(fill, element, name),
+        _dims(dims),
+    )
+
+
+def _dims(dims: Any) -> list[str] | None:
+    if dims is None:
+        return None
+    several = isinstance(dims, Iterable) and not isinstance(dims, str)
+    return [text("a dimension's name", dim) for dim in (dims if several else [dims])]

@@ -1,0 +1,169 @@
+use std::path::PathBuf;
+
+use millpond::{DrainMode, Follow, Keep, OpenOptions, StreamChange};
+use pyo3::prelude::*;
+
+use crate::{
+    call::{self, Handle, blocking, quietly},
+    read::{Follower, Step},
+    write::Writer,
+};
+
+/// What the members of a group have in common.
+#[derive(FromPyObject)]
+enum Group {
+    Name(String),
+    Nonce(u64),
+}
+
+#[pyclass(frozen, module = "millpond._native")]
+pub struct Store(Handle<millpond::Store>);
+
+#[pymethods]
+impl Store {
+    #[new]
+    fn open(
+        py: Python<'_>,
+        path: PathBuf,
+        read_only: bool,
+        member: Option<(Group, u32, u32)>,
+        run: Option<&str>,
+        settings: Vec<(String, String)>,
+    ) -> PyResult<Self> {
+        blocking(py, || {
+            let mut options = OpenOptions::new().read_only(read_only).interrupt(call::interrupted);
+            options = match member {
+                Some((Group::Name(name), rank, size)) => options.group(&name, rank, size),
+                Some((Group::Nonce(nonce), rank, size)) => options.communicator(nonce, rank, size),
+                None => options,
+            };
+            if let Some(run) = run {
+                options = options.run(run);
+            }
+            for (name, value) in &settings {
+                options = options.set(name, value)?;
+            }
+            Ok(Self(options.open(path)?.into()))
+        })
+    }
+
+    fn path(&self) -> PathBuf {
+        self.0.path().into()
+    }
+
+    fn rank(&self) -> u32 {
+        self.0.rank()
+    }
+
+    fn size(&self) -> u32 {
+        self.0.size()
+    }
+
+    fn live(&self, py: Python<'_>) -> PyResult<bool> {
+        blocking(py, || Ok(self.0.live()))
+    }
+
+    fn alone(&self) -> Self {
+        Self(self.0.alone().into())
+    }
+
+    fn stream(&self, py: Python<'_>, name: &str, options: Vec<(String, String)>) -> PyResult<Stream> {
+        let stream = blocking(py, || {
+            if options.is_empty() {
+                return self.0.stream(name);
+            }
+            let set = |change: StreamChange, (name, value): &(String, String)| change.set(name, value);
+            self.0.stream_with(name, options.iter().try_fold(StreamChange::default(), set)?)
+        })?;
+        Ok(Stream(stream.into()))
+    }
+
+    fn streams(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        blocking(py, || self.0.streams())
+    }
+
+    fn drain(&self, py: Python<'_>) -> PyResult<()> {
+        blocking(py, || self.0.drain())
+    }
+
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        blocking(py, || self.0.close())
+    }
+
+    fn abandon(&self, py: Python<'_>) -> PyResult<()> {
+        quietly(py, || self.0.abandon())
+    }
+}
+
+#[pyclass(frozen, module = "millpond._native")]
+pub struct Stream(Handle<millpond::Stream>);
+
+#[pymethods]
+impl Stream {
+    /// `keep` (`None` for all), whether the drain is lazy, and the priority.
+    fn options(&self, py: Python<'_>) -> PyResult<(Option<u64>, bool, i64)> {
+        let options = blocking(py, || self.0.options())?;
+        let keep = match options.keep {
+            Keep::All => None,
+            Keep::Highest(count) => Some(count),
+        };
+        Ok((keep, options.drain == DrainMode::Lazy, options.priority))
+    }
+
+    fn write(&self, py: Python<'_>, number: u64) -> PyResult<Writer> {
+        blocking(py, || self.0.write(number)).map(Writer::new)
+    }
+
+    fn rewind(&self, py: Python<'_>, keep_up_to: Option<u64>) -> PyResult<()> {
+        blocking(py, || self.0.rewind(keep_up_to))
+    }
+
+    fn finish(&self, py: Python<'_>) -> PyResult<()> {
+        blocking(py, || self.0.finish())
+    }
+
+    fn steps(&self, py: Python<'_>) -> PyResult<Vec<u64>> {
+        blocking(py, || self.0.steps())
+    }
+
+    fn step(&self, py: Python<'_>, number: u64) -> PyResult<Step> {
+        blocking(py, || self.0.step(number)).map(Step::new)
+    }
+
+    fn latest(&self, py: Python<'_>) -> PyResult<Option<Step>> {
+        Ok(blocking(py, || self.0.latest())?.map(Step::new))
+    }
+
+    fn resume(&self, py: Python<'_>) -> PyResult<Option<Step>> {
+        Ok(blocking(py, || self.0.resume())?.map(Step::new))
+    }
+
+    fn follow(
+        &self,
+        py: Python<'_>,
+        after: Option<u64>,
+        name: Option<&str>,
+        skip: bool,
+        until_finish: bool,
+        timeout: Option<&str>,
+    ) -> PyResult<Follower> {
+        let follower = blocking(py, || {
+            let mut follow = Follow::new().skip(skip).until_finish(until_finish);
+            if let Some(after) = after {
+                follow = follow.after(after);
+            }
+            if let Some(name) = name {
+                follow = follow.name(name);
+            }
+            if let Some(timeout) = call::duration(timeout)? {
+                follow = follow.timeout(timeout);
+            }
+            self.0.follow(&follow)
+        })?;
+        Ok(Follower::new(follower))
+    }
+
+    fn unfollow(&self, py: Python<'_>, name: &str) -> PyResult<()> {
+        blocking(py, || self.0.unfollow(name))
+    }
+}
