@@ -1,0 +1,16 @@
+# The C library and the command: `make c` builds them, `make install PREFIX=… [DESTDIR=…]` installs them.
+
+CARGO ?= cargo
+PREFIX ?= /usr/local
+
+.PHONY: c install
+
+c:
+	$(CARGO) build --release --locked -p millpond-c -p millpond-cli
+
+# Paths reach the script as variables, so the shell never reads them as code.
+install: export PREFIX := $(PREFIX)
+install: export DESTDIR := $(DESTDIR)
+# Under sudo cargo is often not on PATH; what `make c` built is then installed as it is.
+install: $(if $(shell command -v $(CARGO)),c)
+	@sh bindings/c/install.sh

@@ -1,0 +1,209 @@
+/* Millpond: a transactional burst buffer. C99 and C++. Link with `pkg-config --cflags --libs millpond`.
+ *
+ * Errors     A function that returns int returns MILLPOND_OK or an error status. After an error,
+ *            millpond_last_error() says why, and a pointer that the call was to give is NULL.
+ * Ownership  Close each store, writer, step and follower once, in any order; closing NULL does nothing.
+ *            A stream belongs to its store. A result marked "free it" is one block from malloc().
+ *            Arguments are not kept after a call, unless its comment says so.
+ * Threads    Any thread may call anything on any handle at any time, except during or after that handle's
+ *            close. Inherited handles do not work in a forked child, where closing them is harmless.
+ * Text       Paths are bytes; all other text is UTF-8. Options are "key=value key=value", or NULL.
+ * Groups     Every member makes the calls marked "collective", in the same order for one stream.
+ */
+#ifndef MILLPOND_H
+#define MILLPOND_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct millpond_store millpond_store;
+typedef struct millpond_stream millpond_stream;
+typedef struct millpond_writer millpond_writer;
+typedef struct millpond_step millpond_step;
+typedef struct millpond_follower millpond_follower;
+
+enum {
+    MILLPOND_OK = 0,
+    MILLPOND_ERR_ABORTED = 1,     /* the step certainly did not commit */
+    MILLPOND_ERR_CONFLICT = 2,    /* something else holds what was asked for */
+    MILLPOND_ERR_EXISTS = 3,
+    MILLPOND_ERR_NOT_FOUND = 4,
+    MILLPOND_ERR_FULL = 5,        /* no room in the buffer or the directory */
+    MILLPOND_ERR_TIMEOUT = 6,     /* the outcome is not known yet */
+    MILLPOND_ERR_CORRUPT = 7,     /* stored bytes are missing or fail their checksum */
+    MILLPOND_ERR_UNAVAILABLE = 8, /* a server or the directory is out of reach; the outcome is not known */
+    MILLPOND_ERR_WRITER_LOST = 9, /* a followed stream's writers died */
+    MILLPOND_ERR_DENIED = 10,
+    MILLPOND_ERR_INVALID = 11,
+    MILLPOND_ERR_INTERNAL = 12    /* a bug in Millpond */
+};
+
+/* Element types. BOOL is one byte; C64 and C128 are pairs of float and of double. */
+enum {
+    MILLPOND_BOOL = 1,
+    MILLPOND_I8 = 2, MILLPOND_I16 = 3, MILLPOND_I32 = 4, MILLPOND_I64 = 5,
+    MILLPOND_U8 = 6, MILLPOND_U16 = 7, MILLPOND_U32 = 8, MILLPOND_U64 = 9,
+    MILLPOND_F16 = 10, MILLPOND_BF16 = 11, MILLPOND_F32 = 12, MILLPOND_F64 = 13,
+    MILLPOND_C64 = 14, MILLPOND_C128 = 15
+};
+
+/* What a wait waits for, and the timeout, otherwise in seconds, that sets no limit of its own. */
+enum { MILLPOND_COPIED = 1, MILLPOND_COMMITTED = 2, MILLPOND_DRAINED = 3 };
+#define MILLPOND_NO_TIMEOUT (-1.0)
+
+const char *millpond_version(void);
+/* This thread's last error, valid until its next one, and the step that it is about, or -1. */
+const char *millpond_last_error(void);
+int64_t millpond_last_error_step(void);
+
+/* ---- Stores and streams. For MPI, see millpond_mpi.h. ---- */
+
+/* Options: any setting (memory=4G, ...), mode=r to read only, run=, and group= with rank= and size=. */
+int millpond_open(const char *path, const char *options, millpond_store **store);
+int millpond_open_group(const char *path, const char *group, int64_t rank, int64_t size,
+                        const char *options, millpond_store **store);
+/* A store of its own, to be closed like any other, through which this process writes alone. */
+int millpond_alone(millpond_store *store, millpond_store **alone);
+/* `live` is 1 if reads come from a server. Any result may be NULL. */
+int millpond_store_info(millpond_store *store, int64_t *rank, int64_t *size, int *live);
+/* Returns when all that is committed is in the directory. */
+int millpond_drain(millpond_store *store);
+/* Waits for this process's steps and returns any failure not yet reported. Frees the store and its
+ * streams whatever it returns. With embedded servers, the last writer's close also drains. */
+int millpond_close(millpond_store *store);
+/* Closes as a writer that failed: waits for no other rank, and followers get MILLPOND_ERR_WRITER_LOST. */
+int millpond_abandon(millpond_store *store);
+
+/* Options, which are stored: keep=N|all, drain=eager|lazy, priority=N. One name gives one handle. */
+int millpond_stream_open(millpond_store *store, const char *name, const char *options,
+                         millpond_stream **stream);
+int millpond_stream_options(millpond_stream *stream, char **options);         /* free it */
+int millpond_streams(millpond_store *store, char ***names, int64_t *count);   /* free it */
+/* Collective. Drops the steps above `step`; -1 empties the stream. */
+int millpond_rewind(millpond_stream *stream, int64_t step);
+/* No more steps will come. */
+int millpond_finish(millpond_stream *stream);
+
+/* ---- Blocks. Each array argument has `ndim` entries, slowest axis first; ndim = 0 is a scalar. ----
+ *
+ *   shape    the global array. NULL: the block is the whole array, and equal on all ranks that give it
+ *   start    the block's first element in it. NULL: zeros
+ *   count    the block's lengths, without halos. NULL: the whole of `shape`
+ *   halo     halo[i] more cells lie on both sides of axis i, and are neither read nor written. NULL: none
+ *   strides  bytes from an element to the next along each axis, of any sign. NULL: C order
+ *   data     the first cell of the halo; with strides, the block's first element. NULL if it has none
+ */
+
+/* ---- Checkpoint and resume ---- */
+
+/* Keeps `data`, for each checkpoint and resume. Protecting a name again replaces it. */
+int millpond_protect(millpond_stream *stream, const char *name, int type, int ndim, const int64_t *shape,
+                     const int64_t *start, const int64_t *count, const int64_t *halo, void *data);
+/* Rows of `row` elements, joined in rank order. Keeps `pointer`, the address of your pointer to them, and
+ * `count`, the address of their number, and reads both at each checkpoint and resume. */
+int millpond_protect_append(millpond_stream *stream, const char *name, int type, int64_t row,
+                            const void *pointer, int64_t *count);
+int millpond_unprotect(millpond_stream *stream, const char *name);
+/* Collective. Writes, puts all that is protected, and commits; the arrays may change once it returns.
+ * It waits for no other rank. If it fails on one rank, the step aborts on all. */
+int millpond_checkpoint(millpond_stream *stream, int64_t step);
+/* millpond_wait for this process's last checkpoint, if there is one. */
+int millpond_checkpoint_wait(millpond_stream *stream, int until, double timeout);
+/* Collective. Fills all that is protected from the highest whole step, the same on every rank; `step`
+ * is -1 if there is none. A missing variable, or another shape or type, fills nothing on this rank.
+ * An appended variable's count is the room in rows before the call, and the rows filled after it. */
+int millpond_resume(millpond_stream *stream, int64_t *step);
+/* These two look at the step that the next millpond_resume fills from, and are part of that collective.
+ * The rows to allocate: this rank's own at the same rank count, else an even share; 0 with no step. */
+int millpond_resume_count(millpond_stream *stream, const char *name, int64_t *count);
+/* The step itself, or NULL. */
+int millpond_resume_step(millpond_stream *stream, millpond_step **step);
+
+/* ---- Writing ---- */
+
+/* Collective. Begins a step. */
+int millpond_write(millpond_stream *stream, int64_t step, millpond_writer **writer);
+/* Options: fill=X lets holes read as X; dims='y,x' names the axes; copy=false returns at once, and keeps
+ * `data`, which must stay as it is until a wait for MILLPOND_COPIED or the store's close. */
+int millpond_put(millpond_writer *writer, const char *name, int type, int ndim, const int64_t *shape,
+                 const int64_t *start, const int64_t *count, const int64_t *halo, const void *data,
+                 const char *options);
+int millpond_put_strided(millpond_writer *writer, const char *name, int type, int ndim, const int64_t *shape,
+                         const int64_t *start, const int64_t *count, const int64_t *strides,
+                         const void *data, const char *options);
+/* Blocks of any length, joined along the first axis in rank order. Options: dims, copy. */
+int millpond_append(millpond_writer *writer, const char *name, int type, int ndim, const int64_t *count,
+                    const void *data, const char *options);
+/* A block inside the buffer to compute into, in C order and not cleared. It can be written until the
+ * commit and read until the writer's close. Options: fill, dims. */
+int millpond_reserve(millpond_writer *writer, const char *name, int type, int ndim, const int64_t *shape,
+                     const int64_t *start, const int64_t *count, const char *options, void **data);
+/* Puts all that is protected in the writer's stream. */
+int millpond_put_protected(millpond_writer *writer);
+/* Where ranks differ, the lowest rank's value wins. */
+int millpond_set_attr_i64(millpond_writer *writer, const char *name, int64_t value);
+int millpond_set_attr_f64(millpond_writer *writer, const char *name, double value);
+int millpond_set_attr_text(millpond_writer *writer, const char *name, const char *value);
+int millpond_set_attr_json(millpond_writer *writer, const char *name, const char *value);
+/* Waits for no other rank. A later failure comes from a wait, the next write, or the store's close. */
+int millpond_commit(millpond_writer *writer);
+/* Aborts the step on all ranks. `reason` may be NULL. */
+int millpond_abort(millpond_writer *writer, const char *reason);
+int millpond_wait(millpond_writer *writer, int until, double timeout);
+/* `done` is 1 once the outcome is known. */
+int millpond_done(millpond_writer *writer, int *done);
+/* Aborts the step if it was not committed. Does not wait. */
+int millpond_writer_close(millpond_writer *writer);
+
+/* ---- Reading ---- */
+
+int millpond_steps(millpond_stream *stream, int64_t **numbers, int64_t *count);   /* ascending; free it */
+int millpond_step_open(millpond_stream *stream, int64_t number, millpond_step **step);
+/* The highest step, or NULL. */
+int millpond_latest(millpond_stream *stream, millpond_step **step);
+/* `ranks` is the size of the group that wrote it. Any result may be NULL, here and in millpond_variable. */
+int millpond_step_info(millpond_step *step, int64_t *number, int64_t *ranks);
+int millpond_keys(millpond_step *step, char ***names, int64_t *count);            /* free it */
+int millpond_variable(millpond_step *step, const char *name, int *type, int *ndim);
+int millpond_shape(millpond_step *step, const char *name, int ndim, int64_t *shape);
+int millpond_dims(millpond_step *step, const char *name, char ***names, int64_t *count);   /* free it */
+/* The box that one rank wrote. */
+int millpond_of_rank(millpond_step *step, const char *name, int64_t rank, int ndim, int64_t *start,
+                     int64_t *count);
+/* Any box, whoever wrote it. `type` and `ndim` must be the variable's, and `count` is required. */
+int millpond_read(millpond_step *step, const char *name, int type, int ndim, const int64_t *start,
+                  const int64_t *count, const int64_t *halo, void *data);
+int millpond_read_strided(millpond_step *step, const char *name, int type, int ndim, const int64_t *start,
+                          const int64_t *count, const int64_t *strides, void *data);
+int millpond_attr_keys(millpond_step *step, char ***names, int64_t *count);       /* free it */
+int millpond_attr_i64(millpond_step *step, const char *name, int64_t *value);
+int millpond_attr_f64(millpond_step *step, const char *name, double *value);
+int millpond_attr_text(millpond_step *step, const char *name, char **value);      /* free it */
+int millpond_attr_json(millpond_step *step, const char *name, char **value);      /* free it */
+int millpond_step_close(millpond_step *step);
+
+/* Every step once, in commit order. Options: after=N, name=, skip=true, until=close|finish, timeout=. */
+int millpond_follow(millpond_stream *stream, const char *options, millpond_follower **follower);
+/* Waits for the next step, which is NULL at the stream's end. */
+int millpond_next(millpond_follower *follower, millpond_step **step);
+int millpond_follower_close(millpond_follower *follower);
+/* Forgets a named follower, which otherwise holds back `keep`. */
+int millpond_unfollow(millpond_stream *stream, const char *name);
+
+/* ---- What millpond_mpi.h is made of, for other kinds of communicator ---- */
+
+/* One member draws a nonce, and all open with it. */
+int millpond_nonce(uint64_t *nonce);
+int millpond_open_nonce(const char *path, uint64_t nonce, int64_t rank, int64_t size, const char *options,
+                        millpond_store **store);
+/* Makes `message` this thread's last error, and returns `status`. */
+int millpond_fail(int status, const char *message);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,40 @@
+#!/bin/sh
+# Installs what `make c` built under $DESTDIR$PREFIX. `make install` runs it from the repository's root.
+set -eu
+
+built=${CARGO_TARGET_DIR:-target}/release
+if [ ! -f "$built/libmillpond_c.so" ] || [ ! -f "$built/millpond" ]; then
+    echo "make install: nothing is built, and cargo is not on PATH; install Rust and run 'make c' first" >&2
+    exit 1
+fi
+
+case $PREFIX in
+    /* | "") prefix=$PREFIX ;;
+    "~" | "~/"*) prefix=$HOME${PREFIX#"~"} ;;
+    *) prefix=$PWD/$PREFIX ;;
+esac
+root=${DESTDIR:-}$prefix
+version=$(sed -n 's/^version = "\(.*\)"$/\1/p' Cargo.toml)
+soname=libmillpond.so.${version%%.*}
+
+install -D -m 755 "$built/millpond" "$root/bin/millpond"
+install -D -m 755 "$built/libmillpond_c.so" "$root/lib/libmillpond.so.$version"
+ln -sf "libmillpond.so.$version" "$root/lib/$soname"
+ln -sf "$soname" "$root/lib/libmillpond.so"
+install -D -m 644 -t "$root/include" bindings/c/include/*.h
+
+# The run path lets a program start on compute nodes without LD_LIBRARY_PATH.
+install -D -m 644 /dev/null "$root/lib/pkgconfig/millpond.pc"
+cat > "$root/lib/pkgconfig/millpond.pc" <<END
+prefix=$(printf '%s' "$prefix" | sed 's/[ "#\\'\'']/\\&/g')
+libdir=\${prefix}/lib
+includedir=\${prefix}/include
+
+Name: millpond
+Description: A transactional burst buffer that starts with the job
+Version: $version
+Cflags: -I\${includedir}
+Libs: -L\${libdir} -Wl,-rpath,\${libdir} -lmillpond
+END
+
+echo "Installed Millpond $version under $root. Its pkg-config file is in $prefix/lib/pkgconfig."

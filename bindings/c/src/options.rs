@@ -1,0 +1,32 @@
+//! Options as `key=value` text.
+
+use std::str::FromStr;
+
+use millpond::{Error, Result};
+use millpond_model::{error, names, settings};
+
+use crate::args::Text;
+
+pub fn pairs(options: &Text) -> Result<Vec<(String, String)>> {
+    settings::parse_pairs(options.or_empty("options")?)
+}
+
+pub fn bad(key: &str, value: &str, expected: &str) -> Error {
+    error!(Invalid, "{key}={value:?} is not {expected}")
+}
+
+pub fn unknown(key: &str, of: &str, known: &[&str]) -> Error {
+    error!(Invalid, "{key:?} is not an option of {of}{}", names::suggest(key, known))
+}
+
+pub fn integer<T: FromStr>(key: &str, value: &str) -> Result<T> {
+    value.parse().map_err(|_| bad(key, value, "an integer in range"))
+}
+
+pub fn boolean(key: &str, value: &str) -> Result<bool> {
+    match value.to_lowercase().as_str() {
+        "true" | "1" => Ok(true),
+        "false" | "0" => Ok(false),
+        _ => Err(bad(key, value, "\"true\" or \"false\"")),
+    }
+}
