@@ -1,0 +1,86 @@
+"""What the tests of faults and of odd environments share. Puppets have all of it at hand, too."""
+
+import json
+import os
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+import millpond
+from support import cli
+
+KIB, MIB = 1 << 10, 1 << 20
+IS_ROOT = os.geteuid() == 0
+
+# Prefixes for a command: with mounts of its own, and bound by file modes even if it is root.
+OWN_MOUNTS = ["unshare", "--mount", *([] if IS_ROOT else ["--map-root-user"])]
+UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if IS_ROOT else []
+
+
+def content(number, size=8 * KIB):
+    """`size` bytes that no other step has."""
+    return np.arange(size // 8, dtype=np.uint64) + np.uint64((number + 1) << 40)
+
+
+def vote(stream, number, size=8 * KIB):
+    """Write this rank's share of `content`, and do not wait."""
+    store, data = stream.store, content(number, size)
+    start, stop = (len(data) * rank // store.size for rank in (store.rank, store.rank + 1))
+    with stream.write(number) as w:
+        w.put("x", data[start:stop], shape=len(data), start=start)
+    return w
+
+
+def commit(stream, *numbers, size=8 * KIB, until="committed"):
+    for number in numbers:
+        vote(stream, number, size).wait(until)
+
+
+def checked(step):
+    """The step's number, once its bytes are found right."""
+    data = step["x"][...]
+    assert data.size and np.array_equal(data, content(step.number, data.nbytes)), f"{step} has wrong bytes"
+    return step.number
+
+
+def whole_steps(path="out", stream="s"):
+    """The steps that a new reader finds, all checked."""
+    with millpond.open(path, mode="r") as store:
+        stream = store.stream(stream)
+        return [checked(stream[number]) for number in stream.steps()]
+
+
+def resumed(path="out", **settings):
+    """The step that a new run resumes, checked."""
+    with millpond.open(path, **settings) as store:
+        step = store.stream("s").resume()
+        return step and checked(step)
+
+
+def status(path="out"):
+    return json.loads(cli("status", path, "--json").stdout)
+
+
+def host_pid(path="out"):
+    (server,) = status(path)["servers"]
+    return server["pid"]
+
+
+def thread_states(pid):
+    """The letters that ps would show. A process that has ended and is not yet reaped gives {"Z"}."""
+    states = set()
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            states.add((task / "stat").read_text().rpartition(")")[2].split()[0])
+    return states
+
+
+def snapshot(folder):
+    """Every name under a folder, with each file's bytes."""
+    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
+def sh(command):
+    subprocess.run(command, shell=True, check=True)
