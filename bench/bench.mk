@@ -1,0 +1,36 @@
+# `make bench`. docs/benchmarks.md explains its variables.
+
+BENCH := build/bench
+PEERS ?= $(CURDIR)/$(BENCH)/peers
+DISK ?= $(BENCH)
+ROUNDS ?= 5
+BIND ?= core
+
+BENCH_CC = mkdir -p $(BENCH) && $(CC) -std=gnu11 -D_GNU_SOURCE -O3 -g -Wall -Wextra -Werror -pthread -o $@ $<
+BENCH_PEER_FLAGS = -isystem "$(PEERS)/include" -L"$(PEERS)/lib" -Wl,-rpath,"$(PEERS)/lib" \
+	-Wl,--allow-shlib-undefined
+BENCH_PROGRAMS := speed footprint files $(if $(findstring peers,$(or $(ONLY),peers)),hdf5 adios2)
+
+.PHONY: bench bench-library bench-peers
+
+bench: $(addprefix $(BENCH)/,$(BENCH_PROGRAMS)) $(PACKAGE)
+	@$(VENV)/bin/python bench/run.py --programs $(BENCH) --peers "$(PEERS)" --disk "$(DISK)" \
+		--rounds "$(ROUNDS)" --bind "$(BIND)" --only "$(ONLY)"
+
+bench-library:
+	@$(MAKE) --no-print-directory install PREFIX=$(BENCH)/prefix DESTDIR=
+
+bench-peers:
+	@sh bench/peers.sh "$(PEERS)"
+
+$(BENCH)/speed $(BENCH)/footprint: $(BENCH)/%: bench/%.c bench-library
+	@$(BENCH_CC) -I$(BENCH)/prefix/include -L$(BENCH)/prefix/lib -Wl,-rpath,'$$ORIGIN/prefix/lib' -lmillpond
+
+$(BENCH)/files: bench/files.c bench/ranks.h
+	@$(BENCH_CC)
+
+$(BENCH)/hdf5: bench/hdf5.c bench-peers
+	@$(BENCH_CC) $(BENCH_PEER_FLAGS) -lhdf5
+
+$(BENCH)/adios2: bench/adios2.c bench-peers
+	@$(BENCH_CC) -DADIOS2_USE_MPI $(BENCH_PEER_FLAGS) -ladios2_c_mpi -ladios2_c -lmpi

@@ -1,0 +1,76 @@
+"""Runs the benchmarks and prints their table. `make bench` builds what this needs, and starts it."""
+
+import argparse
+import os
+import shutil
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import sections
+import table
+from launch import RANKS, Machine, Samples
+
+ROOM_BYTES = 3 << 30
+
+
+def arguments(known: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--programs", type=Path, required=True, help="where the programs were built")
+    parser.add_argument("--peers", type=Path, required=True, help="the prefix of ADIOS2, HDF5 and Open MPI")
+    parser.add_argument("--disk", type=Path, required=True, help="a folder on the disk to measure")
+    parser.add_argument("--tmpfs", type=Path, default=Path("/dev/shm"))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--bind", choices=["core", "none"], default="core")
+    parser.add_argument("--only", default="", help=f"some of: {', '.join(known)}")
+    given = parser.parse_args()
+    given.only = given.only.replace(",", " ").split() or known
+    if unknown := set(given.only) - set(known):
+        parser.error(f"{unknown.pop()!r} is not a section; there are: {', '.join(known)}")
+    if given.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    if len(os.sched_getaffinity(0)) < RANKS:
+        parser.error(f"the benchmarks need {RANKS} cores")
+    for folder in (given.disk, given.tmpfs):
+        if not folder.is_dir() or shutil.disk_usage(folder).free < ROOM_BYTES:
+            parser.error(f"{folder} must be a folder with {ROOM_BYTES >> 30} GiB free")
+    return given
+
+
+def hardware() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    model = next(
+        (line.partition(": ")[2] for line in lines if line.startswith("model name")), os.uname().machine
+    )
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return f"{model}, {len(os.sched_getaffinity(0))} cores, {memory / (1 << 30):.0f} GiB"
+
+
+def main() -> None:
+    cases = list(sections.cases())
+    given = arguments(list(dict.fromkeys(case.section for case in cases)))
+    machine = Machine(given.programs, given.peers, given.disk, given.tmpfs, given.bind == "core")
+    pooled: dict[sections.Case, Samples] = {
+        case: defaultdict(list) for case in cases if case.section in given.only
+    }
+
+    # A virtual machine's pages are slow the first time that anything uses them.
+    np.ones(2 * ROOM_BYTES if os.sysconf("SC_AVPHYS_PAGES") > 1 << 21 else ROOM_BYTES, np.uint8)
+    for round_ in range(given.rounds):
+        print(f"round {round_ + 1} of {given.rounds}:", end="", file=sys.stderr)
+        for case, samples in pooled.items():
+            if round_ == 0 or not case.once:
+                print("", case.section, end="", file=sys.stderr, flush=True)
+                for name, values in case.run(machine).items():
+                    samples[name] += values
+        print(file=sys.stderr)
+
+    rows = [row for case, samples in pooled.items() for row in case.rows(samples)]
+    targets = [row.met for row in rows if row.met is not None]
+    print(f"\n{table.markdown(rows)}\n")
+    print(f"{sum(targets)} of {len(targets)} targets met. {hardware()}; rounds: {given.rounds}.")
+
+
+if __name__ == "__main__":
+    main()
