@@ -11,6 +11,7 @@ mod cache;
 mod commit;
 mod drain;
 mod followers;
+mod inspect;
 mod job;
 mod plan;
 mod reads;

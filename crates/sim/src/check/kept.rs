@@ -1,0 +1,122 @@
+//! Promise 2 in the buffer: committed is kept.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use millpond_model::{BufferId, Error, ErrorKind, StepKey};
+use millpond_protocol::node::Buffer;
+
+use super::{
+    Checked, Fate, History,
+    Invariant::{CommittedIsKept, HeldIsReadable, LogReplays, RemovedStaysRemoved, ResumeGivesHighest},
+    Removal,
+};
+
+impl History {
+    /// A new buffer starts from the directory. What only an earlier one had is lost.
+    ///
+    /// `was_open` tells whether the directory knew that a stream was being written.
+    pub fn start_buffer(
+        &mut self,
+        buffer: BufferId,
+        listed: BTreeSet<StepKey>,
+        stored: &BTreeSet<StepKey>,
+        was_open: impl Fn(&str) -> bool,
+    ) -> Checked {
+        CommittedIsKept
+            .demands(listed == *stored, || format!("a new buffer lists {listed:?}, not {stored:?}"))?;
+        self.unannounced = self.listed.difference(&listed).find(|step| was_open(&step.stream)).cloned();
+        let retired = self.buffer.is_some_and(|earlier| self.retired.contains(&earlier));
+        for commit in self.commits.values_mut() {
+            if listed.contains(&commit.step) {
+                commit.fate = Fate::Listed;
+            } else if commit.fate == Fate::Listed || (!retired && Some(commit.buffer) == self.buffer) {
+                commit.fate = Fate::Lost;
+            }
+        }
+        self.buffer = Some(buffer);
+        self.set_listed(listed);
+        Ok(())
+    }
+
+    /// The catalog has changed, while `removals` were asked for. Returns what became of each step that it did.
+    pub fn lists(&mut self, listed: BTreeSet<StepKey>, removals: &[Removal]) -> Checked<Vec<Fate>> {
+        let covered = |step: &StepKey| removals.iter().any(|removal| removal.covers(step));
+        let mut changes = Vec::new();
+        for step in self.listed.symmetric_difference(&listed) {
+            let commit = &self.commits[&step.serial];
+            let fate = if listed.contains(step) {
+                RemovedStaysRemoved
+                    .demands(commit.fate != Fate::Removed, || format!("{step} is listed again"))?;
+                Fate::Listed
+            } else if self.is_displaced_by(step, &listed) {
+                Fate::Displaced { at: self.now }
+            } else if covered(step) {
+                Fate::Removed
+            } else if commit.damaged {
+                self.unannounced = Some(step.clone());
+                Fate::Lost
+            } else {
+                return CommittedIsKept.broken(format!("{step} is gone, and {listed:?} are left"));
+            };
+            changes.push((step.serial, fate));
+        }
+        for (serial, fate) in &changes {
+            self.commits.get_mut(serial).expect("it was found above").fate = *fate;
+        }
+        for commit in self.commits.values_mut().filter(|commit| commit.fate != Fate::Listed) {
+            commit.doomed |= covered(&commit.step);
+        }
+        self.set_listed(listed);
+        Ok(changes.into_iter().map(|(_, fate)| fate).collect())
+    }
+
+    fn set_listed(&mut self, listed: BTreeSet<StepKey>) {
+        for step in self.listed.symmetric_difference(&listed) {
+            let highest = listed.iter().rfind(|other| other.stream == step.stream).map(|step| step.serial);
+            self.highest
+                .entry(step.stream.clone())
+                .or_insert(vec![(Duration::ZERO, None)])
+                .push((self.now, highest));
+        }
+        self.listed = listed;
+    }
+
+    /// Each listed step has a copy somewhere.
+    pub fn all_exist(&self, exists: impl Fn(&StepKey) -> bool) -> Checked {
+        match self.listed.iter().find(|step| !self.commits[&step.serial].damaged && !exists(step)) {
+            Some(step) => {
+                CommittedIsKept.broken(format!("{step} is in neither the buffer nor the directory"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// `resume` gave `step` to a rank whose group first called it at `since`.
+    pub fn resumed(&self, stream: &str, step: Option<&StepKey>, since: Duration) -> Checked {
+        let all = self.highest.get(stream).map_or(&[(Duration::ZERO, None)][..], Vec::as_slice);
+        let recent = &all[all.partition_point(|&(at, _)| at < since).saturating_sub(1)..];
+        ResumeGivesHighest
+            .demands(recent.iter().any(|&(_, highest)| highest == step.map(|step| step.serial)), || {
+                format!("resume of {stream:?} gave {step:?}, and the highest were {recent:?}")
+            })
+    }
+
+    /// A read failed. `held` says that a server has held the step for the reader all along.
+    pub fn unreadable(&self, step: &StepKey, error: &Error, held: bool) -> Checked {
+        let commit = &self.commits[&step.serial];
+        let excused = commit.is_forfeit()
+            || error.kind() == ErrorKind::Unavailable
+            || (!held && (commit.fate != Fate::Listed || !self.listed.contains(step)));
+        HeldIsReadable
+            .demands(excused, || format!("{step}, which is {:?}, cannot be read: {error}", commit.fate))
+    }
+}
+
+/// The frames give back the state that `snapshot` shows.
+pub fn replays(frames: &[Vec<u8>], snapshot: &[u8]) -> Checked {
+    match Buffer::replay(frames) {
+        Ok(buffer) if buffer.snapshot() == snapshot => Ok(()),
+        Ok(_) => LogReplays.broken("the log's frames give another state than the server has"),
+        Err(error) => LogReplays.broken(error.to_string()),
+    }
+}

@@ -1,0 +1,301 @@
+//! A program's calls that write: steps, turns, drains and `close`.
+
+use std::{cell::RefCell, rc::Rc, task::Poll, time::Duration};
+
+use millpond_model::{ErrorKind, Extent, Result};
+use millpond_protocol::{
+    message::{Answer, Lane, Request, Role, Turn},
+    session::{Block, DraftId, Ticket},
+};
+
+use super::{Client, Step};
+use crate::{
+    Probe,
+    check::User,
+    machine::Log,
+    workload::{DTYPE, Mode, Plan, Variable},
+};
+
+const PAGE_BYTES: u64 = 256;
+
+/// One rank's part of one transaction.
+pub struct Writer {
+    client: Rc<Client>,
+    draft: DraftId,
+    pub plan: Rc<Plan>,
+    pub number: u64,
+    /// Reserved blocks, which are filled just before the commit.
+    reserved: RefCell<Vec<(Block, Extent, u64, Vec<u8>)>>,
+    /// The records of the arrays from `reserve` that the program still has.
+    views: RefCell<Vec<u64>>,
+    log: Rc<Log>,
+}
+
+impl Client {
+    pub async fn write(self: &Rc<Self>, plan: &Rc<Plan>, number: u64) -> Result<Writer> {
+        trace!(self.process, "writes step {number} of {:?}, tag {}", plan.stream, plan.tag);
+        self.tell(self.attach(Role::Writer).await)?;
+        let (lane, mut ticket) = (Lane { stream: plan.stream.clone(), alone: plan.run.is_none() }, None);
+        let begun = self.wait("a step to begin", |session| session.begin(&lane, number, &mut ticket)).await;
+        if begun.as_ref().is_err_and(|error| error.kind() == ErrorKind::Timeout) {
+            self.with(|session| session.skip(&lane, number));
+            self.release(ticket);
+        }
+        let draft = self.tell(begun)?;
+        let (reserved, views) = Default::default();
+        Ok(Writer {
+            client: self.clone(),
+            draft,
+            plan: plan.clone(),
+            number,
+            reserved,
+            views,
+            log: self.mapped(),
+        })
+    }
+
+    /// Writes and commits this rank's part, and aborts if that fails.
+    pub async fn checkpoint(self: &Rc<Self>, plan: &Rc<Plan>, number: u64) -> Result<Writer> {
+        let writer = self.write(plan, number).await?;
+        match writer.put_all().await {
+            Ok(()) => writer.commit().await.map(|()| writer),
+            Err(error) => {
+                writer.abort();
+                Err(error)
+            }
+        }
+    }
+
+    pub(crate) fn release(&self, ticket: Option<Ticket>) {
+        if let Some(ticket) = ticket {
+            self.with(|session| session.release(ticket));
+        }
+    }
+
+    pub async fn resume(self: &Rc<Self>, lane: &Lane) -> Result<Option<Step>> {
+        let (step, warnings) = self.turn(lane, Turn::Resume).await?;
+        self.world().probe_if(!warnings.is_empty(), Probe::ResumeWarned);
+        if let Some(step) = &step {
+            self.world().probe(if step.is_buffered() {
+                Probe::ResumedFromBuffer
+            } else {
+                Probe::ResumedFromDirectory
+            });
+        }
+        self.inbox.borrow_mut().texts.extend(warnings);
+        Ok(step)
+    }
+
+    pub async fn rewind(self: &Rc<Self>, lane: &Lane, kept: Option<u64>) -> Result<()> {
+        self.turn(lane, Turn::Rewind(kept)).await.map(drop)
+    }
+
+    async fn turn(self: &Rc<Self>, lane: &Lane, turn: Turn) -> Result<(Option<Step>, Vec<String>)> {
+        trace!(self.process, "calls {turn} of {:?}", lane.stream);
+        self.tell(self.attach(Role::Writer).await)?;
+        let ticket = self.tell(self.wait("copies", |session| session.turn(lane, turn)).await)?;
+        match self.tell(self.answer("a turn", ticket).await)? {
+            Answer::Turned { step, warnings } => {
+                Ok((step.map(|opened| Step::held(self, opened, ticket)), warnings))
+            }
+            other => panic!("{other:?} is no answer to a turn"),
+        }
+    }
+
+    pub async fn finish(&self, lane: &Lane) -> Result<()> {
+        self.tell(self.attach(Role::Writer).await)?;
+        if let Some(ticket) = self.tell(self.wait("copies", |session| session.finish(lane)).await)? {
+            self.tell(self.answer("finish", ticket).await)?;
+        }
+        Ok(())
+    }
+
+    pub async fn drain(&self) -> Result<()> {
+        self.tell(self.attach(Role::Keeper).await)?;
+        self.tell(self.call(Request::Drain { step: None }).await.map(drop))
+    }
+
+    /// Waits for this process's transactions, and raises what it has not been told.
+    pub async fn close(&self) -> Result<()> {
+        trace!(self.process, "closes");
+        let newest = self.with(|session| {
+            session.fail_open(false);
+            session.newest()
+        });
+        let decided = self
+            .wait("outcomes", |session| {
+                session.oldest_undecided(newest, false).map_or(Poll::Ready(Ok(())), |_| Poll::Pending)
+            })
+            .await;
+        let left = self.leave(decided.is_ok()).await;
+        let failure = self.with(|session| session.take_failure()).map_or(Ok(()), Err);
+        let [decided, failure, left] = [decided, failure, left].map(|result| self.tell(result));
+        self.world().check(self.world().history().closed(
+            self.rank,
+            &self.committed.borrow(),
+            &self.inbox.borrow(),
+        ));
+        decided.and(failure).and(left)
+    }
+
+    /// Closes as a program that has failed.
+    pub async fn abandon(&self) -> Result<()> {
+        trace!(self.process, "gives up");
+        self.with(|session| session.fail_open(false));
+        self.leave(false).await
+    }
+
+    async fn leave(&self, clean: bool) -> Result<()> {
+        let mut left = Ok(());
+        if self.session().is_attached() {
+            let (role, ticket) = self.with(|session| (session.role(), session.close(clean)));
+            left = self
+                .answer("close", ticket)
+                .await
+                .map(drop)
+                .or_else(|error| if role == Role::Reader { Ok(()) } else { Err(error) });
+        }
+        self.shut();
+        left
+    }
+
+    async fn copy(&self, log: &Log, block: &mut Block, bytes: &[u8]) -> Result<()> {
+        loop {
+            let mut ticket = None;
+            let slot = self.wait("room", |session| session.allocate(block, &mut ticket)).await;
+            self.release(ticket);
+            let Some(slot) = slot? else { return Ok(()) };
+            self.world().dawdle(Duration::from_millis(2)).await;
+            self.store(log, slot.to, &bytes[slot.from_byte as usize..][..slot.to.len as usize], None);
+        }
+    }
+
+    fn store(&self, log: &Log, to: Extent, bytes: &[u8], view: Option<User>) {
+        let mut pool = log.pool.borrow_mut();
+        self.world().check(pool.uses.write(self.id, to, view));
+        pool.at(to).copy_from_slice(bytes);
+    }
+}
+
+impl Writer {
+    pub async fn put_all(&self) -> Result<()> {
+        let (client, rank) = (&self.client, self.client.rank);
+        for (name, value) in self.plan.attrs_of(rank) {
+            client.tell(client.with(|session| session.set_attr(self.draft, &name, Some(value))))?;
+        }
+        for variable in &self.plan.variables {
+            for position in
+                (0..variable.blocks.len()).filter(|&position| variable.blocks[position].rank == rank)
+            {
+                client.tell(self.put(variable, position).await)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn put(&self, variable: &Variable, position: usize) -> Result<()> {
+        let (client, draft, log) = (self.client.clone(), self.draft, self.log.clone());
+        let (part, bytes) = (&variable.blocks[position], variable.bytes_of(position));
+        let layout = variable.layout(position);
+        let mut block = client
+            .with(|session| session.declare(draft, &variable.name, DTYPE, &part.region.count, layout))?;
+        match part.mode {
+            Mode::Later => {
+                client.world().spawn(Some(&self.client.process), {
+                    let client = client.clone();
+                    async move {
+                        client.world().dawdle(Duration::from_millis(50)).await;
+                        if let Err(error) = client.copy(&log, &mut block, &bytes).await {
+                            client.with(|session| session.fail(draft, error));
+                        }
+                        client.with(|session| session.conclude(block));
+                    }
+                });
+                Ok(())
+            }
+            Mode::Reserve if !bytes.is_empty() => {
+                let mut ticket = None;
+                let reserved = client
+                    .wait("pages", |session| session.reserve(&mut block, PAGE_BYTES, &mut ticket))
+                    .await;
+                client.release(ticket);
+                let (extent, record) = match reserved {
+                    Ok(reserved) => reserved,
+                    Err(error) => {
+                        client.with(|session| session.conclude(block));
+                        return Err(error);
+                    }
+                };
+                log.pool.borrow_mut().uses.add(User::View(client.id, record), [extent]);
+                self.views.borrow_mut().push(record);
+                self.reserved.borrow_mut().push((block, extent, record, bytes));
+                Ok(())
+            }
+            Mode::Now | Mode::Reserve => {
+                let copied = client.copy(&log, &mut block, &bytes).await;
+                client.with(|session| session.conclude(block));
+                copied
+            }
+        }
+    }
+
+    pub async fn commit(&self) -> Result<()> {
+        let (client, world) = (&self.client, self.client.world());
+        trace!(client.process, "commits step {} of {:?}", self.number, self.plan.stream);
+        for (_, extent, record, bytes) in self.reserved.borrow().iter() {
+            let to = Extent { len: bytes.len() as u64, ..*extent };
+            client.store(&self.log, to, bytes, Some(User::View(client.id, *record)));
+        }
+        world.history().transactions[self.plan.tag].votes.insert(client.rank, self.number);
+        client.committed.borrow_mut().push(self.plan.tag);
+        let committed = client.with(|session| session.commit(self.draft));
+        world.breathe().await;
+        self.conclude_reserved();
+        client.tell(committed)
+    }
+
+    pub fn abort(&self) {
+        trace!(self.client.process, "aborts step {} of {:?}", self.number, self.plan.stream);
+        self.client.with(|session| session.abort(self.draft, "as planned")).expect("it is not committed");
+        self.conclude_reserved();
+        self.drop_views();
+    }
+
+    fn conclude_reserved(&self) {
+        for (block, ..) in self.reserved.take() {
+            self.client.with(|session| session.conclude(block));
+        }
+    }
+
+    pub fn drop_views(&self) {
+        for record in self.views.take() {
+            self.log.pool.borrow_mut().uses.remove(User::View(self.client.id, record));
+            self.client.with(|session| session.unview(record));
+        }
+    }
+
+    /// Waits until it is committed.
+    pub async fn outcome(&self) -> Result<()> {
+        let (client, world) = (&self.client, self.client.world());
+        let outcome = client.wait("an outcome", |session| session.poll_outcome(self.draft)).await;
+        world.probe_if(
+            outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable),
+            Probe::OutcomeUnknown,
+        );
+        let heard = world.history().heard(self.plan.tag, &outcome);
+        world.check(heard);
+        client.tell(outcome)
+    }
+
+    pub async fn drained(&self) -> Result<()> {
+        self.outcome().await?;
+        let step = Some((self.plan.stream.clone(), self.number));
+        self.client.tell(self.client.call(Request::Drain { step }).await.map(drop))
+    }
+
+    /// Drops the handle.
+    pub fn forget(self) {
+        self.drop_views();
+        self.client.with(|session| session.forget(self.draft));
+    }
+}

@@ -1,0 +1,279 @@
+//! What goes wrong. No fault knows of any workload: it picks among the processes and steps that are there.
+
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    time::Duration,
+};
+
+use millpond_model::{Extent, StepKey};
+use millpond_protocol::message::{Request, Role};
+
+use crate::{
+    Blow, FAILURE_TIMEOUT, Point, Probe, Process, World,
+    client::Client,
+    pool::in_memory,
+    workload::{Job, Stream},
+};
+
+/// How long after a fault its effects may still fail a call: a drain is tried again within this.
+const AFTERMATH: Duration = Duration::from_millis(3500);
+
+/// The faults that are in force.
+#[derive(Default)]
+pub struct Weather {
+    /// One in this many operations that need room in the directory fails.
+    pub directory_full: Cell<Option<u64>>,
+    /// The pool cannot grow past this.
+    pub memory_room: Cell<Option<u64>>,
+    /// A blow for the process that passes a point after this many others have.
+    pub trap: Cell<Option<(Point, u64, Blow)>>,
+    /// File operations go through untouched.
+    pub(crate) steady: Cell<bool>,
+    /// Every server so far has been one that stays when its writers have gone.
+    pub(crate) standing: Cell<bool>,
+    /// For a rival or an operator to work on.
+    pub(crate) streams: RefCell<Vec<Stream>>,
+    /// Faults that are yet to come or to end.
+    brewing: Cell<u32>,
+    disturbed_until: Cell<Option<Duration>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill,
+    KillServer,
+    Trap,
+    ShortPause,
+    LongPause,
+    FullDirectory,
+    FullMemory,
+    Blackout,
+    Rival,
+    Damage,
+    Removal,
+}
+
+impl Weather {
+    /// Programs may meet errors until `end`.
+    pub(crate) fn disturb(&self, end: Duration) {
+        self.disturbed_until.set(self.disturbed_until.get().max(Some(end)));
+    }
+
+    pub(crate) fn is_calm_since(&self, start: Duration) -> bool {
+        self.disturbed_until.get() < Some(start)
+    }
+
+    pub(crate) fn has_cleared(&self, now: Duration) -> bool {
+        self.brewing.get() == 0 && self.is_calm_since(now)
+    }
+
+    pub(crate) fn spring(&self, point: Point) -> Option<Blow> {
+        let (_, left, blow) = self.trap.get().filter(|trap| trap.0 == point)?;
+        self.trap.set(left.checked_sub(1).map(|left| (point, left, blow)));
+        (left == 0).then_some(blow)
+    }
+}
+
+/// Draws a few kinds of fault for this seed, and lets them loose for its first seconds.
+pub(crate) fn unleash(world: &Rc<World>) {
+    use Fault::*;
+    let all = [
+        Kill,
+        KillServer,
+        Trap,
+        Trap,
+        Trap,
+        ShortPause,
+        LongPause,
+        FullDirectory,
+        FullMemory,
+        Blackout,
+        Rival,
+        Damage,
+        Removal,
+    ];
+    for _ in 0..world.rng.pick(&[0, 1, 1, 2, 2, 3, 4]) {
+        let (fault, world) = (world.rng.pick(&all), world.clone());
+        world.clone().brew(async move {
+            let gap_max = world.rng.pick(&[300, 1000, 2000]);
+            for _ in 0..world.rng.within(1..=4).min(4000 / gap_max) {
+                if !matches!(fault, Trap | FullMemory) {
+                    world.sleep(Duration::from_millis(world.rng.within(0..=gap_max))).await;
+                }
+                world.inflict(fault).await;
+            }
+        });
+    }
+}
+
+impl World {
+    fn brew(self: &Rc<Self>, fault: impl Future<Output = ()> + 'static) {
+        let world = self.clone();
+        world.weather.brewing.set(world.weather.brewing.get() + 1);
+        self.spawn(None, async move {
+            fault.await;
+            world.weather.brewing.set(world.weather.brewing.get() - 1);
+        });
+    }
+
+    /// The process whose server has the first node.
+    pub fn host(&self) -> Option<Rc<Process>> {
+        Some(self.processes.borrow()[self.machines[0].seat.get()? as usize].clone())
+    }
+
+    fn victim(&self) -> Option<Rc<Process>> {
+        let living = self.living();
+        self.host()
+            .filter(|_| self.rng.one_in(3))
+            .or_else(|| (!living.is_empty()).then(|| self.rng.pick(&living)))
+    }
+
+    async fn inflict(self: &Rc<Self>, fault: Fault) {
+        let (rng, weather) = (&self.rng, &self.weather);
+        let long = FAILURE_TIMEOUT + Duration::from_millis(rng.within(0..=800));
+        let strike =
+            |victim: Option<Rc<Process>>, blow| victim.iter().for_each(|victim| self.strike(victim, blow));
+        self.note("fault", format_args!("{fault:?}"));
+        match fault {
+            Fault::Kill => strike(self.victim(), Blow::Kill),
+            Fault::KillServer => strike(self.host(), Blow::Kill),
+            Fault::ShortPause => strike(self.victim(), Blow::Pause(rng.delay(FAILURE_TIMEOUT / 16))),
+            Fault::LongPause => strike(self.victim(), Blow::Pause(long)),
+            Fault::Blackout => strike(self.victim(), Blow::Blackout),
+            Fault::Rival => strike(self.host(), Blow::Usurp),
+            Fault::Trap => {
+                let points = [
+                    (Point::Starting, 40),
+                    (Point::Draining, 150),
+                    (Point::Stopping, 15),
+                    (Point::Unlogged, 30),
+                    (Point::Unsent, 30),
+                ];
+                let blows = [
+                    Blow::Kill,
+                    Blow::Kill,
+                    Blow::Kill,
+                    Blow::Kill,
+                    Blow::Pause(long),
+                    Blow::Usurp,
+                    Blow::Blackout,
+                ];
+                let (point, passes) = rng.pick(&points);
+                weather.trap.set(Some((point, rng.within(0..=passes), rng.pick(&blows))));
+                let end = self.now() + Duration::from_millis(1500);
+                self.until(|| weather.trap.get().is_none() || self.now() > end).await;
+                weather.trap.set(None);
+            }
+            Fault::FullDirectory => self.during(&weather.directory_full, rng.pick(&[1, 1, 8, 30])).await,
+            Fault::FullMemory => self.during(&weather.memory_room, self.setup.capacity / 2).await,
+            Fault::Damage => {
+                let listed: Vec<_> = self.history().listed.iter().cloned().collect();
+                listed.iter().rev().filter(|_| rng.one_in(2)).any(|step| self.damage(step));
+            }
+            Fault::Removal => self.remove_a_step().await,
+        }
+    }
+
+    async fn during(&self, condition: &Cell<Option<u64>>, severity: u64) {
+        let time = Duration::from_millis(self.rng.within(10..=1000));
+        self.weather.disturb(self.now() + time + AFTERMATH);
+        condition.set(Some(severity));
+        self.sleep(time).await;
+        condition.set(None);
+        self.note("fault", format_args!("there is room again"));
+    }
+
+    pub fn strike(self: &Rc<Self>, process: &Rc<Process>, blow: Blow) {
+        match blow {
+            Blow::Kill => {
+                // The death of a server or a reader must cost a run nothing.
+                if process.vital.get() {
+                    self.weather.disturb(self.now() + FAILURE_TIMEOUT);
+                }
+                process.kill();
+            }
+            Blow::Pause(time) => {
+                if time > FAILURE_TIMEOUT / 8 {
+                    self.weather.disturb(self.now() + time + FAILURE_TIMEOUT);
+                }
+                process.pause(time);
+            }
+            Blow::Usurp if self.living().iter().any(|other| other.machine.name != self.machines[0].name) => {}
+            Blow::Usurp => {
+                self.strike(
+                    process,
+                    Blow::Pause(
+                        FAILURE_TIMEOUT * self.rng.within(1..=3) as u32 + self.rng.delay(FAILURE_TIMEOUT),
+                    ),
+                );
+                let (world, done) = (self.clone(), Rc::new(Cell::new(false)));
+                let (streams, own_done) =
+                    (self.weather.streams.borrow().iter().take(2).cloned().collect::<Vec<_>>(), done.clone());
+                if streams.is_empty() {
+                    return;
+                }
+                self.brew(async move {
+                    Job::intrude(&world, streams).await;
+                    own_done.set(true);
+                });
+                let world = self.clone();
+                self.brew(async move {
+                    let disturb = || world.weather.disturb(world.now() + 2 * FAILURE_TIMEOUT);
+                    world.until(|| (disturb(), done.get()).1).await;
+                });
+            }
+            Blow::Blackout => self.black_out(),
+        }
+    }
+
+    /// Loses every node, and whatever the directory had not synced.
+    pub fn black_out(&self) {
+        self.probe(Probe::Blackout);
+        self.note("fault", format_args!("the power fails"));
+        self.weather.disturb(self.now() + FAILURE_TIMEOUT);
+        self.watch_directory();
+        self.living().iter().for_each(|process| process.kill());
+        self.machines.iter().for_each(|machine| machine.wipe());
+        let odds = self.rng.pick(&[1, 2, u64::MAX]);
+        self.disk.replace_with(|disk| disk.lose_power(|| self.rng.one_in(odds)));
+        self.reread_directory();
+    }
+
+    /// Flips a bit of a step in the first node's memory. False if none of it is there.
+    pub fn damage(&self, step: &StepKey) -> bool {
+        let Some(log) = self.machines[0].log() else { return false };
+        let extents =
+            log.shadow.borrow().source(step).map(|source| in_memory(&source.records)).unwrap_or_default();
+        if !extents.is_empty() {
+            let Extent { offset, len } = self.rng.pick(&extents);
+            log.pool.borrow_mut().at(Extent { offset: offset + self.rng.within(0..=len - 1), len: 1 })[0] ^=
+                4;
+            self.history().commits.get_mut(&step.serial).expect("it was committed").damaged = true;
+            self.note("fault", format_args!("{step} is damaged"));
+        }
+        !extents.is_empty()
+    }
+
+    /// `millpond rm`, by an operator who does not look at what is running.
+    async fn remove_a_step(self: &Rc<Self>) {
+        let listed: Vec<_> = self.history().listed.iter().cloned().collect();
+        if listed.is_empty() {
+            return;
+        }
+        let (StepKey { stream, number, .. }, process) = (self.rng.pick(&listed), self.process("operator"));
+        let (own, number) = (process.clone(), (!self.rng.one_in(4)).then_some(number));
+        self.launch(&process, async move {
+            let Ok(client) = Client::open(&own, None).await else { return };
+            if client.attach(Role::Keeper).await.is_ok() {
+                let _ = client.call(Request::Remove { stream, number }).await;
+                let _ = client.close().await;
+            }
+        });
+        self.until(|| {
+            self.weather.disturb(self.now() + Duration::from_millis(100));
+            process.is_dead()
+        })
+        .await;
+    }
+}

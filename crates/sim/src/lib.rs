@@ -1,0 +1,30 @@
+//! Runs the real state machines and the real archive code under a virtual clock, with seeded workloads
+//! and faults, and checks the promises. `docs/simulator.md` describes it.
+
+#[macro_use]
+mod world;
+
+pub mod check;
+pub mod client;
+pub mod faults;
+mod machine;
+mod pool;
+mod probes;
+mod process;
+mod rng;
+mod server;
+mod tasks;
+mod wire;
+pub mod workload;
+
+pub use probes::Probe;
+pub use process::{Blow, Point, Process};
+pub use world::{FAILURE_TIMEOUT, Report, Setup, World};
+
+/// Runs the setup, workloads and faults that `seed` draws.
+pub fn run(seed: u64, traced: bool) -> Report {
+    World::run(seed, Setup::draw, traced, |world| async move {
+        faults::unleash(&world);
+        workload::drive(&world).await;
+    })
+}

@@ -1,0 +1,78 @@
+//! Runs a batch of seeds, or one with its trace.
+
+use std::{
+    collections::BTreeMap,
+    io::Write,
+    process::ExitCode,
+    sync::atomic::{AtomicU64, Ordering},
+    thread,
+    time::Duration,
+};
+
+use clap::Parser;
+use millpond_sim::{Probe, run};
+
+/// A seed takes milliseconds. One that takes this long is in a loop that the virtual clock cannot see.
+const SEED_TIME_MAX: Duration = Duration::from_secs(60);
+
+static CURRENT: AtomicU64 = AtomicU64::new(0);
+
+/// Runs Millpond's state machines under seeded workloads and faults
+#[derive(Parser)]
+struct Arguments {
+    /// How many seeds to run
+    #[arg(long, default_value_t = 1000)]
+    seeds: u64,
+    /// The first of them
+    #[arg(long, default_value_t = 0)]
+    from: u64,
+    /// Run this one seed, and print its trace
+    #[arg(long, conflicts_with_all = ["seeds", "from"])]
+    seed: Option<u64>,
+}
+
+fn main() -> ExitCode {
+    let Arguments { seeds, from, seed } = Arguments::parse();
+    thread::spawn(watch);
+    let passed = seed.map_or_else(|| run_batch(from..from.saturating_add(seeds)), replay);
+    if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn replay(seed: u64) -> bool {
+    CURRENT.store(seed, Ordering::Relaxed);
+    let report = run(seed, true);
+    // A reader such as `head` may have gone.
+    let _ = writeln!(std::io::stdout(), "{}", report.trace.join("\n"));
+    report.violation.is_none()
+}
+
+fn run_batch(seeds: std::ops::Range<u64>) -> bool {
+    let mut reached: BTreeMap<_, u64> = Probe::ALL.iter().map(|&probe| (probe, 0)).collect();
+    let (count, mut failed, mut commits) = (seeds.end - seeds.start, 0, 0);
+    for seed in seeds {
+        CURRENT.store(seed, Ordering::Relaxed);
+        let report = run(seed, false);
+        commits += report.commits;
+        report.probes.into_iter().for_each(|probe| *reached.entry(probe).or_default() += 1);
+        if let Some(violation) = report.violation {
+            failed += 1;
+            println!("seed {seed}: {violation}");
+        }
+    }
+    let reached: Vec<_> = reached.iter().map(|(probe, seeds)| format!("{probe:?} {seeds}")).collect();
+    println!("seeds that reached each probe: {}", reached.join(", "));
+    println!("{count} seeds, {commits} commits, {failed} failed");
+    failed == 0
+}
+
+fn watch() {
+    let mut last = None;
+    loop {
+        thread::sleep(SEED_TIME_MAX);
+        let seed = CURRENT.load(Ordering::Relaxed);
+        if last.replace(seed) == Some(seed) {
+            eprintln!("seed {seed}: it has run for over {SEED_TIME_MAX:?}, and is taken for a livelock");
+            std::process::exit(1);
+        }
+    }
+}

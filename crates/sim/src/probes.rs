@@ -1,0 +1,44 @@
+//! Rare paths. A batch of seeds that never reaches one has not tested it.
+
+use crate::Point;
+
+macro_rules! probes {
+    ($($name:ident),* $(,)?) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Probe { $($name),* }
+
+        impl Probe {
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+        }
+    };
+}
+
+probes! {
+    // Servers
+    Takeover, TakeoverWithUndrained, VoteAnsweredBySuccessor, Snapshot, Retired, LogKept, ServerFenced,
+    LogSetAside, KilledStarting, KilledDraining, KilledStopping, KilledUnlogged, KilledUnsent,
+    // Room
+    GrewAgain, GrowthFailed, Recall, Stalled, EarlyDrain, Overflow, OverflowFailed, DrainFromOverflow,
+    // The directory
+    DirectoryFull, DrainFailed, DrainUnfinished, DrainCancelled, DrainFoundDamage, Blackout, DrainPromised,
+    // Steps
+    Displaced, Rewound, Restored, Lost,
+    // Writers
+    AbortByDeath, AbortBySilence, AbortByHole, PassedOver, RunFenced, OutcomeUnknown, ResumeWarned,
+    ResumedFromBuffer, ResumedFromDirectory,
+    // Readers
+    ReadHeldAfterDisplacement, PinOutlivedServer, ReadFoundDamage, FollowedInDirectory, FollowerMissed,
+    FollowerWentOnByName, WaiterAdmitted, WriterLost,
+}
+
+impl Probe {
+    pub(crate) fn killed_at(point: Point) -> Self {
+        match point {
+            Point::Starting => Self::KilledStarting,
+            Point::Draining => Self::KilledDraining,
+            Point::Stopping => Self::KilledStopping,
+            Point::Unlogged => Self::KilledUnlogged,
+            Point::Unsent => Self::KilledUnsent,
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Pairs a server's answers with their requests, to hold it to what each answer means.
+
+use std::{collections::BTreeMap, rc::Rc, sync::Arc};
+
+use millpond_model::{ClientId, StepKey};
+use millpond_protocol::{
+    journal::Change,
+    message::{Answer, Request, ToClient, ToServer, Turn},
+    node::{Job, Output},
+};
+
+use super::Shared;
+use crate::{
+    Probe,
+    check::{Fate, Removal},
+};
+
+pub(super) struct Promises {
+    shared: Rc<Shared>,
+    /// The requests that have no answer yet, with the steps that one to drain is about.
+    open: BTreeMap<(ClientId, u64), (Arc<Request>, Vec<StepKey>)>,
+}
+
+impl Promises {
+    pub fn new(shared: Rc<Shared>) -> Self {
+        Self { shared, open: BTreeMap::new() }
+    }
+
+    pub fn asked(&mut self, client: ClientId, message: &ToServer) {
+        let ToServer::Request { id, request } = message else { return };
+        let history = self.shared.process.world.history();
+        let owed = match &**request {
+            Request::Drain { step: None } | Request::Stop => history.listed.iter().cloned().collect(),
+            Request::Drain { step: Some((stream, number)) } => {
+                let mut steps = history.commits.values().map(|commit| &commit.step);
+                steps
+                    .rfind(|step| step.stream == *stream && step.number == *number)
+                    .cloned()
+                    .into_iter()
+                    .collect()
+            }
+            Request::Vote { vote, .. } => {
+                let tag = match &vote.ballot {
+                    millpond_protocol::vote::Ballot::Yes(own) => {
+                        own.attrs.get("tag").and_then(|tag| tag.as_i64())
+                    }
+                    _ => None,
+                };
+                let decided = tag.is_some_and(|tag| history.commit_of(tag as usize).is_some());
+                self.shared.process.world.probe_if(decided, Probe::VoteAnsweredBySuccessor);
+                Vec::new()
+            }
+            _ => Vec::new(),
+        };
+        self.open.insert((client, *id), (request.clone(), owed));
+    }
+
+    pub fn forget(&mut self, client: ClientId) {
+        self.open.retain(|&(asker, _), _| asker != client);
+    }
+
+    pub fn removals(&self) -> Vec<Removal> {
+        let removal = |(request, _): &(Arc<Request>, _)| {
+            let (stream, numbers) = match &**request {
+                Request::Turn { lane, turn: Turn::Rewind(kept), .. } => {
+                    (&lane.stream, kept.map_or(0, |kept| kept + 1)..=u64::MAX)
+                }
+                Request::Remove { stream, number } => (stream, number.map_or(0..=u64::MAX, |one| one..=one)),
+                _ => return None,
+            };
+            Some(Removal { stream: stream.clone(), numbers })
+        };
+        self.open.values().filter_map(removal).collect()
+    }
+
+    pub fn given(&mut self, output: &Output) {
+        let world = &self.shared.process.world;
+        match output {
+            Output::Send(client, ToClient::Reply { id, result }) => {
+                if let (Some((request, owed)), Ok(answer)) = (self.open.remove(&(*client, *id)), result) {
+                    self.answered(*client, *id, &request, &owed, answer);
+                }
+            }
+            Output::Send(_, ToClient::Recall) => world.probe(Probe::Recall),
+            Output::Send(_, ToClient::Stalled(_)) => world.probe(Probe::Stalled),
+            Output::Run(_, Job::Drain { changes, .. }) => {
+                let lazy = |change: &Change| matches!(change, Change::Publish { step, .. } if step.stream.starts_with("lazy"));
+                let is = |kind: fn(&Request) -> bool| self.open.values().any(|(request, _)| kind(request));
+                let for_room = is(|request| matches!(request, Request::Lease(need) if !need.ahead))
+                    && !is(|request| matches!(request, Request::Drain { .. } | Request::Close { .. }));
+                world.probe_if(for_room && changes.iter().any(lazy), Probe::EarlyDrain);
+            }
+            _ => {}
+        }
+    }
+
+    fn answered(&self, client: ClientId, id: u64, request: &Request, owed: &[StepKey], answer: &Answer) {
+        let (world, log) = (&self.shared.process.world, &self.shared.log);
+        match (request, answer) {
+            (_, Answer::Leased(extents)) if self.shared.process.machine.is_present(client) => {
+                for &extent in extents {
+                    world.check(log.pool.borrow_mut().uses.lease(client, id, extent));
+                }
+            }
+            (Request::Turn { turn: Turn::Resume, .. }, Answer::Turned { warnings, .. })
+                if world.history().buffer == Some(log.id) =>
+            {
+                let checked = world.history().warned(warnings);
+                world.check(checked);
+            }
+            (Request::Drain { .. } | Request::Stop, _) => {
+                world.check_durable(log.id, |history, durable| history.drained(owed, durable));
+            }
+            (Request::Turn { lane, turn: Turn::Rewind(_), .. }, _)
+                if world.history().commits.values().any(|commit| commit.fate == Fate::Removed) =>
+            {
+                world.check_durable(log.id, |history, durable| history.rewound(&lane.stream, durable));
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! A job: runs of one program, one after another, and the launcher that starts and kills their ranks.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    time::Duration,
+};
+
+use millpond_model::{Error, StepKey};
+use millpond_protocol::message::Join;
+
+use super::{Plan, Stream, rank};
+use crate::{Process, World, client::Client};
+
+pub(crate) struct Job {
+    pub(super) world: Rc<World>,
+    name: &'static str,
+    pub streams: Vec<Stream>,
+    /// It is one process that writes alone.
+    alone: bool,
+    /// Its runs have tokens. Without them, only the death of all ranks keeps two runs apart.
+    tokens: bool,
+    standalone: bool,
+    step_bytes: u64,
+    machine: usize,
+}
+
+/// What all ranks of a run do, in order.
+pub(super) enum Action {
+    Resume(usize),
+    /// Rewinds by this many steps.
+    Rewind(usize, u64),
+    Write(usize, Rc<Plan>, Until),
+    Drain,
+    Finish(usize),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Until {
+    Voted,
+    Committed,
+    Drained,
+}
+
+pub(super) struct Run {
+    pub job: Rc<Job>,
+    pub alone: bool,
+    pub script: Vec<Action>,
+    /// Its ranks go on to the next step after a failed one.
+    pub stubborn: bool,
+    /// This rank closes before this action.
+    pub leaver: Option<(u32, usize)>,
+    size: u32,
+    began_at: Duration,
+    pub clients: RefCell<Vec<Rc<Client>>>,
+    /// A rank left before all had joined, so the others may be waiting for one that never comes.
+    incomplete: Cell<bool>,
+    /// For each `Resume`: when the first rank called it, and what the first one got.
+    pub resumes: RefCell<BTreeMap<usize, (Duration, Option<Option<StepKey>>)>>,
+    /// The ranks that ended well.
+    pub succeeded: RefCell<BTreeSet<u32>>,
+}
+
+impl Job {
+    pub fn draw(world: &Rc<World>, name: &'static str, streams: Vec<Stream>, standalone: bool) -> Self {
+        let (rng, capacity) = (&world.rng, world.setup.capacity);
+        let step_bytes = (capacity / rng.pick(&[1, 2, 4, 16, 64]) * rng.pick(&[1, 1, 2])).min(3 << 20);
+        let (alone, tokens) = (rng.one_in(5), rng.one_in(2));
+        Self { world: world.clone(), name, streams, alone, tokens, standalone, step_bytes, machine: 0 }
+    }
+
+    /// One run on the other node.
+    pub(crate) async fn intrude(world: &Rc<World>, streams: Vec<Stream>) {
+        let job = Self {
+            alone: false,
+            tokens: true,
+            machine: 1,
+            step_bytes: 1024,
+            ..Self::draw(world, "rival", streams, false)
+        };
+        Rc::new(job).run_once().await;
+    }
+
+    pub(super) async fn work(self: &Rc<Self>) {
+        let world = &self.world;
+        let mut stragglers = Vec::new();
+        for _ in 0..if world.setup.capacity > 1 << 20 { 1 } else { world.rng.within(1..=4) } {
+            world.dawdle(Duration::from_millis(400)).await;
+            stragglers.extend(self.run_once().await);
+        }
+        world
+            .until(|| stragglers.iter().all(|rank| rank.is_dead()) && world.weather.has_cleared(world.now()))
+            .await;
+        self.run_once().await;
+    }
+
+    /// Returns the ranks that the launcher has failed to kill.
+    async fn run_once(self: &Rc<Self>) -> Vec<Rc<Process>> {
+        let (world, rng) = (&self.world, &self.world.rng);
+        if self.standalone {
+            world.up().await;
+        }
+        let (id, size) =
+            (rng.within(0..=0xffff_ffff), if self.alone { 1 } else { rng.pick(&[1, 2, 2, 3, 4]) });
+        let run = Rc::new(self.draw_run(id, size));
+        let ranks: Vec<_> = (0..size)
+            .map(|rank| {
+                let process =
+                    world.process_on(self.machine, format!("{}.{:02x}.{rank}", self.name, id & 0xff));
+                let token = self.tokens.then(|| id.to_string());
+                let join = (!self.alone).then(|| Join { name: self.name.to_owned(), run: token, rank, size });
+                process.vital.set(true);
+                world.launch(&process, rank::main(process.clone(), run.clone(), rank, join));
+                process
+            })
+            .collect();
+        let failed = || {
+            (0..size).any(|rank| ranks[rank as usize].is_dead() && !run.succeeded.borrow().contains(&rank))
+        };
+        world.until(|| failed() || ranks.iter().all(|rank| rank.is_dead())).await;
+        if ranks.iter().all(|rank| rank.is_dead()) {
+            if run.is_calm() {
+                world.check(world.history().undisturbed(&run.tags()));
+            }
+            run.clients.take();
+            return Vec::new();
+        }
+        world.weather.disturb(world.now());
+        run.note_departure();
+        if self.tokens && self.machine == 0 && rng.one_in(2) && !world.weather.has_cleared(world.now()) {
+            world.spawn(None, linger(world.clone(), ranks.clone()));
+            return ranks;
+        }
+        for rank in &ranks {
+            world.dawdle(Duration::from_millis(500)).await;
+            world.weather.disturb(world.now());
+            rank.kill();
+        }
+        Vec::new()
+    }
+
+    fn draw_run(self: &Rc<Self>, id: u64, size: u32) -> Run {
+        let (world, rng, count) = (&self.world, &self.world.rng, self.streams.len());
+        // A rerun from scratch usually finds steps in its way.
+        let mut script: Vec<_> = (0..count).filter(|_| !rng.one_in(12)).map(Action::Resume).collect();
+        let (mistakes, patience) = (rng.one_in(2), rng.pick(&[2, 5, 50]));
+        for _ in 0..rng.within(1..=if world.setup.capacity > 1 << 20 { 4 } else { 12 }) {
+            let stream = rng.within(0..=count as u64 - 1) as usize;
+            script.push(match rng.within(0..=23) {
+                0 => Action::Resume(stream),
+                1 | 2 => Action::Rewind(stream, rng.within(0..=3)),
+                3 => Action::Drain,
+                _ => {
+                    let name = &self.streams[stream].name;
+                    let plan = world.history().plan(|tag| {
+                        let plan = Plan::simple(tag, (!self.alone).then_some(id), name, size, 0);
+                        plan.vary(rng, self.step_bytes, world.setup.capacity / 128, mistakes)
+                    });
+                    let until = [Until::Committed, Until::Committed, Until::Drained];
+                    Action::Write(
+                        stream,
+                        plan,
+                        if rng.one_in(patience) { rng.pick(&until) } else { Until::Voted },
+                    )
+                }
+            });
+        }
+        script.extend((0..count).filter(|_| rng.one_in(6)).map(Action::Finish));
+        let leaver = (rng.within(0..=size as u64 - 1) as u32, rng.within(0..=script.len() as u64) as usize);
+        Run {
+            job: self.clone(),
+            alone: self.alone,
+            script,
+            stubborn: !rng.one_in(3),
+            leaver: rng.one_in(10).then_some(leaver),
+            size,
+            began_at: world.now(),
+            clients: RefCell::default(),
+            incomplete: Cell::new(false),
+            resumes: RefCell::default(),
+            succeeded: RefCell::default(),
+        }
+    }
+}
+
+/// Ranks of a failed run that go on beside its successor, which may suffer for it.
+async fn linger(world: Rc<World>, ranks: Vec<Rc<Process>>) {
+    ranks.iter().for_each(|rank| rank.pause(world.rng.delay(Duration::from_secs(2))));
+    let end = world.now() + Duration::from_secs(3);
+    world
+        .until(|| {
+            world.weather.disturb(world.now() + Duration::from_millis(100));
+            world.now() > end || ranks.iter().all(|rank| rank.is_dead())
+        })
+        .await;
+    ranks.iter().for_each(|rank| rank.kill());
+}
+
+impl Run {
+    fn is_calm(&self) -> bool {
+        self.job.world.weather.is_calm_since(self.began_at) && self.is_complete()
+    }
+
+    pub fn is_complete(&self) -> bool {
+        let clients = self.clients.borrow();
+        self.size == 1
+            || (!self.incomplete.get() && clients.iter().all(|client| client.buffers_met.get() == 1))
+    }
+
+    pub fn note_departure(&self) {
+        self.incomplete.set(self.incomplete.get() || self.clients.borrow().len() < self.size as usize);
+    }
+
+    fn tags(&self) -> BTreeSet<usize> {
+        let tag =
+            |action: &Action| if let Action::Write(_, plan, _) = action { Some(plan.tag) } else { None };
+        self.script.iter().filter_map(tag).collect()
+    }
+
+    /// Shows the checkers an error that a rank got.
+    pub fn judge(&self, error: &Error) {
+        let world = &self.job.world;
+        let checked = world.history().failed(error, self.is_calm(), self.is_complete());
+        world.check(checked);
+    }
+}

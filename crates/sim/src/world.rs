@@ -1,0 +1,205 @@
+//! One run: its setup, all that exists in it, and its verdict.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+    fmt,
+    panic::{self, AssertUnwindSafe},
+    rc::{Rc, Weak},
+    time::Duration,
+};
+
+use millpond_archive::model::ModelFs;
+
+use crate::{
+    Probe, Process,
+    check::{Checked, History, Invariant, Violation, Watcher},
+    faults::Weather,
+    machine::Machine,
+    rng::Rng,
+    tasks::Tasks,
+};
+
+pub const FAILURE_TIMEOUT: Duration = Duration::from_millis(800);
+/// Far longer than faults last, so that a call which reaches it hangs.
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(20);
+const RUN_TIME_MAX: Duration = Duration::from_secs(600);
+pub(crate) const ROOT: &str = "/out";
+
+/// Adds a line about a process to the trace.
+macro_rules! trace {
+    ($process:expr, $($text:tt)+) => {
+        if $process.world.is_traced() {
+            $process.world.note(&$process.name, format_args!($($text)+))
+        }
+    };
+}
+
+thread_local! {
+    /// For the file system's hooks, which must be `Send` and so cannot hold it.
+    static CURRENT: RefCell<Weak<World>> = RefCell::default();
+}
+
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub capacity: u64,
+    /// The pool has its pages from the start, as when `memory` is given.
+    pub grown: bool,
+    /// The longest that a job's start, and then its report, are put off.
+    pub job_delay_max: Duration,
+    /// One file operation in this many lets other threads run first.
+    pub linger_odds: u64,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self { capacity: 64 << 10, grown: false, job_delay_max: Duration::from_millis(1), linger_odds: 64 }
+    }
+}
+
+impl Setup {
+    pub(crate) fn draw(rng: &Rng) -> Self {
+        Self {
+            // Only a large pool grows in several pieces, and has records of several checksum spans.
+            capacity: if rng.one_in(48) { 5 << 20 } else { rng.pick(&[16, 32, 64, 256]) << 10 },
+            grown: rng.one_in(3),
+            job_delay_max: Duration::from_millis(rng.pick(&[1, 10, 150])),
+            linger_odds: rng.pick(&[4, 32, 256]),
+        }
+    }
+}
+
+pub struct Report {
+    pub violation: Option<Violation>,
+    pub probes: BTreeSet<Probe>,
+    /// A hash of the schedule and of every frame that was logged.
+    pub fingerprint: u64,
+    pub commits: usize,
+    pub trace: Vec<String>,
+}
+
+pub struct World {
+    pub setup: Setup,
+    pub(crate) rng: Rng,
+    pub(crate) tasks: Tasks,
+    /// The shared file system. Its own view has no hook, and is the checkers'.
+    pub(crate) disk: RefCell<ModelFs>,
+    pub(crate) machines: [Rc<Machine>; 2],
+    pub(crate) processes: RefCell<Vec<Rc<Process>>>,
+    pub weather: Weather,
+    pub(crate) history: RefCell<History>,
+    pub(crate) watcher: RefCell<Watcher>,
+    violation: RefCell<Option<Violation>>,
+    over: Cell<bool>,
+    probes: RefCell<BTreeSet<Probe>>,
+    fingerprint: Cell<u64>,
+    trace: Option<RefCell<Vec<String>>>,
+}
+
+impl World {
+    /// Runs until `main` returns or an invariant is broken.
+    pub(crate) fn run<F: Future<Output = ()> + 'static>(
+        seed: u64,
+        setup: impl FnOnce(&Rng) -> Setup,
+        traced: bool,
+        main: impl FnOnce(Rc<Self>) -> F,
+    ) -> Report {
+        let rng = Rng::new(seed);
+        let world = Rc::new(Self {
+            setup: setup(&rng),
+            rng,
+            tasks: Tasks::default(),
+            disk: RefCell::default(),
+            machines: ["n0", "n1"].map(|name| Rc::new(Machine::new(name))),
+            processes: RefCell::default(),
+            weather: Weather::default(),
+            history: RefCell::default(),
+            watcher: RefCell::default(),
+            violation: RefCell::default(),
+            over: Cell::new(false),
+            probes: RefCell::default(),
+            fingerprint: Cell::new(0),
+            trace: traced.then(RefCell::default),
+        });
+        CURRENT.set(Rc::downgrade(&world));
+        world.note("world", format_args!("{:?}", world.setup));
+        let (main, own) = (main(world.clone()), world.clone());
+        world.spawn(None, async move {
+            main.await;
+            own.over.set(true);
+        });
+        if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(|| world.run_until(RUN_TIME_MAX))) {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+            world.check(Invariant::NoPanic.broken(text.unwrap_or_default()));
+        } else if !world.is_over() {
+            world.check(Invariant::NoHang.broken(format!("the run is not over after {RUN_TIME_MAX:?}")));
+        }
+        // These hold the world in turn.
+        world.tasks.clear();
+        world.processes.take();
+        world.machines.iter().for_each(|machine| machine.wipe());
+        Report {
+            violation: world.violation.take(),
+            probes: world.probes.take(),
+            fingerprint: world.fingerprint.get(),
+            commits: world.history.borrow().commits.len(),
+            trace: world.trace.as_ref().map(RefCell::take).unwrap_or_default(),
+        }
+    }
+
+    /// Runs a script under all checkers. The seed only varies the schedule.
+    pub fn script<F: Future<Output = ()> + 'static>(
+        seed: u64,
+        setup: Setup,
+        main: impl FnOnce(Rc<Self>) -> F,
+    ) -> Report {
+        Self::run(seed, |_| setup, true, main)
+    }
+
+    pub(crate) fn current() -> Rc<Self> {
+        CURRENT.with_borrow(Weak::upgrade).expect("a run is in progress")
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.over.get()
+    }
+
+    /// Ends the run at its first violation.
+    pub(crate) fn check(&self, checked: Checked) {
+        if let Err(violation) = checked
+            && !self.over.replace(true)
+        {
+            self.note("checker", format_args!("{violation}"));
+            self.violation.replace(Some(violation));
+        }
+    }
+
+    pub(crate) fn probe(&self, probe: Probe) {
+        self.probes.borrow_mut().insert(probe);
+    }
+
+    pub(crate) fn probe_if(&self, reached: bool, probe: Probe) {
+        if reached {
+            self.probe(probe);
+        }
+    }
+
+    pub(crate) fn mix(&self, value: u64) {
+        self.fingerprint.set(Rng::new(self.fingerprint.get() ^ value).bits());
+    }
+
+    /// A random id, in the range of the real ones.
+    pub(crate) fn id(&self) -> u64 {
+        self.rng.within(1..=(1 << 60) - 1)
+    }
+
+    pub(crate) fn is_traced(&self) -> bool {
+        self.trace.is_some()
+    }
+
+    pub(crate) fn note(&self, who: &str, text: fmt::Arguments) {
+        if let Some(trace) = &self.trace {
+            trace.borrow_mut().push(format!("{:10.6} {who:<10} {text}", self.now().as_secs_f64()));
+        }
+    }
+}
