@@ -18,14 +18,21 @@ use crate::{
 
 const PAGE_BYTES: u64 = 256;
 
+/// A reserved block, which is filled just before the commit.
+struct Reserved {
+    block: Block,
+    extent: Extent,
+    record: u64,
+    bytes: Vec<u8>,
+}
+
 /// One rank's part of one transaction.
 pub struct Writer {
     client: Rc<Client>,
     draft: DraftId,
     pub plan: Rc<Plan>,
     pub number: u64,
-    /// Reserved blocks, which are filled just before the commit.
-    reserved: RefCell<Vec<(Block, Extent, u64, Vec<u8>)>>,
+    reserved: RefCell<Vec<Reserved>>,
     /// The records of the arrays from `reserve` that the program still has.
     views: RefCell<Vec<u64>>,
     log: Rc<Log>,
@@ -228,7 +235,7 @@ impl Writer {
                 };
                 log.pool.borrow_mut().uses.add(User::View(client.id, record), [extent]);
                 self.views.borrow_mut().push(record);
-                self.reserved.borrow_mut().push((block, extent, record, bytes));
+                self.reserved.borrow_mut().push(Reserved { block, extent, record, bytes });
                 Ok(())
             }
             Mode::Now | Mode::Reserve => {
@@ -242,7 +249,7 @@ impl Writer {
     pub async fn commit(&self) -> Result<()> {
         let (client, world) = (&self.client, self.client.world());
         trace!(client.process, "commits step {} of {:?}", self.number, self.plan.stream);
-        for (_, extent, record, bytes) in self.reserved.borrow().iter() {
+        for Reserved { extent, record, bytes, .. } in self.reserved.borrow().iter() {
             let to = Extent { len: bytes.len() as u64, ..*extent };
             client.store(&self.log, to, bytes, Some(User::View(client.id, *record)));
         }
@@ -262,7 +269,7 @@ impl Writer {
     }
 
     fn conclude_reserved(&self) {
-        for (block, ..) in self.reserved.take() {
+        for Reserved { block, .. } in self.reserved.take() {
             self.client.with(|session| session.conclude(block));
         }
     }

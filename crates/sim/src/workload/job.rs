@@ -43,6 +43,9 @@ pub(super) enum Until {
     Drained,
 }
 
+/// When the first rank called a `Resume`, and what the first to be answered got.
+type Resume = (Duration, Option<Option<StepKey>>);
+
 pub(super) struct Run {
     pub job: Rc<Job>,
     pub alone: bool,
@@ -56,8 +59,8 @@ pub(super) struct Run {
     pub clients: RefCell<Vec<Rc<Client>>>,
     /// A rank left before all had joined, so the others may be waiting for one that never comes.
     incomplete: Cell<bool>,
-    /// For each `Resume`: when the first rank called it, and what the first one got.
-    pub resumes: RefCell<BTreeMap<usize, (Duration, Option<Option<StepKey>>)>>,
+    /// By position in the script.
+    pub resumes: RefCell<BTreeMap<usize, Resume>>,
     /// The ranks that ended well.
     pub succeeded: RefCell<BTreeSet<u32>>,
 }
