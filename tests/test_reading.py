@@ -180,7 +180,7 @@ def test_a_stream_is_indexed_by_step_number(store):
     assert (10 in stream, 3 in stream, -1 in stream, len(stream)) == (True, False, False, 3)
     assert stream.latest().number == stream.resume().number == 100
     assert stream[10]["n"][()] == 10
-    with pytest.raises(millpond.NotFound, match='step 3 of "s"') as caught:
+    with pytest.raises(millpond.NotFound, match='no step 3 in "s"') as caught:
         stream[3]
     assert caught.value.step == 3
 

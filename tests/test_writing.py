@@ -318,9 +318,9 @@ def test_an_aborted_step_is_absent_and_can_be_written_again(stream):
         w.wait()
     with stream.write(0) as w:
         w.abort("it diverged")
-    assert w.done()
     with pytest.raises(millpond.Aborted, match="it diverged") as caught:
         w.wait()
+    assert w.done()
     assert caught.value.step == 0
     stream.write(0).put("dropped", 1)
     assert stream.steps() == []

@@ -77,6 +77,12 @@ impl<F: Fs> Journal<F> {
         self.last.as_ref().map_or(0, |record| record.number)
     }
 
+    /// Whether the newest record's renames are still to be made. The next epoch makes them.
+    pub fn has_unfinished(&self) -> Result<bool> {
+        let Directory { fs, layout, .. } = &self.directory;
+        self.last.as_ref().map_or(Ok(false), |record| fs.exists(&record.batch(layout)))
+    }
+
     /// Reads the records that have been added. `NotFound` if the store was removed or replaced.
     pub fn refresh(&mut self) -> Result<()> {
         let position = self.position();

@@ -108,7 +108,8 @@ impl Link {
         let state = shared.state();
         let (role, asked, attached) =
             (state.session.role(), state.searches_asked, state.session.is_attached());
-        if !attached && asked == state.searches_done && !state.session.has_followers() {
+        let idle = !attached && asked == state.searches_done && !state.session.has_followers();
+        if idle || state.session.has_left() {
             return;
         }
         drop(state);

@@ -88,6 +88,8 @@ impl Transaction {
             (self.client.shared.clone(), self.attachment.clone(), self.id, name.to_owned());
         self.client.shared.copier.run(move || {
             let copied = copy(&shared, &attachment, &mut block, &array, Interrupt::new(None));
+            // Before anyone hears that it is copied, so that the program can count on having its memory back.
+            drop(owner);
             let mut state = shared.state();
             if let Err(error) = copied {
                 state.session.fail(id, error.context(format_args!("cannot put {name:?}")));
@@ -95,8 +97,6 @@ impl Transaction {
             }
             state.session.conclude(block);
             shared.publish(&mut state);
-            drop(state);
-            drop(owner);
         });
         Ok(())
     }

@@ -126,6 +126,10 @@ impl Ledger {
         }))
     }
 
+    pub fn reserve_bytes(&self) -> u64 {
+        self.header.reserve_bytes
+    }
+
     /// After an error the ledger is as it was.
     pub fn append(&mut self, frame: &[u8]) -> Result<()> {
         let frame = encode_frame(frame)?;

@@ -103,13 +103,27 @@ impl Access {
 
     /// Looks at what the directory holds now.
     pub fn contents<T>(&self, look: impl FnOnce(&Contents) -> T) -> Result<T> {
+        self.journal(|journal| look(journal.contents()))
+    }
+
+    /// Whether a server died amid a drain's renames, and one started here would cut off nobody's buffer.
+    pub fn can_roll_forward(&self) -> Result<bool> {
+        let site = &self.host.site;
+        self.journal(|journal| {
+            let contact = journal.contents().mark.as_ref().map(|mark| &mark.contact);
+            let elsewhere = contact.is_some_and(|contact| site.is_own(contact) && !site.is_local(contact));
+            Ok(!elsewhere && journal.has_unfinished()?)
+        })?
+    }
+
+    fn journal<T>(&self, look: impl FnOnce(&Journal) -> T) -> Result<T> {
         self.client()?;
         let mut slot = self.journal.lock().unwrap_or_else(PoisonError::into_inner);
         let journal = match slot.take() {
             Some(mut journal) => journal.refresh().map(|()| journal)?,
             None => self.directory().journal()?,
         };
-        Ok(look(slot.insert(journal).contents()))
+        Ok(look(slot.insert(journal)))
     }
 
     pub fn list(&self, only: Option<&str>, with_steps: bool) -> Result<Vec<StreamListing>> {

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex, PoisonError, TryLockError,
         atomic::{AtomicBool, Ordering},
     },
     time::{Duration, Instant},
@@ -12,7 +12,7 @@ use millpond_client::{Asked, Reply};
 use millpond_log::warn;
 use millpond_model::{ErrorKind, Result, StepKey, bail, names};
 use millpond_protocol::{
-    journal::{Cursor, Flow, StreamContents, Waiter},
+    journal::{Cursor, Flow, Waiter},
     message::{Answer, Following, Opened, Request, Role},
 };
 use millpond_server::Watch;
@@ -81,6 +81,7 @@ struct Place {
     /// It has left word in the directory for the next server.
     waiting: bool,
     was_live: bool,
+    released: bool,
     watch: Watch,
 }
 
@@ -106,7 +107,8 @@ impl Follower {
         let cursor = Cursor { after, skip, ..Cursor::default() };
         let following =
             Following { id: millpond_log::random_id(), stream: stream.to_owned(), name, cursor, fresh: true };
-        let mut place = Place { following, waiting: false, was_live: false, watch: Watch::default() };
+        let mut place =
+            Place { following, waiting: false, was_live: false, released: false, watch: Watch::default() };
         let following = &mut place.following;
         following.cursor = match client.request(Request::Follow(following.clone()))? {
             Some((Answer::Cursor(cursor), _)) => {
@@ -137,6 +139,14 @@ impl Follower {
 
     /// Waits for the next step. `None` when the stream has ended, or the follower has been closed.
     pub fn next_step(&self) -> Result<Option<Step>> {
+        let next = self.wait_for_step();
+        if matches!(next, Ok(None)) || self.closed.load(Ordering::SeqCst) {
+            self.close();
+        }
+        next
+    }
+
+    fn wait_for_step(&self) -> Result<Option<Step>> {
         let (client, began, mut interrupt) = (self.access.client()?, Instant::now(), self.access.interrupt);
         let mut place = self.place.lock().unwrap_or_else(PoisonError::into_inner);
         let mut asked = None;
@@ -177,16 +187,22 @@ impl Follower {
             }
             interrupt.check()?;
         }
-        drop((asked, place));
-        self.close();
         Ok(None)
     }
 
     /// Stops holding back `keep`, and saves a named follower's place.
+    ///
+    /// This never waits, so a signal handler may call it. A [`Self::next_step`] that is under way does the
+    /// work as it ends.
     pub fn close(&self) {
         let Ok(client) = self.access.client() else { return };
-        if !self.closed.swap(true, Ordering::AcqRel) {
-            let place = self.place.lock().unwrap_or_else(PoisonError::into_inner);
+        self.closed.store(true, Ordering::SeqCst);
+        let mut place = match self.place.try_lock() {
+            Ok(place) => place,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return,
+        };
+        if !std::mem::replace(&mut place.released, true) {
             client.untrack(&place.following);
             if !self.access.read_only {
                 self.access.directory().remove_waiter(place.following.id);
@@ -231,15 +247,19 @@ impl Place {
         let (dead, epoch) = (!local && self.watch.look(site)? == Some(false), site.directory.newest_epoch()?);
         let Following { stream: name, cursor, .. } = &mut self.following;
         let (next, state, marked) = access.contents(|contents| {
-            let StreamContents { state, steps } = contents.streams.get(name).cloned().unwrap_or_default();
-            let wanted = steps.into_iter().filter(|(number, entry)| cursor.wants(*number, entry.serial));
-            (wanted.min_by_key(|(_, entry)| entry.serial), state, contents.mark.is_some())
+            let stream = contents.streams.get(name);
+            let steps = stream.into_iter().flat_map(|stream| &stream.steps);
+            let next = steps
+                .map(|(&number, entry)| (entry.serial, number))
+                .filter(|&(serial, number)| cursor.wants(number, serial))
+                .min();
+            (next, stream.map(|stream| stream.state.clone()).unwrap_or_default(), contents.mark.is_some())
         })?;
         if let Some(missed) = cursor.take_miss(name, &state) {
             return Err(missed);
         }
-        if let Some((number, entry)) = next {
-            let key = StepKey { stream: name.clone(), number, serial: entry.serial };
+        if let Some((serial, number)) = next {
+            let key = StepKey { stream: name.clone(), number, serial };
             return Ok(Found::Step(Opened { key, manifest: None }, None));
         }
         let cut_short =

@@ -152,7 +152,13 @@ impl Store {
             if self.access.host.has_leftover()? {
                 self.writer()?.attach(Role::Keeper)?;
             }
-            let Some(mut asked) = client.ask(Request::Drain { step: step.clone() })? else { return Ok(()) };
+            let Some(mut asked) = client.ask(Request::Drain { step: step.clone() })? else {
+                if self.access.is_closed() || !self.access.can_roll_forward()? {
+                    return Ok(());
+                }
+                self.writer()?.attach(Role::Keeper)?;
+                continue;
+            };
             let reply = asked.wait(limit);
             client.dismiss_trouble();
             match reply? {

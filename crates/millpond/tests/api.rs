@@ -104,6 +104,17 @@ fn a_step_reads_the_same_from_the_buffer_and_the_directory() {
 }
 
 #[test]
+fn the_last_close_leaves_no_server_behind() {
+    let scene = Scene::new();
+    for number in 0..30 {
+        let store = scene.open();
+        write(&store.stream("heat").unwrap(), number, &[number]);
+        store.close().unwrap();
+        assert!(scene.is_clean(), "after step {number}");
+    }
+}
+
+#[test]
 fn a_step_commits_from_all_ranks_or_none() {
     let scene = Scene::new();
     let ranks = scene.group("a", 3);

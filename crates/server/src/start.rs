@@ -163,7 +163,8 @@ fn prepare(site: &Site, seat: &Seat, mut epoch: Epoch, contact: Contact, embedde
     let overflow_dir = site.directory.overflow_dir(buffer.id());
     let (timeout, failure_timeout) = (settings.timeout(), settings.failure_timeout());
     let (id, server) = (buffer.id(), contact.server);
-    let config = Config { contact, embedded, memory_bytes: pool.capacity(), timeout, failure_timeout };
+    let memory_bytes = pool.capacity() + ledger.reserve_bytes();
+    let config = Config { contact, embedded, memory_bytes, timeout, failure_timeout };
     let node = Node::new(config, buffer, epoch.contents().clone(), epoch.take_waiters());
     Ok(Parts { server, buffer: id, node, ledger, pool, overflow_dir, epoch, heartbeat })
 }

@@ -97,6 +97,10 @@ impl Session {
     }
 
     pub fn commit(&mut self, id: DraftId) -> Result<()> {
+        // After `close`, no later call would report it.
+        if let Some(error) = self.drafts[&id].doom().filter(|_| self.closing) {
+            return Err(error);
+        }
         let draft = self.get(id);
         match draft.stage {
             Stage::Open => draft.stage = Stage::Sealed(None),

@@ -133,6 +133,11 @@ impl Session {
         self.welcome.is_some()
     }
 
+    /// Its close has been answered, so the end of the connection calls for no successor.
+    pub fn has_left(&self) -> bool {
+        self.closing && !self.open.values().any(|(request, _)| matches!(**request, Request::Close { .. }))
+    }
+
     /// The server's process is there, and has said nothing for `failure_timeout`.
     pub fn is_server_silent(&self) -> bool {
         self.connected && self.since_heard > self.failure_timeout
