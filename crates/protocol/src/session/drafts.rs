@@ -42,15 +42,18 @@ enum Stage {
     Open,
     /// It votes when its last block is concluded: no, if there is a failure.
     Sealed(Option<Failure>),
-    Voted,
+    /// With the failure, if it voted no.
+    Voted(Option<Error>),
     Decided(Result<()>),
 }
 
 impl Draft {
     pub(super) fn check_open(&self) -> Result<()> {
-        match &self.stage {
-            Stage::Open => Ok(()),
-            Stage::Decided(Err(error)) => Err(error.clone()),
+        match (&self.stage, self.doom()) {
+            (Stage::Open, _) => Ok(()),
+            (Stage::Decided(_), Some(error)) => Err(error),
+            // It failed in the background, which the program learns here.
+            (_, Some(error)) if !self.refused => Err(error),
             _ => {
                 let (stream, ended) = (&self.lane.stream, if self.refused { "aborted" } else { "committed" });
                 Err(error!(Invalid, "step {} of {stream:?} has been {ended}, and cannot change", self.number)
@@ -63,7 +66,7 @@ impl Draft {
     pub(super) fn doom(&self) -> Option<Error> {
         match &self.stage {
             Stage::Sealed(Some(failure)) => Some(failure.error.clone()),
-            Stage::Decided(Err(error)) => Some(error.clone()),
+            Stage::Voted(Some(error)) | Stage::Decided(Err(error)) => Some(error.clone()),
             _ => None,
         }
     }
@@ -181,6 +184,7 @@ impl Session {
         match &mut draft.stage {
             Stage::Decided(_) if draft.forgotten => drop(self.drafts.remove(&id)),
             Stage::Sealed(failure) => {
+                let voted = Stage::Voted(failure.as_ref().map(|failure| failure.error.clone()));
                 let ballot = failure.take().map_or_else(
                     || Ballot::Yes(complete(std::mem::take(&mut draft.contribution))),
                     Ballot::No,
@@ -194,7 +198,7 @@ impl Session {
                     vote: Vote { step: draft.number, records, ballot }.into(),
                 };
                 (draft.stage, draft.positions, draft.contribution) =
-                    (Stage::Voted, BTreeMap::new(), Contribution::default());
+                    (voted, BTreeMap::new(), Contribution::default());
                 if !handed.is_empty() {
                     self.send(Request::Hand(handed), Taker::Nobody);
                 }
@@ -260,7 +264,7 @@ impl Session {
     /// The oldest transaction up to `newest` that is committed or aborted here and has no outcome yet.
     pub fn oldest_undecided(&self, newest: DraftId, alone_only: bool) -> Option<DraftId> {
         let waits = |draft: &Draft| {
-            matches!(draft.stage, Stage::Sealed(_) | Stage::Voted) && (draft.lane.alone || !alone_only)
+            matches!(draft.stage, Stage::Sealed(_) | Stage::Voted(_)) && (draft.lane.alone || !alone_only)
         };
         self.drafts.range(..=newest).find(|(_, draft)| waits(draft)).map(|(&id, _)| id)
     }
