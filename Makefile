@@ -8,11 +8,14 @@ PACKAGE := $(VENV)/package
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: help demo test lint test-rust test-python mpi-packages clean
+.PHONY: help demo test lint test-rust test-python sim mpi-packages clean
 
 help:
 	@echo 'make demo       kill a heat solver and resume it on fewer processes'
 	@echo 'make test       linters and all tests'
+	@echo 'make install    the C library and the command, under PREFIX'
+	@echo 'make sim        10,000 seeds of the simulator'
+	@echo 'make bench      the benchmarks'
 	@echo 'make clean      remove what the other targets built'
 
 demo: $(PACKAGE) $(VENV)/demo.group
@@ -33,6 +36,10 @@ test-rust:
 # For some tests only: make test-python PYTEST_ARGS='-k follow'
 test-python: mpi-packages $(PACKAGE) $(VENV)/test.group
 	$(VENV)/bin/pytest $(PYTEST_ARGS)
+
+SEEDS ?= 10000
+sim:
+	cargo run --locked --quiet -p millpond-sim -- $(if $(SEED),--seed $(SEED),--seeds $(SEEDS))
 
 mpi-packages:
 	@scripts/debian-packages openmpi-bin libopenmpi-dev liblammps-dev pkg-config

@@ -45,7 +45,7 @@ def test_every_spelling_of_a_path_is_the_same_store(puppet, tmp_path, memory_dir
 
 @pytest.mark.parametrize("name", ["my résultats/雪 run", "-o $(x) 'a\" *\n;", os.fsdecode(b"latin \xe9")])
 def test_odd_characters_in_paths(crash, tmp_path, memory_dir, name):
-    path, buffers = tmp_path / name, str(memory_dir / name)
+    path, buffers = tmp_path / name, str(memory_dir / name.encode(errors="replace").decode())
     crash(path, memory_dir=buffers)
     cli("drain", path, "--memory-dir", buffers)
     cli("verify", path)

@@ -174,7 +174,7 @@ def test_ctrl_c_ends_a_wait_for_room(puppet, call):
     hog("commit(s, 0); w = store.stream('hog').write(0); held = []")
     for size in 256 << 10, 4 << 10:
         with pytest.raises(millpond.Full):
-            hog(f"while True: held.append(w.reserve(f'x{{len(held)}}', 'uint8', {size}))")
+            hog(f"while True: held.append(w.reserve(f'x{size}-{{len(held)}}', 'uint8', {size}))")
     user = puppet().open()
     user("w = s.write(1)")
     interrupt(user, call)

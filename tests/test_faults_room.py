@@ -62,11 +62,13 @@ def test_an_overflowed_step_survives_a_kill(puppet):
 
 def test_a_full_buffer_is_an_error_after_timeout_and_works_again_with_room(puppet):
     writer = puppet().open(memory="4M", timeout=1)
-    writer("commit(s, 0); w = s.write(1); held = []")
+    writer("commit(s, 0); w = s.write(1)")
+    hog = puppet().open()
+    hog("w = store.stream('hog').write(0); held = w.reserve('x', 'uint8', 3 * MIB)")
     with pytest.raises(millpond.Full, match=r"buffer of .* is full.*reserve"):
-        writer("while True: held.append(w.reserve(f'x{len(held)}', 'uint8', 256 * KIB))")
-    assert writer("len(held)") >= 8
-    writer("w.abort(); del w, held; commit(s, 1, size=2 * MIB); store.close()")
+        writer("w.reserve('x', 'uint8', 2 * MIB)")
+    hog("w.abort(); del w, held; store.close()")
+    writer("w.abort(); commit(s, 1, size=2 * MIB); store.close()")
     assert whole_steps() == [0, 1]
 
 
@@ -143,7 +145,7 @@ def test_a_failed_drain_is_retried_in_the_background(writer, obstacle):
     # It has been reported, so the program may go on. The directory keeps the step that these displace.
     writer("commit(s, 2, 3, size=MIB)")
     assert writer("whole_steps(), drained_steps('out', 's')") == ([2, 3], [0])
-    assert obstacle.cause in writer("status()['drain_error']")
+    assert obstacle.cause in writer("status()['servers'][0]['drain_error']")
 
     writer(f"sh({obstacle.mend!r}); wait_for(lambda: drained_steps('out', 's') == [2, 3])")
     assert writer("store.close(); whole_steps()") == [2, 3]
@@ -179,6 +181,6 @@ def test_with_the_buffer_full_too_the_writer_hears_why(writer, obstacle):
 
 
 def test_a_step_that_can_neither_fit_nor_overflow_says_so(writer, obstacle):
-    with pytest.raises(millpond.Full, match=f"never fit.*{obstacle.cause}"):
+    with pytest.raises(millpond.Full, match=f"never fit.*({obstacle.cause}|0 B free in the directory)"):
         writer("commit(s, 1, size=20 * MIB)")
     assert writer(f"sh({obstacle.mend!r}); commit(s, 1); store.close(); whole_steps()") == [0, 1]

@@ -136,6 +136,10 @@ def test_an_abort_that_nobody_waited_for_is_raised_later(store, call):
 def test_one_ranks_exception_aborts_the_step_for_all(ranks, out):
     def write(member):
         with member.open(out) as store:
+            # Rank 0 would otherwise be gone before the others have joined.
+            with store.stream("all here").write(0) as w:
+                pass
+            w.wait()
             try:
                 with store.stream("s").write(0) as w:
                     w.append("a", [1 / member.rank])

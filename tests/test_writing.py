@@ -324,5 +324,7 @@ def test_an_aborted_step_is_absent_and_can_be_written_again(stream):
     assert caught.value.step == 0
     stream.write(0).put("dropped", 1)
     assert stream.steps() == []
+    with pytest.raises(millpond.Aborted, match="dropped before it was committed"):
+        write_step(stream, 0)
     write_step(stream, 0)
     assert list(stream[0]) == ["n"]

@@ -36,7 +36,9 @@ static void outcomes(void)
     OK(millpond_abort(w, "it diverged"));
     FAILS(ABORTED, "it diverged", millpond_commit(w));
     OK(millpond_writer_close(w));
-    OK(millpond_writer_close(begin(stream, 1)));
+    w = begin(stream, 1);
+    OK(millpond_writer_close(w));
+    FAILS(ABORTED, "before it was committed", millpond_write(stream, 1, &w));
 
     w = begin(stream, 2);
     OK(millpond_commit(w));

@@ -155,7 +155,7 @@ int millpond_abort(millpond_writer *writer, const char *reason);
 int millpond_wait(millpond_writer *writer, int until, double timeout);
 /* `done` is 1 once the outcome is known. */
 int millpond_done(millpond_writer *writer, int *done);
-/* Aborts the step if it was not committed. Does not wait. */
+/* Does not wait. A step neither committed nor aborted fails, which the next write reports. */
 int millpond_writer_close(millpond_writer *writer);
 
 /* ---- Reading ---- */

@@ -24,11 +24,11 @@ pub enum Action {
         retries: u32,
         #[command(flatten)]
         servers: Servers,
+        #[command(flatten)]
+        store: Target,
         /// The program and its arguments
         #[arg(last = true, required = true, value_name = "CMD")]
         command: Vec<OsString>,
-        #[command(flatten)]
-        store: Target,
     },
     /// Start a server in the background, and return when it is ready
     Up {

@@ -1,7 +1,7 @@
 //! `verify`, and what it shares with `ls`.
 
 use millpond::{
-    ErrorKind, Result,
+    Error, ErrorKind, Result,
     admin::{Inspection, StreamListing, units::format_bytes},
 };
 
@@ -22,8 +22,12 @@ pub fn list(store: &Inspection, name: Option<&str>) -> Result<Vec<StreamListing>
 
 /// What is wrong with a step, or `None` if it has been removed since it was listed.
 pub fn damage(store: &Inspection, stream: &str, step: u64, contents: bool) -> Result<Option<Vec<String>>> {
+    let subject = format!("step {step} of {stream:?}: ");
+    let cause = |error: &Error| {
+        error.message().split_once(&subject).map_or(error.message(), |split| split.1).to_owned()
+    };
     match store.check(stream, step, contents) {
-        Ok(errors) => Ok(Some(errors.iter().map(ToString::to_string).collect())),
+        Ok(errors) => Ok(Some(errors.iter().map(cause).collect())),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
     }

@@ -55,7 +55,7 @@ impl Client {
         let mut state = shared.enter()?;
         if own_role == Role::Reader && !state.session.is_attached() {
             drop(state);
-            if matches!(shared.locator.locate(false, &|| false)?, Located::Nowhere) {
+            if matches!(shared.locator.locate(false, &|| false), Ok(Located::Nowhere)) {
                 return Ok(false);
             }
             state = shared.enter()?;

@@ -31,6 +31,7 @@ pub trait Locator: Send + Sync {
     fn overflow_room(&self) -> u64;
     /// Names the store in a message.
     fn describe(&self) -> String;
+    fn server_pid(&self) -> Option<u32>;
 }
 
 pub enum Located {

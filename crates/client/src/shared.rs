@@ -184,9 +184,10 @@ impl Shared {
         error!(
             Unavailable,
             "the server of {} is alive but has not answered for {:?}, so the outcome is not known; \
-                     continue or kill its process if it is stopped",
+             continue or kill {} if it is stopped",
             self.locator.describe(),
-            self.failure_timeout
+            self.failure_timeout,
+            self.locator.server_pid().map_or("its process".to_owned(), |pid| format!("process {pid}"))
         )
     }
 

@@ -109,7 +109,8 @@ impl Transaction {
                 let [size, capacity, room] = [array.byte_count(), capacity, room].map(format_bytes);
                 bail!(
                     Full,
-                    "cannot put {name:?}: {size} can never fit the buffer of {capacity} and the {room} free in the directory"
+                    "cannot put {name:?}: {size} can never fit the buffer of {capacity} and the {room} free in the directory; \
+                     free some space there, or raise the memory setting"
                 );
             }
         }

@@ -45,8 +45,8 @@ impl Header {
         if bytes.starts_with(MAGIC) && version > VERSION {
             bail!(
                 Invalid,
-                "the buffer {} has format version {version}, and this Millpond reads only {VERSION}; \
-                 drain it with the newer Millpond that wrote it",
+                "the buffer {} has format version {version}, which is newer than this Millpond's {VERSION}; \
+                 upgrade Millpond, or drain it with the one that wrote it",
                 folder.path().display()
             );
         }

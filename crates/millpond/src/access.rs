@@ -168,7 +168,7 @@ impl Access {
             && self.contents(|contents| !contents.has(step)).unwrap_or(false);
         let error = match removed {
             true => error!(NotFound, "{step} has been removed, or its server has ended without draining it"),
-            false => error.context(format_args!("cannot read {step}")),
+            false => error,
         };
         error.at_step(step.number)
     }

@@ -62,6 +62,10 @@ impl Locator for Host {
             .map_or(u64::MAX, |room| room.f_bavail.saturating_mul(room.f_frsize))
     }
 
+    fn server_pid(&self) -> Option<u32> {
+        Some(self.site.directory.newest_epoch().ok()??.contact?.pid)
+    }
+
     fn describe(&self) -> String {
         self.site.directory.root().display().to_string()
     }

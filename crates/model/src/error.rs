@@ -57,7 +57,8 @@ impl Error {
             }
             _ => ErrorKind::Unavailable,
         };
-        Self::new(kind, format!("{doing}: {cause}"))
+        let hint = if cause.kind() == Io::FileTooLarge { "; see ulimit -f" } else { "" };
+        Self::new(kind, format!("{doing}: {cause}{hint}"))
     }
 
     /// Marks the error as one about step `number`.

@@ -12,7 +12,7 @@ use std::{
 
 use millpond_archive::Epoch;
 use millpond_log::{Folder, Ledger, Pace, Pool, Seat, page_bytes, random_id, warn};
-use millpond_model::{BufferId, Result, ServerId, bail, error, units::format_bytes};
+use millpond_model::{BufferId, ErrorKind, Result, ServerId, bail, error, units::format_bytes};
 use millpond_protocol::{
     journal::{Change, Contact, Mark},
     node::{Buffer, Config, Node},
@@ -178,6 +178,11 @@ fn adopt(site: &Site, seat: &Seat, epoch: &Epoch) -> Result<Option<(Buffer, Ledg
         Ok(None) => {}
         Ok(Some((buffer, ledger))) if buffer.is_marked_in(contents) => {
             return Ok(Some((buffer, ledger, Pool::open(seat.folder())?)));
+        }
+        // No later try could read it, and the job can go on from the directory.
+        Err(error) if error.kind() == ErrorKind::Corrupt => {
+            warn(error.advise("going on without the steps that had not drained"));
+            seat.set_aside()?;
         }
         Err(error) if contents.mark.as_ref().is_some_and(|mark| site.is_local(&mark.contact)) => {
             let way_out = "`millpond clean --force` gives up what it holds, and goes on from the directory";

@@ -32,6 +32,8 @@ pub struct Weather {
     pub(crate) steady: Cell<bool>,
     /// Every server so far has been one that stays when its writers have gone.
     pub(crate) standing: Cell<bool>,
+    /// A run has ended that a server may still expect ranks of.
+    pub(crate) latecomers: Cell<bool>,
     /// For a rival or an operator to work on.
     pub(crate) streams: RefCell<Vec<Stream>>,
     /// Faults that are yet to come or to end.

@@ -201,7 +201,7 @@ impl Session {
                 let [bytes, viewed, capacity] = [bytes, viewed_bytes, capacity].map(format_bytes);
                 return Poll::Ready(Err(error!(
                     Full,
-                    "cannot reserve {bytes} in a buffer of {capacity} while this process holds {viewed} of reserved \
+                    "{bytes} can never fit the buffer of {capacity} while this process holds {viewed} of reserved \
                      arrays; drop those of earlier steps, or raise the memory setting"
                 )));
             }

@@ -108,11 +108,7 @@ impl Session {
         match draft.stage {
             Stage::Open => draft.stage = Stage::Sealed(None),
             _ if draft.refused => {
-                let error = error!(
-                    Aborted,
-                    "step {} of {:?} was aborted, and cannot commit", draft.number, draft.lane.stream
-                );
-                return Err(error.at_step(draft.number));
+                return Err(draft.doom().expect("a refusal has its reason").context("cannot commit"));
             }
             _ => {}
         }

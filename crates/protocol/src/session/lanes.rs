@@ -21,6 +21,8 @@ pub(super) struct LaneState {
     highest: Option<Option<u64>>,
     /// `write` raised for this step. If the program goes on to another, the other members must be told.
     skipped: Option<u64>,
+    /// The program went on with another stream, so this step was aborted, and trying it again must fail once.
+    forfeited: Option<u64>,
     finished: bool,
     pub undecided: usize,
 }
@@ -101,6 +103,10 @@ impl Session {
             let problem = if self.closing { "the store is closed" } else { "the highest step is 2^63 - 1" };
             return Poll::Ready(Err(error!(Invalid, "cannot write step {number} of {stream:?}: {problem}")));
         }
+        self.forfeit_skipped_beside(lane);
+        if self.lane(lane).forfeited.take() == Some(number) {
+            return Poll::Ready(Err(self.passed_over(lane, number)));
+        }
         let state = self.lane(lane);
         let (round, known) = (state.next.round, state.highest);
         if state.finished {
@@ -140,7 +146,7 @@ impl Session {
             self.skip(lane, number);
             return Poll::Ready(Err(failure));
         }
-        self.pass_over_skipped(lane, number);
+        self.pass_over_skipped(lane, Some(number));
         let state = self.lane(lane);
         state.highest = Some(state.highest.flatten().max(Some(number)));
         Poll::Ready(Ok(self.draft(lane, number)))
@@ -149,22 +155,39 @@ impl Session {
     /// This member's `write` failed where the others' may not have. It may try the same step again.
     pub fn skip(&mut self, lane: &Lane, number: u64) {
         if !lane.alone && self.hello.join.as_ref().is_some_and(|join| join.size > 1) {
-            self.pass_over_skipped(lane, number);
+            self.pass_over_skipped(lane, Some(number));
             self.lane(lane).skipped = Some(number);
         }
     }
 
-    fn pass_over_skipped(&mut self, lane: &Lane, number: u64) {
-        if let Some(skipped) = self.lane(lane).skipped.take().filter(|&skipped| skipped != number) {
-            let (rank, stream) = (self.rank(lane), &lane.stream);
-            let error = error!(
-                Aborted,
-                "step {skipped} of {stream:?} aborted: rank {rank} passed over it after an earlier failure"
-            );
+    /// Votes against the lane's skipped step, unless that is being `retried`.
+    fn pass_over_skipped(&mut self, lane: &Lane, retried: Option<u64>) {
+        if let Some(skipped) = self.lane(lane).skipped.take().filter(|&skipped| Some(skipped) != retried) {
             let draft = self.draft(lane, skipped);
-            self.refuse(draft, Failure { error: error.at_step(skipped), consequent: true });
+            self.refuse(draft, Failure { error: self.passed_over(lane, skipped), consequent: true });
             self.forget(draft);
         }
+    }
+
+    /// Other members may wait for a skipped step before they join in the collective call on `lane`.
+    fn forfeit_skipped_beside(&mut self, lane: &Lane) {
+        let others = self
+            .lanes
+            .iter()
+            .filter(|(other, state)| state.skipped.is_some() && !lane.alone && *other != lane);
+        for other in others.map(|(other, _)| other.clone()).collect::<Vec<_>>() {
+            self.lane(&other).forfeited = self.lanes[&other].skipped;
+            self.pass_over_skipped(&other, None);
+        }
+    }
+
+    fn passed_over(&self, lane: &Lane, number: u64) -> Error {
+        let (rank, stream) = (self.rank(lane), &lane.stream);
+        error!(
+            Aborted,
+            "step {number} of {stream:?} aborted: rank {rank} passed over it after an earlier failure"
+        )
+        .at_step(number)
     }
 
     pub(super) fn rank(&self, lane: &Lane) -> u32 {
@@ -200,6 +223,8 @@ impl Session {
         if self.has_unvoted(&lane.stream) {
             return Poll::Pending;
         }
+        self.forfeit_skipped_beside(lane);
+        self.pass_over_skipped(lane, None);
         let state = self.lane(lane);
         let round = state.next.round + 1;
         *state =

@@ -94,7 +94,7 @@ impl Session {
         let bytes = bytes.next_multiple_of(ALIGN_BYTES);
         let guess = written_bytes.clamp(LEASE_BYTES_MIN, GUESS_BYTES_MAX).min(self.capacity() / 16);
         let need = Need {
-            bytes_min: if contiguous { bytes } else { bytes.min(SCRAP_BYTES) },
+            bytes_min: if contiguous { bytes } else { bytes.min(SCRAP_BYTES).min(guess) },
             bytes_wanted: bytes.max(guess),
             contiguous,
             ahead: false,

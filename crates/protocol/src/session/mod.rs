@@ -11,7 +11,7 @@ mod layout;
 mod lease;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     task::Poll,
     time::Duration,
@@ -67,6 +67,8 @@ pub struct Session {
     answers: BTreeMap<Ticket, Result<Answer>>,
     events: VecDeque<Event>,
     followers: BTreeMap<u64, Following>,
+    /// The followers that some server's log may have.
+    registered: BTreeSet<u64>,
     lease: lease::Lease,
     drafts: BTreeMap<DraftId, drafts::Draft>,
     drafts_made: u64,
@@ -96,6 +98,7 @@ impl Session {
             answers: BTreeMap::new(),
             events: VecDeque::new(),
             followers: BTreeMap::new(),
+            registered: BTreeSet::new(),
             lease: lease::Lease::default(),
             drafts: BTreeMap::new(),
             drafts_made: 0,
@@ -184,8 +187,21 @@ impl Session {
         self.welcome = None;
         self.hello.role = Role::Reader;
         self.break_off(&cause);
+        // A later server may adopt the log, and with it what is held for this client.
+        let undoings = self.open.iter().filter_map(|(&id, (request, _))| match &**request {
+            &Request::Release { id } => Some(Request::Release { id }),
+            Request::Open { .. } | Request::Pin { .. } | Request::Next { .. } => {
+                Some(Request::Release { id })
+            }
+            Request::Unfollow(following) => Some(late_unfollow(following.clone())),
+            _ => None,
+        });
+        let undoings: Vec<_> = undoings.collect();
         for id in self.open.keys().copied().collect::<Vec<_>>() {
             self.answered(id, Err(cause.clone()));
+        }
+        for request in undoings {
+            self.send(request, Taker::Nobody);
         }
     }
 
@@ -245,17 +261,22 @@ impl Session {
             *taker = Taker::Nobody;
         }
         self.lease.disown(ticket);
-        self.post(Request::Release { id: ticket.0 });
+        self.send(Request::Release { id: ticket.0 }, Taker::Nobody);
     }
 
     /// Remembers a follower's place, to register it with a server that does not know this client.
     pub fn track(&mut self, following: Following) {
+        self.registered.extend(self.is_attached().then_some(following.id));
         self.followers.insert(following.id, following);
     }
 
     pub fn untrack(&mut self, following: Following) {
         self.followers.remove(&following.id);
-        self.post(Request::Unfollow(following));
+        if self.registered.remove(&following.id) && !self.is_attached() {
+            self.send(late_unfollow(following), Taker::Nobody);
+        } else {
+            self.post(Request::Unfollow(following));
+        }
     }
 
     /// The last request. Unless the program is giving up, it has first waited for its outcomes.
@@ -286,7 +307,10 @@ impl Session {
                     self.failures.add_loss(lost);
                 }
             }
+        }
+        if !welcome.known || !self.is_attached() {
             for following in self.followers.values().cloned().collect::<Vec<_>>() {
+                self.registered.insert(following.id);
                 self.send(Request::Follow(following), Taker::Nobody);
             }
         }
@@ -337,4 +361,9 @@ impl Session {
             (Taker::Background | Taker::Nobody, _) => {}
         }
     }
+}
+
+/// Leaves the name's place alone, since another follower may have moved it by the time that this arrives.
+fn late_unfollow(following: Following) -> Request {
+    Request::Unfollow(Following { name: None, ..following })
 }

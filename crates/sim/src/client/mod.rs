@@ -50,6 +50,10 @@ pub struct Client {
     seeking: Cell<bool>,
     absence: RefCell<Option<Error>>,
     closed: Cell<bool>,
+    /// Copies that are being made in the background.
+    copies: Cell<u32>,
+    /// Nothing waits for room any more.
+    leaving: Cell<bool>,
     link_bell: Bell,
     calls_bell: Bell,
     pub(crate) inbox: RefCell<Inbox>,
@@ -74,6 +78,8 @@ impl Client {
             seeking: Cell::new(false),
             absence: RefCell::default(),
             closed: Cell::new(false),
+            copies: Cell::new(0),
+            leaving: Cell::new(false),
             link_bell: world.bell(),
             calls_bell: world.bell(),
             inbox: RefCell::default(),
@@ -229,7 +235,7 @@ impl Client {
         while !self.closed.get() {
             let link = self.link.borrow().clone();
             let Some(end) = link else {
-                if !self.seeking.get() && !self.session().is_attached() {
+                if (!self.seeking.get() && !self.session().is_attached()) || self.session().has_left() {
                     world.listen(self.link_bell, TIMEOUT).await;
                 } else if !self.connect().await {
                     world.dawdle(RECONNECT_PERIOD).await;

@@ -38,9 +38,10 @@ impl Client {
     /// A step by number, or the highest. It asks a server if one runs.
     pub async fn step(self: &Rc<Self>, stream: &str, number: Option<u64>) -> Result<Option<Step>> {
         if self.attach(Role::Reader).await.is_ok() {
+            let tenure = self.tenure.get();
             match self.ask(Request::Open { stream: stream.to_owned(), number }).await {
                 Ok((Answer::Step(opened), ticket)) => {
-                    return Ok(opened.map(|opened| Step::held(self, opened, ticket)));
+                    return Ok(opened.map(|opened| Step::held(self, opened, ticket, tenure)));
                 }
                 Ok((other, _)) => panic!("{other:?} is no answer to an open"),
                 Err(error) if error.kind() == ErrorKind::Unavailable => {}
@@ -60,8 +61,14 @@ impl Client {
 }
 
 impl Step {
-    pub(crate) fn held(client: &Rc<Client>, Opened { key, manifest }: Opened, ticket: Ticket) -> Self {
-        Self { client: client.clone(), key, manifest, hold: Some((ticket, client.tenure.get())) }
+    /// `tenure` is the client's when it asked.
+    pub(crate) fn held(
+        client: &Rc<Client>,
+        Opened { key, manifest }: Opened,
+        ticket: Ticket,
+        tenure: u64,
+    ) -> Self {
+        Self { client: client.clone(), key, manifest, hold: Some((ticket, tenure)) }
     }
 
     pub(crate) fn stored(client: &Rc<Client>, key: StepKey) -> Self {

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, rc::Rc, task::Poll, time::Duration};
 
-use millpond_model::{ErrorKind, Extent, Result};
+use millpond_model::{ErrorKind, Extent, Result, error};
 use millpond_protocol::{
     message::{Answer, Lane, Request, Role, Turn},
     session::{Block, DraftId, Ticket},
@@ -101,9 +101,10 @@ impl Client {
         trace!(self.process, "calls {turn} of {:?}", lane.stream);
         self.tell(self.attach(Role::Writer).await)?;
         let ticket = self.tell(self.wait("copies", |session| session.turn(lane, turn)).await)?;
+        let tenure = self.tenure.get();
         match self.tell(self.answer("a turn", ticket).await)? {
             Answer::Turned { step, warnings } => {
-                Ok((step.map(|opened| Step::held(self, opened, ticket)), warnings))
+                Ok((step.map(|opened| Step::held(self, opened, ticket, tenure)), warnings))
             }
             other => panic!("{other:?} is no answer to a turn"),
         }
@@ -153,7 +154,10 @@ impl Client {
     }
 
     async fn leave(&self, clean: bool) -> Result<()> {
-        let mut left = Ok(());
+        self.leaving.set(true);
+        let mut left = self
+            .wait("copies", |_| if self.copies.get() == 0 { Poll::Ready(Ok(())) } else { Poll::Pending })
+            .await;
         if self.session().is_attached() {
             let (role, ticket) = self.with(|session| (session.role(), session.close(clean)));
             left = self
@@ -169,7 +173,14 @@ impl Client {
     async fn copy(&self, log: &Log, block: &mut Block, bytes: &[u8]) -> Result<()> {
         loop {
             let mut ticket = None;
-            let slot = self.wait("room", |session| session.allocate(block, &mut ticket)).await;
+            let slot = self
+                .wait("room", |session| match session.allocate(block, &mut ticket) {
+                    Poll::Pending if self.leaving.get() && session.stall().is_some() => {
+                        Poll::Ready(Err(error!(Aborted, "the store was closed while the buffer was full")))
+                    }
+                    polled => polled,
+                })
+                .await;
             self.release(ticket);
             let Some(slot) = slot? else { return Ok(()) };
             self.world().dawdle(Duration::from_millis(2)).await;
@@ -208,6 +219,7 @@ impl Writer {
             .with(|session| session.declare(draft, &variable.name, DTYPE, &part.region.count, layout))?;
         match part.mode {
             Mode::Later => {
+                client.copies.set(client.copies.get() + 1);
                 client.world().spawn(Some(&self.client.process), {
                     let client = client.clone();
                     async move {
@@ -215,6 +227,7 @@ impl Writer {
                         if let Err(error) = client.copy(&log, &mut block, &bytes).await {
                             client.with(|session| session.fail(draft, error));
                         }
+                        client.copies.set(client.copies.get() - 1);
                         client.with(|session| session.conclude(block));
                     }
                 });

@@ -137,7 +137,7 @@ impl Follower<'_> {
             return Next::Later;
         }
         let request = Request::Next { following: self.following.clone(), until_finish: false };
-        let ticket = client.with(|session| session.call(request));
+        let (ticket, tenure) = (client.with(|session| session.call(request)), client.tenure.get());
         let answer = loop {
             let idle = working.get() == 0;
             let polled =
@@ -149,7 +149,9 @@ impl Follower<'_> {
             }
         };
         match answer {
-            Poll::Ready(Ok(Answer::Step(Some(opened)))) => Next::Step(Step::held(client, opened, ticket)),
+            Poll::Ready(Ok(Answer::Step(Some(opened)))) => {
+                Next::Step(Step::held(client, opened, ticket, tenure))
+            }
             Poll::Ready(Ok(Answer::Missed { cursor, .. })) => {
                 self.miss(cursor);
                 Next::Later
@@ -169,8 +171,9 @@ impl Follower<'_> {
                 {
                     let unwritten = listed.iter().all(|stream| stream.flow == Flow::Unwritten);
                     world.check(
-                        Invariant::NoHang
-                            .demands(unwritten, || format!("a follower waits for dead writers: {listed:?}")),
+                        Invariant::NoHang.demands(unwritten || world.weather.latecomers.get(), || {
+                            format!("a follower waits for dead writers: {listed:?}")
+                        }),
                     );
                 }
                 Next::End

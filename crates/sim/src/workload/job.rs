@@ -59,6 +59,8 @@ pub(super) struct Run {
     pub clients: RefCell<Vec<Rc<Client>>>,
     /// A rank left before all had joined, so the others may be waiting for one that never comes.
     incomplete: Cell<bool>,
+    /// A rank left without waiting for its steps.
+    pub abandoned: Cell<bool>,
     /// By position in the script.
     pub resumes: RefCell<BTreeMap<usize, Resume>>,
     /// The ranks that ended well.
@@ -122,8 +124,11 @@ impl Job {
             (0..size).any(|rank| ranks[rank as usize].is_dead() && !run.succeeded.borrow().contains(&rank))
         };
         world.until(|| failed() || ranks.iter().all(|rank| rank.is_dead())).await;
+        if !run.is_complete() || run.clients.borrow().len() < size as usize {
+            world.weather.latecomers.set(true);
+        }
         if ranks.iter().all(|rank| rank.is_dead()) {
-            if run.is_calm() {
+            if run.is_calm() && !run.abandoned.get() {
                 world.check(world.history().undisturbed(&run.tags()));
             }
             run.clients.take();
@@ -181,6 +186,7 @@ impl Job {
             began_at: world.now(),
             clients: RefCell::default(),
             incomplete: Cell::new(false),
+            abandoned: Cell::new(false),
             resumes: RefCell::default(),
             succeeded: RefCell::default(),
         }

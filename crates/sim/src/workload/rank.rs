@@ -41,8 +41,12 @@ pub(super) async fn main(process: Rc<Process>, run: Rc<Run>, rank: u32, join: Op
     if let Err(error) = &worked {
         run.judge(error);
     }
-    let closed =
-        if worked.is_ok() || world.rng.one_in(2) { client.close().await } else { client.abandon().await };
+    let closed = if worked.is_ok() || world.rng.one_in(2) {
+        client.close().await
+    } else {
+        run.abandoned.set(true);
+        client.abandon().await
+    };
     match closed {
         Err(error) if !(run.stubborn && error.kind() == ErrorKind::Aborted) => run.judge(&error),
         _ => run.succeeded.borrow_mut().extend(worked.is_ok().then_some(rank)),
