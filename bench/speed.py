@@ -5,9 +5,10 @@ import sys
 import time
 from time import perf_counter as now
 
-import millpond
 import numpy as np
 from numpy.typing import NDArray
+
+import millpond
 
 RANKS = 2
 ELEMENTS = (256 << 20) // 8

@@ -2,11 +2,11 @@
 
 import re
 
-import millpond
 import ml_dtypes
 import numpy as np
 import pytest
 
+import millpond
 from support import ROOT
 
 pytest_plugins = ["c.fixtures"]

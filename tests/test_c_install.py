@@ -2,9 +2,9 @@
 
 import re
 
-import millpond
 import pytest
 
+import millpond
 from c.fixtures import STRICT, output_of, pkg_config
 from support import ROOT
 

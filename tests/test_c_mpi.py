@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-import millpond
 import numpy as np
 import pytest
 
+import millpond
 from c.fixtures import kill_after_step
 from support import ROOT
 

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-import millpond
 import numpy as np
 import pytest
 
+import millpond
 from c.fixtures import kill_after_step
 from support import ROOT
 

@@ -31,7 +31,7 @@ def test_close_drains_and_frees_the_memory(out, memory_dir):
     unfinished = stream.write(1)
     assert store.live
     assert list(memory_dir.iterdir())
-    with pytest.raises(millpond.Aborted, match="step 1 .* closed before"):
+    with pytest.raises(millpond.Aborted, match=r"step 1 .* closed before"):
         store.close()
     store.close()
     assert drained_steps(out, "s") == [0]

@@ -149,7 +149,7 @@ impl Store {
     pub(crate) fn await_drain(&self, step: Option<(String, u64)>, limit: Option<Duration>) -> Result<()> {
         let client = self.access.client()?;
         loop {
-            if self.access.host.has_leftover()? {
+            if !client.attach(Role::Reader)? && self.access.host.has_leftover()? {
                 self.writer()?.attach(Role::Keeper)?;
             }
             let Some(mut asked) = client.ask(Request::Drain { step: step.clone() })? else {

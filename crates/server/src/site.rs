@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use millpond_archive::{Directory, EpochState};
 use millpond_log::Folder;
-use millpond_model::{Error, Result, ServerId, Settings};
+use millpond_model::{Error, ErrorKind, Result, ServerId, Settings};
 use millpond_protocol::journal::Contact;
 
 /// A store as this node sees it: its directory, and where its server and buffer are or would be.
@@ -69,14 +69,12 @@ impl Site {
             .newest_epoch()?
             .and_then(|epoch| epoch.contact)
             .filter(|contact| self.is_local(contact));
-        for path in last.map(|contact| contact.folder).into_iter().chain([self.default_folder()]) {
-            if let Some(folder) =
-                Folder::open(&path)?.filter(|folder| folder.server().is_some() || folder.has_ledger())
-            {
-                return Ok(Some(folder));
-            }
+        let last = last.and_then(|contact| own_folder(&contact.folder).transpose()).transpose()?;
+        let used = |folder: &Folder| folder.server().is_some() || folder.has_ledger();
+        match last.filter(used) {
+            Some(folder) => Ok(Some(folder)),
+            None => Ok(Folder::open(&self.default_folder())?.filter(used)),
         }
-        Ok(None)
     }
 
     /// The contact of an epoch whose life only its heartbeat can show. `Some(None)` if that is unreadable.
@@ -85,6 +83,11 @@ impl Site {
         (!epoch.ended && contact.is_none_or(|contact| self.is_own(contact) && !self.is_local(contact)))
             .then_some(contact)
     }
+}
+
+/// The folder that a contact names. `None` if that name is now somebody else's.
+pub(crate) fn own_folder(path: &Path) -> Result<Option<Folder>> {
+    Folder::open(path).or_else(|error| if error.kind() == ErrorKind::Denied { Ok(None) } else { Err(error) })
 }
 
 pub(crate) fn memory_dir(settings: &Settings) -> Result<PathBuf> {

@@ -24,7 +24,7 @@ use crate::{
     event_loop::{EventLoop, Parts},
     heartbeat::Heartbeat,
     jobs::NoSteps,
-    leftovers,
+    leftovers, site,
 };
 
 const WATCH_PERIOD: Duration = Duration::from_millis(50);
@@ -108,7 +108,7 @@ fn win_epoch(
     let last = newest.as_ref().and_then(|epoch| epoch.contact.as_ref());
     // A server of this node may have its folder under another `memory_dir`.
     if let Some(last) = last.filter(|last| site.is_local(last))
-        && Folder::open(&last.folder)?.is_some_and(|folder| {
+        && site::own_folder(&last.folder)?.is_some_and(|folder| {
             !folder.same_as(seat.folder()) && (folder.has_ledger() || folder.server().is_some())
         })
     {
