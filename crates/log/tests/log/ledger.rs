@@ -49,7 +49,8 @@ fn damage_to_any_acknowledged_byte_is_reported() {
         let error = Ledger::open(&seat).unwrap_err();
         match at {
             12..16 => {
-                assert!(error.kind() == ErrorKind::Invalid && error.message().contains("newer Millpond"))
+                assert_eq!(error.kind(), ErrorKind::Invalid);
+                assert!(error.message().contains("newer than this Millpond's"), "{error}");
             }
             _ => assert_eq!(error.kind(), ErrorKind::Corrupt, "flipped at {at}"),
         }
