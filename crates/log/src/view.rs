@@ -7,7 +7,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 use millpond_model::{DType, Dims, Element, Result, bail, byte_count};
 
 use crate::{
-    copy::{Layout, Stores},
+    copy::{Layout, Stores, expect_next},
     crc32c,
 };
 
@@ -179,6 +179,7 @@ impl<'a> ArrayView<'a> {
         // SAFETY: the range is inside the array, whose constructor vouches for its memory.
         unsafe { array.layout.gather(array.first, from_byte as usize, to, len, stores) };
         stores.finish();
+        expect_next(to.wrapping_add(len), len);
     }
 }
 
@@ -249,6 +250,17 @@ impl<'a> ArrayViewMut<'a> {
             let checksum = crc32c(bytes);
             self.store(to_byte, bytes);
             return checksum;
+        }
+        #[cfg(target_arch = "x86_64")]
+        {
+            let array = &self.array;
+            array.check_range(to_byte, bytes.len());
+            // SAFETY: the range is inside the array, whose memory is this view's alone.
+            let summed = unsafe { array.layout.scatter_summed(array.first, to_byte as usize, bytes) };
+            if let Some(checksum) = summed {
+                stores.finish();
+                return checksum;
+            }
         }
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
         let mut rest = bytes;

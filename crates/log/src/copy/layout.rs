@@ -147,6 +147,16 @@ impl Layout {
         }
     }
 
+    /// Scatters `from` with streamed stores and returns its CRC32C, if one kernel can do both here.
+    ///
+    /// # Safety
+    /// As for `gather`.
+    #[cfg(target_arch = "x86_64")]
+    pub unsafe fn scatter_summed(&self, first: *mut u8, start: usize, from: &[u8]) -> Option<u32> {
+        // SAFETY: the caller's promise, and a dense array's bytes lie in their order.
+        self.is_dense().then(|| unsafe { super::summed::copy(first.add(start), from) })?
+    }
+
     unsafe fn walk<const GATHER: bool>(
         &self,
         first: *mut u8,

@@ -3,10 +3,12 @@
 
 mod layout;
 mod stream;
+#[cfg(target_arch = "x86_64")]
+mod summed;
 mod walk;
 
 pub(crate) use layout::Layout;
-pub(crate) use stream::Stores;
+pub(crate) use stream::{Stores, expect_next};
 
 /// The cache line of every processor that has a streaming kernel here.
 const LINE_BYTES: usize = 64;

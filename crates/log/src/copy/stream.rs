@@ -14,6 +14,8 @@ use super::LINE_BYTES;
 const STREAMED_ARRAY_BYTES_MIN: u64 = 1 << 20;
 /// A smaller piece does not repay the fence after it.
 const STREAMED_PIECE_BYTES_MIN: usize = 32 << 10;
+/// Within a larger block, the processor foresees most lines by itself.
+const SMALL_BLOCK_BYTES_MAX: usize = 8 << 10;
 
 /// Copies a number of whole lines, at least one, from the second address to the first, which is aligned.
 type Kernel = unsafe fn(*mut u8, *const u8, usize);
@@ -67,6 +69,14 @@ pub(super) fn prefetch(address: *const u8) {
         std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
         #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
         let _ = address;
+    }
+}
+
+/// Small blocks come one after another, so this starts to load where the next one of `len` bytes will go.
+#[inline]
+pub(crate) fn expect_next(to: *const u8, len: usize) {
+    if len <= SMALL_BLOCK_BYTES_MAX {
+        (0..len).step_by(LINE_BYTES).for_each(|offset| prefetch(to.wrapping_add(offset)));
     }
 }
 
