@@ -59,7 +59,7 @@ impl Server {
     fn run(site: Site, seat: Seat, parts: Parts) -> Result<Self> {
         let (ending, (report, result)) = (Arc::new(AtomicBool::new(false)), mpsc::channel());
         let own_ending = ending.clone();
-        let thread = millpond_log::spawn("millpond-server", Pace::Prompt, move || {
+        let thread = millpond_log::spawn("millpond-server", Pace::Background, move || {
             unbind_from_core();
             match EventLoop::new(site, seat, parts, own_ending) {
                 Ok(event_loop) => drop((report.send(Ok(())), report.send(event_loop.run()))),

@@ -39,7 +39,9 @@ impl Workers {
         let (waker, (report, reports)) = (Arc::new(waker), channel());
         let mut workers =
             Self { storage, queues: Vec::new(), threads: Vec::new(), cancels: BTreeMap::new(), reports };
-        let checkers = std::thread::available_parallelism().map_or(1, usize::from).min(CHECKERS_MAX);
+        // One core is left out, for the rank that is still copying when the others' records arrive.
+        let checkers = std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1);
+        let checkers = checkers.clamp(1, CHECKERS_MAX);
         for (name, count) in
             [("millpond-check", checkers), ("millpond-grow", 1), ("millpond-files", 1), ("millpond-drain", 1)]
         {
