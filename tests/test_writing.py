@@ -261,6 +261,15 @@ def test_names_are_text_and_slashes_make_groups(stream, check):
     check(**arrays)
 
 
+def test_a_block_outside_its_shape_is_named_and_loses_nothing(stream, check):
+    write_step(stream, 0, a=[1, 2])
+    message = r'"a" in step 1 .*outside the shape \[4, 4\]'
+    with pytest.raises(millpond.Invalid, match=message), stream.write(1) as w:
+        w.put("a", np.zeros((2, 4)), shape=(4, 4), start=(3, 0))
+    assert stream.steps() == [0]
+    check(a=[1, 2])
+
+
 def test_a_refused_put_leaves_the_step_usable(stream, check):
     with stream.write(0) as w:
         w.put("a", 1)
