@@ -185,6 +185,19 @@ def test_rm_rf_under_a_running_job_is_an_error_and_spares_the_next(puppet):
     assert whole_steps() == drained_steps("out", "s") == [5]
 
 
+def test_a_writer_whose_store_was_replaced_never_joins_the_new_stores_server(puppet):
+    old = puppet().open(stream={"drain": "lazy"}, failure_timeout=2)
+    old("commit(s, 0)")
+    old.stop()
+    shutil.rmtree("out")
+    with millpond.open("out") as store:
+        commit(store.stream("s"), 5, until="drained")
+        old.wake()
+        with pytest.raises(millpond.Error, match="out was removed or replaced"):
+            old("for n in range(1, 10**6): commit(s, n, size=8)")
+    assert whole_steps() == [5]
+
+
 @pytest.fixture
 def give_away(memory_dir):
     """Makes the one buffer another user's. Only root can; for others, a folder that they cannot open."""

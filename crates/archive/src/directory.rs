@@ -86,7 +86,7 @@ impl<F: Fs> Directory<F> {
         Ok(read_id(&self.fs, &self.layout)? == Some(self.id))
     }
 
-    pub(crate) fn check_current(&self) -> Result<()> {
+    pub fn check_current(&self) -> Result<()> {
         if !self.is_current()? {
             let root = self.root().display();
             bail!(NotFound, "the store {root} was removed or replaced while it was open; open it again");

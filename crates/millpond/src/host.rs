@@ -38,6 +38,10 @@ impl Host {
 impl Locator for Host {
     fn locate(&self, start: bool, cancelled: &dyn Fn() -> bool) -> Result<Located> {
         let folder = self.site.folder()?;
+        if start {
+            // The folder is found through the directory, where another store may have taken this one's place.
+            self.site.directory.check_current()?;
+        }
         if let Some(folder) = folder.clone().filter(|folder| folder.server().is_some()) {
             return Ok(Located::Serving(folder));
         }
