@@ -21,7 +21,7 @@ from mishaps import (
     status,
     whole_steps,
 )
-from support import cli, drained_steps
+from support import cli, drained_steps, wait_for
 
 pytest_plugins = ["puppets"]
 
@@ -187,14 +187,17 @@ def test_rm_rf_under_a_running_job_is_an_error_and_spares_the_next(puppet):
 
 def test_a_writer_whose_store_was_replaced_never_joins_the_new_stores_server(puppet):
     old = puppet().open(stream={"drain": "lazy"}, failure_timeout=2)
-    old("commit(s, 0)")
+    old("commit(s, 0, until='drained')")
+    tasks = Path(f"/proc/{old.pid}/task").iterdir()
+    (server,) = (task for task in tasks if (task / "comm").read_text() == "millpond-server\n")
     old.stop()
     shutil.rmtree("out")
     with millpond.open("out") as store:
         commit(store.stream("s"), 5, until="drained")
         old.wake()
+        wait_for(lambda: not server.exists(), "its server's end")
         with pytest.raises(millpond.Error, match="out was removed or replaced"):
-            old("for n in range(1, 10**6): commit(s, n, size=8)")
+            old("commit(s, 1)")
     assert whole_steps() == [5]
 
 
