@@ -16,6 +16,7 @@ help:
 	@echo 'make install    the C library and the command, under PREFIX'
 	@echo 'make sim        10,000 seeds of the simulator'
 	@echo 'make bench      the benchmarks'
+	@echo 'make bench-cluster  those of several servers'
 	@echo 'make clean      remove what the other targets built'
 
 demo: $(PACKAGE) $(VENV)/demo.group
@@ -42,7 +43,7 @@ sim:
 	cargo run --locked --quiet -p millpond-sim -- $(if $(SEED),--seed $(SEED),--seeds $(SEEDS))
 
 mpi-packages:
-	@scripts/debian-packages openmpi-bin libopenmpi-dev liblammps-dev pkg-config
+	@scripts/debian-packages openmpi-bin libopenmpi-dev liblammps-dev pkg-config iproute2
 
 clean:
 	rm -rf target build $(VENV)

@@ -27,13 +27,16 @@ hypothesis.settings.load_profile("millpond")
 
 
 @pytest.fixture(autouse=True)
-def memory_dir(tmp_path, monkeypatch):
+def memory_dir(tmp_path, tmp_path_factory, monkeypatch):
     """The folder that MILLPOND_MEMORY_DIR names, for this process and its children."""
     for name in list(os.environ):
         if name.startswith(("MILLPOND_", "SLURM", "TORCHELASTIC_")):
             monkeypatch.delenv(name)
     folder = Path(tempfile.mkdtemp(prefix="test-millpond-", dir="/dev/shm"))
     monkeypatch.setenv("MILLPOND_MEMORY_DIR", str(folder))
+    # Tests of the spill tier turn it on.
+    monkeypatch.setenv("MILLPOND_SPILL", "0")
+    monkeypatch.setenv("MILLPOND_SPILL_DIR", str(tmp_path_factory.mktemp("spill")))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     monkeypatch.chdir(tmp_path)

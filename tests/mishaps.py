@@ -84,3 +84,10 @@ def snapshot(folder):
 
 def sh(command):
     subprocess.run(command, shell=True, check=True)
+
+
+def together(ranks, source):
+    """Run `source` in all these puppets at once."""
+    for rank in ranks:
+        rank.begin(source)
+    return [rank.result() for rank in ranks]

@@ -118,7 +118,6 @@ def test_start_up_errors_and_warnings_reach_the_user(spawn, command):
 def test_a_signal_drains_and_stops_serve(spawn, memory_dir, number):
     server = spawn(["millpond", "serve", "out"])
     server.wait_for_output("serving")
-    assert cli("serve", "out", check=False).returncode == 1
     spawn(writer()).finish()
     server.send_signal(number)
     server.finish()
@@ -299,7 +298,7 @@ def test_a_closed_stdout_is_no_failure(python):
 @pytest.mark.parametrize(
     ("args", "expected", "named"),
     [
-        ("up out --servers 2", 2, "one server"),
+        ("up out --servers 0", 2, "--servers"),
         ("up out --memory lots", 2, "not a size"),
         ("up out --memroy 1G", 2, "--memory"),
         ("run out", 2, "<CMD>"),

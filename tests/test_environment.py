@@ -117,14 +117,12 @@ def test_a_clean_close_on_another_node_makes_nobody_wait():
     assert resumed(node="b", failure_timeout="1h") == 0
 
 
-def test_a_live_server_of_another_node_is_a_clear_error(puppet):
-    # The newcomer's short failure_timeout must not make it fence a server that beats more slowly.
+def test_a_newcomer_with_a_short_failure_timeout_leaves_a_live_server_in_office(puppet):
     host = puppet().open(node="n07")
-    host("commit(s, 0, until='drained')")
-    with pytest.raises(millpond.Unavailable, match="n07"):
-        resumed(node="n08", failure_timeout=0.2)
-    with millpond.open("out", node="n08", mode="r") as store:
-        assert checked(store.stream("s")[0]) == 0 and not store.live
+    host("commit(s, 0)")
+    with millpond.open("out", node="n08", failure_timeout=0.5) as store:
+        commit(store.stream("other"), 0)
+        assert checked(store.stream("s")[0]) == 0
     host("commit(s, 1); store.close()")
     assert whole_steps() == [0, 1]
 

@@ -43,7 +43,7 @@ def open(
         run: Only members with the same run join. The default comes from the communicator, Slurm's step,
             torchrun's restart count or MILLPOND_ATTEMPT.
         mode: "r" never starts a server or changes the directory.
-        settings: `memory`, `memory_dir`, `node`, `timeout` and `failure_timeout`, as numbers (bytes or
+        settings: Those of docs/settings.md, such as `memory`, `copies` and `timeout`, as numbers (bytes or
             seconds), text ("4G", "25%", "90s"), paths or timedeltas. They override MILLPOND_… variables.
     """
     member = _member(comm, group, integer("rank", rank, most=RANK_MAX), integer("size", size, 1, RANK_MAX))

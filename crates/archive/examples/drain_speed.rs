@@ -1,10 +1,12 @@
 //! Times a drain beside a sequential write with fsync: `drain_speed FOLDER [MIB]`.
 
-use std::{error::Error, fs, io::Write, path::PathBuf, sync::Arc, time::Instant};
+use std::{error::Error, fs, io::Write, sync::Arc, time::Instant};
 
 use millpond_archive::{Directory, Disk, StepSource};
-use millpond_model::{Attrs, DType, Region, Serial, ServerId, StepKey, StepMeta, StoreId, VariableMeta};
-use millpond_protocol::journal::{Change, Contact};
+use millpond_model::{
+    Attrs, BufferId, DType, Region, Serial, ServerId, StepKey, StepMeta, StoreId, VariableMeta,
+};
+use millpond_protocol::journal::{Card, Change, Contact, Reign};
 
 /// One array: the first `len` bytes of `data`.
 struct Bytes<'a> {
@@ -45,8 +47,20 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut back = vec![1; data.len()];
 
     let directory = Directory::create(Disk, &std::path::absolute(folder.path())?, StoreId(1))?;
-    let (server, node) = (ServerId(1), String::new());
-    let contact = Contact { epoch: 1, server, node, pid: 0, uid: 0, path_hash: 0, folder: PathBuf::new() };
+    let card = Card {
+        buffer: BufferId(1),
+        server: ServerId(1),
+        node: "n01".into(),
+        slot: 0,
+        host: "n01".into(),
+        pid: 1,
+        uid: 0,
+        path_hash: 0,
+        folder: "/dev/shm/x".into(),
+        address: None,
+        embedded: true,
+    };
+    let contact = Contact { epoch: 1, reign: Reign::default(), card };
     let mut epoch = directory.begin_epoch(&contact)?.ok_or("another server won the epoch")?;
     let publish = |number| Change::Publish { step: key(number), bytes: 0 };
     let retract = |number| Change::Retract { step: key(number), damaged: false };

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use millpond_model::{BufferId, Result, StepKey, StoreId, bail, error};
-use millpond_protocol::journal::{Contact, Waiter};
+use millpond_protocol::journal::{Contact, EpochState, Waiter};
 use serde::Deserialize;
 
 use crate::{
-    Disk, Epoch, EpochState, Journal, StoredStep,
+    Disk, Epoch, Journal, StoredStep,
     fs::{Fs, FsExt, IoResult, is_taken},
     heart,
     layout::Layout,

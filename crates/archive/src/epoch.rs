@@ -49,7 +49,7 @@ impl<F: Fs> Epoch<F> {
         }
         fs.ensure_dir(&layout.epochs())?;
         fs.ensure_dir(&layout.stagings())?;
-        let staging = layout.staging(contact.epoch, contact.server);
+        let staging = layout.staging(contact.epoch, contact.card.server);
         fs.make_dir(&staging).cannot("create", &staging)?;
 
         let heart = Heart::new(directory.clone(), contact);
@@ -71,7 +71,7 @@ impl<F: Fs> Epoch<F> {
     /// Renames a folder that is not empty to the epoch's number, which only one server can do.
     fn claim(directory: &Directory<F>, contact: &Contact) -> Result<()> {
         let Directory { fs, layout, .. } = directory;
-        let staging = layout.staging(contact.epoch, contact.server);
+        let staging = layout.staging(contact.epoch, contact.card.server);
         // From here on the staging folder vouches for the store: it goes if the store does.
         directory.check_current()?;
         fs.make_dir(&staging.join(GATE)).cannot("create a folder in", &staging)?;
@@ -82,7 +82,7 @@ impl<F: Fs> Epoch<F> {
 
     fn take_over(directory: &Directory<F>, contact: &Contact, heart: &Heart<F>) -> Result<Option<Self>> {
         let Directory { fs, layout, .. } = directory;
-        let staging = layout.staging(contact.epoch, contact.server);
+        let staging = layout.staging(contact.epoch, contact.card.server);
         let stagings = fs.names(&layout.stagings())?;
         // A slow server can win a number that was cleared away. The highest is never cleared away.
         let epochs = heart::numbers(directory)?;
@@ -120,7 +120,7 @@ impl<F: Fs> Epoch<F> {
         let mut epoch = Self {
             directory: directory.clone(),
             number: contact.epoch,
-            server: contact.server,
+            server: contact.card.server,
             staging,
             journal,
             heart: heart.clone(),
@@ -185,7 +185,7 @@ impl<F: Fs> Epoch<F> {
         let folder = record.batch(&self.directory.layout);
         // A failed attempt may have been unable to clear up.
         fs.remove_tree(&folder)?;
-        let mut stager = Stager::new(fs);
+        let mut stager = Stager::new(&self.directory);
         stager.make_dir(folder.clone())?;
         fs.write_new(&folder.join(batch::HEAD), &[]).cannot("write in", &folder)?;
         for (index, change) in record.changes.iter().enumerate() {

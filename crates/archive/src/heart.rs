@@ -9,7 +9,7 @@ use std::{
 };
 
 use millpond_model::{Result, ServerId, bail};
-use millpond_protocol::journal::Contact;
+use millpond_protocol::journal::{Contact, EpochState};
 
 use crate::{
     Directory, Disk,
@@ -23,16 +23,6 @@ const CONTACT: &str = "contact";
 const BEATING: &str = "heartbeat-";
 const ENDED: &str = "ended-";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct EpochState {
-    pub number: u64,
-    /// `None` if it is unreadable.
-    pub contact: Option<Contact>,
-    /// Changes while the server lives.
-    pub heartbeat: u64,
-    pub ended: bool,
-}
-
 /// Advances an epoch's heartbeat, from any thread.
 #[derive(Clone, Debug)]
 pub struct Heart<F: Fs = Disk> {
@@ -44,7 +34,7 @@ pub struct Heart<F: Fs = Disk> {
 
 impl<F: Fs> Heart<F> {
     pub(crate) fn new(directory: Directory<F>, contact: &Contact) -> Self {
-        Self { directory, epoch: contact.epoch, server: contact.server, count: Arc::default() }
+        Self { directory, epoch: contact.epoch, server: contact.card.server, count: Arc::default() }
     }
 
     /// Advances the counter, in place, so that it needs no free space. False if the epoch is over: it
@@ -73,7 +63,7 @@ fn counter_text(count: u64) -> String {
 /// Makes a folder that becomes an epoch by being renamed.
 pub(crate) fn prepare(fs: &impl Fs, folder: &Path, contact: &Contact) -> Result<()> {
     fs.make_dir(folder).cannot("create", folder)?;
-    let heartbeat = folder.join(format!("{BEATING}{}", contact.server));
+    let heartbeat = folder.join(format!("{BEATING}{}", contact.card.server));
     fs.write_new(&heartbeat, counter_text(0).as_bytes()).cannot("write", &heartbeat)?;
     fs.write_synced(&folder.join(CONTACT), &sealed::seal("the server's contact", contact)?)?;
     fs.flush(folder)

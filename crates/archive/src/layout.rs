@@ -12,6 +12,7 @@ pub(crate) const HIDDEN: &str = ".millpond";
 pub(crate) const ZARR_JSON: &str = "zarr.json";
 /// The folder in a staging folder through which its journal records pass.
 pub(crate) const GATE: &str = "gate";
+pub(crate) const OVERFLOW: &str = "overflow-";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Layout(Arc<Path>);
@@ -63,7 +64,11 @@ impl Layout {
     }
 
     pub fn overflow(&self, buffer: BufferId) -> PathBuf {
-        self.stagings().join(format!("overflow-{buffer}"))
+        self.stagings().join(format!("{OVERFLOW}{buffer}"))
+    }
+
+    pub fn cards(&self) -> PathBuf {
+        self.hidden().join("servers")
     }
 
     pub fn waiters(&self) -> PathBuf {

@@ -14,6 +14,7 @@ mod heart;
 mod journal;
 mod layout;
 mod manifest;
+mod members;
 #[cfg(feature = "model")]
 pub mod model;
 mod precheck;
@@ -26,7 +27,8 @@ pub use directory::Directory;
 pub use disk::Disk;
 pub use epoch::Epoch;
 pub use fs::{FileKind, Fs, Stat};
-pub use heart::{EpochState, Heart};
+pub use heart::Heart;
 pub use journal::Journal;
-pub use stage::StepSource;
+pub use manifest::Chunk as ChunkSum;
+pub use stage::{NoSteps, StepSource};
 pub use stored::{Depth, StoredStep};

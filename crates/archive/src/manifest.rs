@@ -45,11 +45,12 @@ pub(crate) struct Array {
     pub chunks: Vec<Chunk>,
 }
 
+/// The checksums of one chunk's file.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Chunk {
-    pub index: u64,
-    pub crc32c: u32,
-    pub spans: Vec<u32>,
+pub struct Chunk {
+    pub(crate) index: u64,
+    pub(crate) crc32c: u32,
+    pub(crate) spans: Vec<u32>,
 }
 
 impl FileSum {

@@ -1,14 +1,16 @@
 //! Writing steps into a staging folder.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use millpond_model::{Attrs, Region, Result, StepKey, StepMeta, VariableMeta};
+use millpond_model::{Attrs, Region, Result, StepKey, StepMeta, bail};
+use millpond_protocol::bulk::{Domain, Share};
 
 use crate::{
+    Directory,
     fs::{Fs, FsExt, IoResult},
     grid::{Grid, choose_chunk},
     layout::{HIDDEN, ZARR_JSON},
@@ -21,19 +23,89 @@ pub trait StepSource {
     fn meta(&mut self, step: &StepKey) -> Result<Arc<StepMeta>>;
     /// Fills all of `out` with a box of a variable, dense and in C order, holes included.
     fn read(&mut self, step: &StepKey, variable: usize, region: &Region, out: &mut [u8]) -> Result<()>;
+
+    /// Has other servers begin [`Directory::stage_share`] in `batch`. Returns the domains that they have taken.
+    fn share_out(
+        &mut self,
+        _step: &StepKey,
+        _batch: &Path,
+        _domains: &[(Domain, Region)],
+    ) -> BTreeSet<Domain> {
+        BTreeSet::new()
+    }
+
+    /// Waits for them. The caller writes any share that is left out.
+    fn gather(&mut self) -> Vec<(Share, Vec<Chunk>)> {
+        Vec::new()
+    }
+}
+
+/// For a journal record that publishes nothing.
+pub struct NoSteps;
+
+impl StepSource for NoSteps {
+    fn meta(&mut self, step: &StepKey) -> Result<Arc<StepMeta>> {
+        unreachable!("{step} is not in this record")
+    }
+
+    fn read(&mut self, step: &StepKey, _: usize, _: &Region, _: &mut [u8]) -> Result<()> {
+        unreachable!("{step} is not in this record")
+    }
+}
+
+impl<F: Fs> Directory<F> {
+    /// Writes and syncs some chunks of a step, for the root to move into their places.
+    ///
+    /// They go to a folder of their own inside the root's batch. So a server that is too late fails, or writes
+    /// where nobody looks.
+    pub fn stage_share(
+        &self,
+        Share { step, folder, domains, .. }: &Share,
+        source: &mut dyn StepSource,
+    ) -> Result<Vec<Chunk>> {
+        let meta = source.meta(step)?;
+        let shapes: Vec<_> = meta.variables.iter().map(choose_chunk).collect();
+        let grid = |variable: usize| {
+            Some(Grid { shape: &meta.variables.get(variable)?.shape, chunk: &shapes[variable] })
+        };
+        let exists = |domain: &Domain| grid(domain.variable).is_some_and(|grid| domain.index < grid.count());
+        if !folder.components().all(|part| matches!(part, std::path::Component::Normal(_)))
+            || !domains.iter().all(exists)
+        {
+            bail!(Invalid, "the share of {step} in {} is malformed", folder.display());
+        }
+        let (mut stager, folder) = (Stager::new(self), self.layout.stagings().join(folder));
+        stager.make_dir(folder.clone())?;
+        let mut write = |&domain: &Domain| {
+            let grid = grid(domain.variable).expect("it was checked");
+            stager.write_chunk(folder.join(shared_name(domain)), step, &meta, domain, grid, source)
+        };
+        let chunks = domains.iter().map(&mut write).collect::<Result<_>>()?;
+        stager.sync().map(|()| chunks)
+    }
+}
+
+fn shared_name(Domain { variable, index }: Domain) -> String {
+    format!("{variable}-{index}")
 }
 
 /// Writes everything first and syncs it afterwards, so that the device works meanwhile and small files
 /// share the file system's commits.
 pub(crate) struct Stager<'a, F> {
     fs: &'a F,
+    stagings: PathBuf,
     unsynced: Vec<PathBuf>,
     chunk: Vec<u8>,
 }
 
 impl<'a, F: Fs> Stager<'a, F> {
-    pub fn new(fs: &'a F) -> Self {
-        Self { fs, unsynced: Vec::new(), chunk: Vec::new() }
+    pub fn new(directory: &'a Directory<F>) -> Self {
+        Self {
+            fs: &directory.fs,
+            stagings: directory.layout.stagings(),
+            unsynced: Vec::new(),
+            chunk: Vec::new(),
+        }
     }
 
     pub fn make_dir(&mut self, path: PathBuf) -> Result<()> {
@@ -64,17 +136,17 @@ impl<'a, F: Fs> Stager<'a, F> {
         let mut members: BTreeMap<&str, String> =
             inner.map(|&group| (group, zarr::group(&no_attrs, std::iter::empty()))).collect();
         let mut arrays = Vec::new();
-        for (index, variable) in meta.variables.iter().enumerate() {
+        for variable in &meta.variables {
             let folder = folder.join(&variable.name);
             self.make_dir(folder.clone())?;
             let chunk_shape = choose_chunk(variable);
             let text = zarr::array(variable, &chunk_shape);
             self.write(folder.join(ZARR_JSON), text.as_bytes())?;
-            let grid = Grid { shape: &variable.shape, chunk: &chunk_shape };
-            let mut read = |region: &Region, out: &mut [u8]| source.read(step, index, region, out);
-            let chunks = self.write_chunks(&folder, variable, grid, &mut read)?;
-            arrays.push(Array { metadata: FileSum::of(text.as_bytes()), chunk_shape, chunks });
+            arrays.push(Array { metadata: FileSum::of(text.as_bytes()), chunk_shape, chunks: Vec::new() });
             members.insert(&variable.name, text);
+        }
+        for (domain, chunk) in self.write_chunks(folder, step, &meta, &arrays, source)? {
+            arrays[domain.variable].chunks.push(chunk);
         }
 
         let mut sums = BTreeMap::new();
@@ -96,43 +168,102 @@ impl<'a, F: Fs> Stager<'a, F> {
         self.write(folder.join(HIDDEN), &sealed::seal(&format!("the metadata of {step}"), &manifest)?)
     }
 
+    /// The first phase of a drain. Other servers write what they can, and this one the rest.
     fn write_chunks(
         &mut self,
         folder: &Path,
-        variable: &VariableMeta,
-        grid: Grid,
-        read: &mut dyn FnMut(&Region, &mut [u8]) -> Result<()>,
-    ) -> Result<Vec<Chunk>> {
-        let size = variable.dtype.size();
-        let bytes = grid.chunk_elements() as usize * size;
-        let file_bytes = bytes + TRAILER_BYTES as usize;
-        let whole = Region::whole(&variable.shape);
-        let mut buffer = std::mem::take(&mut self.chunk);
-        let mut chunks = Vec::new();
-        for index in grid.written(variable) {
-            if buffer.len() < file_bytes {
-                buffer = vec![0; file_bytes];
-            }
-            let (data, trailer) = buffer[..file_bytes].split_at_mut(bytes);
-            let padded = grid.region(index);
-            let inside = padded.intersect(&whole).expect("every chunk of the grid holds an element");
-            read(&inside, &mut data[..inside.elements() as usize * size])?;
-            pad(data, &inside, &padded, size);
-
-            let mut digest = sealed::crc32c_digest();
-            let sum_span = |span| {
-                digest.update(span);
-                sealed::crc32c(span)
-            };
-            let spans = data.chunks(SPAN_BYTES as usize).map(sum_span).collect();
-            let crc32c = digest.finalize() as u32;
-            trailer.copy_from_slice(&crc32c.to_le_bytes());
-            self.write(folder.join(grid.key(index)), &buffer[..file_bytes])?;
-            chunks.push(Chunk { index, crc32c, spans });
+        step: &StepKey,
+        meta: &StepMeta,
+        arrays: &[Array],
+        source: &mut dyn StepSource,
+    ) -> Result<BTreeMap<Domain, Chunk>> {
+        let grid = |variable: usize| Grid {
+            shape: &meta.variables[variable].shape,
+            chunk: &arrays[variable].chunk_shape,
+        };
+        let place = |domain: Domain| {
+            folder.join(&meta.variables[domain.variable].name).join(grid(domain.variable).key(domain.index))
+        };
+        let mut domains = Vec::new();
+        for (variable, about) in meta.variables.iter().enumerate() {
+            let domain = |index| (Domain { variable, index }, inside(grid(variable), index));
+            domains.extend(grid(variable).written(about).into_iter().map(domain));
         }
-        self.chunk = buffer;
+        let batch = folder.parent().and_then(|batch| batch.strip_prefix(&self.stagings).ok());
+        let shared = source.share_out(step, batch.expect("a step is staged in a batch"), &domains);
+        let mut chunks = BTreeMap::new();
+        for &(domain, _) in domains.iter().filter(|(domain, _)| !shared.contains(domain)) {
+            chunks.insert(
+                domain,
+                self.write_chunk(place(domain), step, meta, domain, grid(domain.variable), source)?,
+            );
+        }
+        for (share, written) in source.gather() {
+            for (domain, chunk) in share.domains.into_iter().zip(written) {
+                if self
+                    .fs
+                    .rename(&self.stagings.join(&share.folder).join(shared_name(domain)), &place(domain))
+                    .is_ok()
+                {
+                    chunks.insert(domain, chunk);
+                }
+            }
+        }
+        for domain in shared {
+            if let std::collections::btree_map::Entry::Vacant(slot) = chunks.entry(domain) {
+                slot.insert(self.write_chunk(
+                    place(domain),
+                    step,
+                    meta,
+                    domain,
+                    grid(domain.variable),
+                    source,
+                )?);
+            }
+        }
         Ok(chunks)
     }
+
+    fn write_chunk(
+        &mut self,
+        path: PathBuf,
+        step: &StepKey,
+        meta: &StepMeta,
+        Domain { variable, index }: Domain,
+        grid: Grid,
+        source: &mut dyn StepSource,
+    ) -> Result<Chunk> {
+        let size = meta.variables[variable].dtype.size();
+        let bytes = grid.chunk_elements() as usize * size;
+        let file_bytes = bytes + TRAILER_BYTES as usize;
+        let mut buffer = std::mem::take(&mut self.chunk);
+        if buffer.len() < file_bytes {
+            buffer = vec![0; file_bytes];
+        }
+        let (data, trailer) = buffer[..file_bytes].split_at_mut(bytes);
+        let inside = inside(grid, index);
+        source.read(step, variable, &inside, &mut data[..inside.elements() as usize * size])?;
+        pad(data, &inside, &grid.region(index), size);
+
+        let mut digest = sealed::crc32c_digest();
+        let sum_span = |span| {
+            digest.update(span);
+            sealed::crc32c(span)
+        };
+        let spans = data.chunks(SPAN_BYTES as usize).map(sum_span).collect();
+        let crc32c = digest.finalize() as u32;
+        trailer.copy_from_slice(&crc32c.to_le_bytes());
+        self.write(path, &buffer[..file_bytes])?;
+        self.chunk = buffer;
+        Ok(Chunk { index, crc32c, spans })
+    }
+}
+
+/// The part of a chunk that lies in its array.
+fn inside(grid: Grid, index: u64) -> Region {
+    grid.region(index)
+        .intersect(&Region::whole(grid.shape))
+        .expect("every chunk of the grid holds an element")
 }
 
 /// Spreads the dense elements of `inside`, which are at the start of `data`, over the whole chunk. The

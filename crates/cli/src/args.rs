@@ -15,7 +15,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Action {
-    /// Start a server, run a program, then drain and stop
+    /// Start servers, run a program, then drain and stop
     ///
     /// Exits with the program's status, or with 1 if it succeeded and the drain failed.
     Run {
@@ -30,22 +30,26 @@ pub enum Action {
         #[arg(last = true, required = true, value_name = "CMD")]
         command: Vec<OsString>,
     },
-    /// Start a server in the background, and return when it is ready
+    /// Start servers in the background, and return when they are ready
     Up {
         #[command(flatten)]
         servers: Servers,
         #[command(flatten)]
         store: Target,
     },
-    /// Drain and stop the server
+    /// Drain and stop the servers
     Down {
         #[command(flatten)]
         store: Target,
     },
-    /// Run a server in the foreground, until SIGINT, SIGTERM or `millpond down`
+    /// Run a server in the foreground, joining any that run, until SIGINT, SIGTERM or `millpond down`
     Serve {
         #[arg(long, hide = true)]
         launched_by: Option<Launcher>,
+        #[arg(long, hide = true)]
+        slot: Option<u32>,
+        #[arg(long, hide = true, default_value_t = 1)]
+        among: u32,
         #[command(flatten)]
         store: Target,
     },
@@ -59,7 +63,7 @@ pub enum Action {
         /// List this stream's steps, and the variables of the highest
         stream: Option<String>,
     },
-    /// Show the server, and what has yet to drain
+    /// Show the servers, and what has yet to drain
     Status {
         /// Print JSON
         #[arg(long)]
@@ -69,6 +73,11 @@ pub enum Action {
     },
     /// Write all that is committed to the directory, also from a buffer that a crash left
     Drain {
+        #[command(flatten)]
+        store: Target,
+    },
+    /// Go on with the servers and buffers that are left, after so many were lost that nothing commits
+    Recover {
         #[command(flatten)]
         store: Target,
     },
@@ -107,17 +116,12 @@ pub enum Launcher {
 
 #[derive(Args)]
 pub struct Servers {
-    /// How many servers to start; only 1 is supported
-    #[arg(long, value_name = "N", value_parser = one_server)]
-    servers: Option<u32>,
+    /// How many servers to have on this host. Each counts as a node
+    #[arg(long = "servers", value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=SERVERS_MAX))]
+    pub count: u32,
 }
 
-fn one_server(text: &str) -> Result<u32, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|&count| count == 1)
-        .ok_or("a store has one server; give 1, or leave the flag out")
-}
+const SERVERS_MAX: i64 = 64;
 
 /// The store that a command is about.
 #[derive(Args, Clone)]
@@ -145,7 +149,7 @@ impl Flags {
     /// The same settings for a child, which may have another working directory by the time it reads them.
     pub fn variables(&self) -> impl Iterator<Item = (String, OsString)> {
         self.given.iter().map(|(name, value)| {
-            let path = (*name == "memory_dir").then(|| std::path::absolute(value).ok()).flatten();
+            let path = name.ends_with("_dir").then(|| std::path::absolute(value).ok()).flatten();
             (variable(name), path.map_or_else(|| value.into(), Into::into))
         })
     }

@@ -12,7 +12,7 @@ use millpond::{
     Error, Result,
     admin::{self, ServerStatus, settings::KNOWN},
 };
-use millpond_model::{bail, error};
+use millpond_model::error;
 
 use crate::{
     args::{Launcher, Target, variable},
@@ -22,57 +22,90 @@ use crate::{
 /// The line with which a launched server ends its start-up messages.
 pub const READY: &str = "ready";
 
-pub enum Launch {
-    /// For `run`, closing the child's stdin makes it drain and stop.
-    Started {
-        child: Child,
-        messages: BufReader<PipeReader>,
-    },
-    AlreadyUp(ServerStatus),
+/// For `run`, closing the child's stdin makes it drain and stop.
+pub struct Launched {
+    pub child: Child,
+    pub messages: BufReader<PipeReader>,
 }
 
-pub fn up(store: &Target, this_command: &[OsString]) -> Result<()> {
-    let dir = store.dir.display();
-    output::print(match launch(store, Launcher::Up, this_command)? {
-        Launch::Started { child, .. } => format!("{dir} is up, served by process {}", child.id()),
-        Launch::AlreadyUp(ServerStatus { pid, embedded: false, .. }) => {
-            format!("{dir} is already up, served by process {pid}")
-        }
-        Launch::AlreadyUp(ServerStatus { pid, .. }) => {
-            format!("{dir} is already up, but only until its writers close: process {pid} embeds the server")
-        }
+pub fn up(store: &Target, count: u32, this_command: &[OsString]) -> Result<()> {
+    let started = launch(store, count, Launcher::Up, this_command)?;
+    let (dir, servers) = (store.dir.display(), running(store));
+    let pids = servers.iter().map(|server| server.pid.to_string()).collect::<Vec<_>>().join(", ");
+    let processes = if servers.len() == 1 { "process" } else { "processes" };
+    output::print(match (started.is_empty(), servers.iter().all(|server| server.embedded)) {
+        (false, _) => format!("{dir} is up, served by {processes} {pids}"),
+        (true, false) => format!("{dir} is already up, served by {processes} {pids}"),
+        (true, true) => format!(
+            "{dir} is already up, but only until its writers close: its servers are embedded in {processes} {pids}"
+        ),
     })
 }
 
-/// Returns when a server is ready, having passed on what it said while it started.
-pub fn launch(store: &Target, launcher: Launcher, this_command: &[OsString]) -> Result<Launch> {
-    // Whatever keeps the status from being known also keeps a server from starting, which then says why.
-    let running = || admin::status(&store.dir, store.settings()).ok()?.servers.pop().map(Launch::AlreadyUp);
-    if let Some(launch) = running() {
-        return Ok(launch);
-    }
+/// Whatever keeps the status from being known also keeps a server from starting, which then says why.
+pub fn running(store: &Target) -> Vec<ServerStatus> {
+    let servers = admin::status(&store.dir, store.settings()).map(|status| status.servers);
+    servers.into_iter().flatten().filter(ServerStatus::is_reached).collect()
+}
+
+/// Returns when this node has `count` servers, and one for each leftover buffer, having passed on what they said
+/// while they started.
+pub fn launch(
+    store: &Target,
+    count: u32,
+    launcher: Launcher,
+    this_command: &[OsString],
+) -> Result<Vec<Launched>> {
     let failed = |cause| Error::io(format_args!("cannot start a server for {}", store.dir.display()), cause);
-    let (mut child, mut messages) = spawn_server(store, launcher, this_command).map_err(failed)?;
+    // All start together, since leftover buffers need a majority to go on.
+    let slots = admin::vacant_slots(&store.dir, store.settings(), count)?;
+    let spawned: Vec<_> =
+        slots.into_iter().map(|slot| spawn_server(store, launcher, (slot, count), this_command)).collect();
+    let (mut started, mut failure) = (Vec::new(), None);
+    for server in spawned {
+        match server.map_err(failed).and_then(|server| await_ready(store, server)) {
+            Ok(server) => started.push(server),
+            Err(error) => failure = failure.or(Some(error)),
+        }
+    }
+    // Another launcher may have won the race.
+    if let Some(error) = failure.filter(|_| running(store).len() < count.max(1) as usize) {
+        for Launched { child, .. } in &mut started {
+            let _ = rustix::process::kill_process(
+                rustix::process::Pid::from_child(child),
+                rustix::process::Signal::TERM,
+            );
+            let _ = child.wait();
+        }
+        return Err(error);
+    }
+    if !started.is_empty() {
+        admin::await_steady(&store.dir, store.settings())?;
+        let servers = running(store).len();
+        if let Some(copies) = store.settings().copies.filter(|&copies| copies as usize > servers) {
+            let servers = output::count(servers, "server");
+            output::note(format_args!("warning: with {servers} there are fewer than {copies} copies"));
+        }
+    }
+    Ok(started)
+}
+
+fn await_ready(store: &Target, mut server: Launched) -> Result<Launched> {
     let mut last_error = None;
-    for line in messages.by_ref().split(b'\n').map_while(io::Result::ok) {
+    for line in server.messages.by_ref().split(b'\n').map_while(io::Result::ok) {
         let line = String::from_utf8_lossy(&line);
         if line == READY {
-            return Ok(Launch::Started { child, messages });
+            return Ok(server);
         }
         match line.strip_prefix("millpond: error: ") {
             Some(message) => last_error = Some(error!(Unavailable, "{message}")),
             None => output::relay(format!("{line}\n").as_bytes()),
         }
     }
-    let status = child.wait().map_err(failed)?;
-    // Another launcher may have won the race.
-    match (running(), last_error) {
-        (Some(launch), _) => Ok(launch),
-        (None, Some(error)) => Err(error),
-        (None, None) => {
-            bail!(Unavailable, "the server for {} ended as it started ({status})", store.dir.display())
-        }
-    }
+    let status = server.child.wait().map_or_else(|cause| cause.to_string(), |status| status.to_string());
+    Err(last_error.unwrap_or_else(|| {
+        error!(Unavailable, "the server for {} ended as it started ({status})", store.dir.display())
+    }))
 }
 
 /// The server gets a session of its own and none of our descriptors, so that it neither hears the terminal's
@@ -80,8 +113,9 @@ pub fn launch(store: &Target, launcher: Launcher, this_command: &[OsString]) -> 
 fn spawn_server(
     store: &Target,
     launcher: Launcher,
+    (slot, among): (u32, u32),
     this_command: &[OsString],
-) -> io::Result<(Child, BufReader<PipeReader>)> {
+) -> io::Result<Launched> {
     let (program, args) = this_command.split_first().ok_or(io::ErrorKind::NotFound)?;
     let (messages, theirs) = io::pipe()?;
     let (name, stdin) = match launcher {
@@ -89,7 +123,19 @@ fn spawn_server(
         Launcher::Run => ("run", Stdio::piped()),
     };
     let mut command = Command::new(program);
-    command.args(args).args(["serve", "--launched-by", name, "--"]).arg(&store.dir);
+    command
+        .args(args)
+        .args([
+            "serve",
+            "--launched-by",
+            name,
+            "--slot",
+            &slot.to_string(),
+            "--among",
+            &among.max(1).to_string(),
+            "--",
+        ])
+        .arg(&store.dir);
     command.envs(store.flags.variables()).stdin(stdin).stdout(theirs.try_clone()?).stderr(theirs);
     // This process has warned of unknown variables, and once is enough.
     for (name, _) in std::env::vars_os() {
@@ -111,5 +157,5 @@ fn spawn_server(
             Ok(rustix::process::setsid().map(drop)?)
         });
     }
-    Ok((command.spawn()?, BufReader::new(messages)))
+    Ok(Launched { child: command.spawn()?, messages: BufReader::new(messages) })
 }

@@ -40,13 +40,14 @@ pub fn main(args: Vec<OsString>, this_command: Vec<OsString>) -> i32 {
 
 fn dispatch(action: Action, this_command: &[OsString]) -> Result<i32> {
     match action {
-        Action::Run { store, retries, command, .. } => {
-            return run::run(store, retries, &command, this_command);
+        Action::Run { store, retries, command, servers } => {
+            return run::run(store, servers.count, retries, &command, this_command);
         }
         Action::Verify { store, stream } => return verify::verify(&store, stream.as_deref()),
-        Action::Up { store, .. } => launch::up(&store, this_command),
+        Action::Up { store, servers } => launch::up(&store, servers.count, this_command),
+        Action::Recover { store } => upkeep::recover(&store),
         Action::Down { store } => upkeep::down(&store),
-        Action::Serve { store, launched_by } => serve::serve(store, launched_by),
+        Action::Serve { store, launched_by, slot, among } => serve::serve(&store, launched_by, slot, among),
         Action::Ls { store, stream, json } => ls::ls(&store, stream.as_deref(), json),
         Action::Status { store, json } => status::status(&store, json),
         Action::Drain { store } => upkeep::drain(&store),

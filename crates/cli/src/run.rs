@@ -1,4 +1,4 @@
-//! `run`: a server that outlives each attempt at a program, and not the last.
+//! `run`: servers that outlive each attempt at a program, and not the last.
 
 use std::{
     ffi::OsString,
@@ -16,7 +16,7 @@ use millpond::{
 use crate::{
     FAILURE,
     args::{Launcher, Target},
-    launch::{Launch, launch},
+    launch::{Launched, launch, running},
     output,
     serve::spawn,
     signals::Forwarder,
@@ -29,8 +29,8 @@ const NOT_FOUND: i32 = 127;
 struct Job<'a> {
     store: Target,
     this_command: &'a [OsString],
-    /// `None` while the server is someone else's.
-    server: Option<OwnServer>,
+    /// None while the servers are someone else's.
+    servers: Vec<OwnServer>,
 }
 
 struct OwnServer {
@@ -39,9 +39,24 @@ struct OwnServer {
     relayed: mpsc::Receiver<()>,
 }
 
-pub fn run(store: Target, retries: u32, command: &[OsString], this_command: &[OsString]) -> Result<i32> {
-    let mut job = Job { store, this_command, server: None };
-    job.ensure_server()?;
+pub fn run(
+    store: Target,
+    servers: u32,
+    retries: u32,
+    command: &[OsString],
+    this_command: &[OsString],
+) -> Result<i32> {
+    let mut job = Job { store, this_command, servers: Vec::new() };
+    match running(&job.store).len() {
+        0 => job.start_servers(servers)?,
+        up if up < servers as usize => {
+            output::note(format_args!(
+                "warning: the store is up with {}; no more are started",
+                output::count(up, "server")
+            ));
+        }
+        _ => {}
+    }
     let mut signals = Forwarder::new().map_err(|cause| Error::io("cannot handle signals", cause))?;
     let status = job.attempts(retries, command, &mut signals).unwrap_or_else(|error| {
         output::error(error);
@@ -92,7 +107,7 @@ impl Job<'_> {
                 "{} failed ({status}); retry {attempt} of {retries}",
                 program.display()
             ));
-            self.ensure_server()?;
+            self.mend()?;
         }
     }
 
@@ -101,14 +116,10 @@ impl Job<'_> {
         let _ = admin::attempt(&self.store.dir, self.store.settings(), attempt);
     }
 
-    fn ensure_server(&mut self) -> Result<()> {
-        self.forget_ended_server();
-        if self.server.is_none()
-            && let Launch::Started { child, messages } =
-                launch(&self.store, Launcher::Run, self.this_command)?
-        {
+    fn start_servers(&mut self, count: u32) -> Result<()> {
+        for Launched { child, messages } in launch(&self.store, count, Launcher::Run, self.this_command)? {
             let (relaying, relayed) = mpsc::channel();
-            self.server = Some(OwnServer { child, relayed });
+            self.servers.push(OwnServer { child, relayed });
             spawn(move || {
                 for line in messages.split(b'\n').map_while(io::Result::ok) {
                     output::relay(&[&line[..], b"\n"].concat());
@@ -119,30 +130,49 @@ impl Job<'_> {
         Ok(())
     }
 
-    fn forget_ended_server(&mut self) {
-        if let Some(server) = &mut self.server
-            && let Ok(Some(status)) = server.child.try_wait()
-        {
-            if !status.success() {
-                output::note(format_args!("the server died ({status}); another takes over its buffer"));
+    /// Returns whether any has ended.
+    fn forget_ended_servers(&mut self) -> bool {
+        let before = self.servers.len();
+        self.servers.retain_mut(|server| match server.child.try_wait() {
+            Ok(Some(status)) if !status.success() => {
+                output::note(format_args!(
+                    "the server died ({status}); going on with its buffer if that is left"
+                ));
+                false
             }
-            self.server = None;
-        }
+            ended => !matches!(ended, Ok(Some(_))),
+        });
+        self.servers.len() < before
     }
 
-    /// Drains, and stops the server if it is ours. False if that server has reported a failure.
+    /// Gives each buffer that is left a server again, and goes on without the nodes that are lost.
+    fn mend(&mut self) -> Result<()> {
+        let (ended, is_deserted) = (self.forget_ended_servers(), running(&self.store).is_empty());
+        if ended || is_deserted {
+            self.start_servers(is_deserted.into())?;
+        }
+        admin::recover(&self.store.dir, self.store.settings())
+    }
+
+    /// Drains, and stops the servers if they are ours. False if one has reported a failure.
     fn finish(&mut self) -> Result<bool> {
+        let (dir, settings) = (&self.store.dir.clone(), &self.store.settings().clone());
+        if !self.servers.is_empty() {
+            self.mend()?;
+        }
         self.announce(Attempt::Over);
-        self.forget_ended_server();
-        if let Some(OwnServer { mut child, relayed }) = self.server.take() {
-            // Waiting closes its stdin, which is its cue.
+        // All at once, or the first to go would hand its records to the others. They report what fails.
+        if self.servers.len() > 1 && running(&self.store).len() == self.servers.len() {
+            let _ = admin::stop(dir, settings);
+        }
+        let mut failed = false;
+        self.servers.iter_mut().for_each(|server| drop(server.child.stdin.take()));
+        for OwnServer { mut child, relayed } in self.servers.drain(..) {
             let status = child.wait().map_err(|cause| Error::io("cannot wait for the server", cause))?;
             let _ = relayed.recv();
-            if status.code() == Some(FAILURE) {
-                return Ok(false);
-            }
+            failed |= status.code() == Some(FAILURE);
         }
         // A server that was killed, or one that the program embedded after it, may have left a buffer.
-        admin::drain(&self.store.dir, self.store.settings()).map(|()| true)
+        if failed { Ok(false) } else { admin::drain(dir, settings).map(|()| true) }
     }
 }

@@ -15,11 +15,12 @@ use crate::{
     output,
 };
 
-pub fn serve(store: Target, launched_by: Option<Launcher>) -> Result<()> {
+pub fn serve(store: &Target, launched_by: Option<Launcher>, slot: Option<u32>, among: u32) -> Result<()> {
     // A signal that comes during start-up waits here until there is a server to stop.
     let mut signals =
         Signals::new([SIGINT, SIGTERM]).map_err(|cause| Error::io("cannot handle signals", cause))?;
-    let server = admin::Server::start(&store.dir, store.settings())?;
+    let server = admin::Server::start(&store.dir, store.settings(), slot, among)?;
+    let control = server.control();
     let greeting = match launched_by {
         Some(_) => READY.to_owned(),
         None => {
@@ -39,9 +40,7 @@ pub fn serve(store: Target, launched_by: Option<Launcher>) -> Result<()> {
             output::note("draining; another Ctrl-C leaves the rest in the buffer");
         }
         // The outcome is reported once, by `wait`.
-        if let Err(error) = spawn(move || drop(admin::stop(&store.dir, store.settings()))) {
-            output::error(error);
-        }
+        control.leave();
         if signals.any(|signal| signal == SIGINT) {
             output::note("interrupted; `millpond drain` finishes the drain");
             process::exit(128 + SIGINT);

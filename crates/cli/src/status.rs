@@ -21,11 +21,18 @@ pub fn status(store: &Target, json: bool) -> Result<()> {
     }
     for server in &status.servers {
         let how = if server.embedded { "embedded in process" } else { "process" };
-        field("server", format!("{}, {how} {} on {}", server.state, server.pid, server.node))?;
+        let root = if server.root && status.servers.len() > 1 { ", the root" } else { "" };
+        field("server", format!("{}, {how} {} on {}{root}", server.state, server.pid, server.node))?;
+        if !server.is_reached() {
+            continue;
+        }
+        server.address.iter().try_for_each(|address| field("address", address.clone()))?;
         field("clients", server.clients.to_string())?;
         field("memory", format!("{} of {}", format_bytes(server.memory_used), format_bytes(server.memory)))?;
-        if server.overflow_used > 0 {
-            field("overflow", format_bytes(server.overflow_used))?;
+        for (tier, bytes) in [("spill", server.spill_used), ("overflow", server.overflow_used)] {
+            if bytes > 0 {
+                field(tier, format_bytes(bytes))?;
+            }
         }
         server.paths.iter().try_for_each(|path| field("buffer", path.display().to_string()))?;
     }

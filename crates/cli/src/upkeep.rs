@@ -1,4 +1,4 @@
-//! `down`, `drain`, `rm` and `clean`.
+//! `down`, `drain`, `recover`, `rm` and `clean`.
 
 use millpond::{
     Result,
@@ -21,6 +21,11 @@ pub fn down(store: &Target) -> Result<()> {
 pub fn drain(store: &Target) -> Result<()> {
     admin::drain(&store.dir, store.settings())?;
     output::print(format_args!("{} is drained", store.dir.display()))
+}
+
+pub fn recover(store: &Target) -> Result<()> {
+    admin::recover(&store.dir, store.settings())?;
+    output::print(format_args!("{} can be written again", store.dir.display()))
 }
 
 pub fn remove(store: &Target, stream: &str, step: Option<u64>) -> Result<()> {

@@ -9,7 +9,7 @@ use millpond_protocol::{
 };
 
 use crate::{
-    Asked, Interrupt, Located, Locator, Reply, link, reserve,
+    Asked, Interrupt, Located, Locator, Reply, Wish, link, reserve,
     shared::{Phase, Shared, State},
 };
 
@@ -34,14 +34,16 @@ impl Client {
         interrupt: Interrupt,
     ) -> Self {
         let role_min = if join.is_some() { Role::Writer } else { Role::Reader };
-        let session = Session::new(
-            ClientId(millpond_log::random_id()),
-            std::process::id(),
-            join,
-            settings.failure_timeout(),
-        );
+        let (id, own_pool_bytes) =
+            (ClientId(millpond_log::random_id()), millpond_log::own_pool_bytes(settings.pool));
+        let session = Session::new(id, std::process::id(), join, settings, own_pool_bytes);
         let timeouts = (settings.timeout(), settings.failure_timeout());
-        Self { shared: Arc::new(Shared::new(session, locator, timeouts, interrupt)), role_min }
+        Self { shared: Shared::new(session, locator, timeouts, interrupt, own_pool_bytes), role_min }
+    }
+
+    /// From now on, servers without a majority go on without the others for this client.
+    pub fn demand_recovery(&self) -> Result<()> {
+        self.shared.enter().map(|mut state| state.session.demand_recovery())
     }
 
     /// An error in a forked child.
@@ -55,7 +57,7 @@ impl Client {
         let mut state = shared.enter()?;
         if own_role == Role::Reader && !state.session.is_attached() {
             drop(state);
-            if matches!(shared.locator.locate(false, &|| false), Ok(Located::Nowhere)) {
+            if matches!(shared.locator.locate(Wish::default()), Ok(Located::Nowhere)) {
                 return Ok(false);
             }
             state = shared.enter()?;
@@ -65,7 +67,7 @@ impl Client {
         }
         if own_role > state.session.role() {
             state.session.promote(own_role);
-            if let Some(attachment) = &state.attachment {
+            if let Some(attachment) = state.attachment.as_ref().filter(|_| state.session.is_resident()) {
                 attachment.presence.become_keeper()?;
             }
             shared.flush(&mut state);
@@ -97,12 +99,21 @@ impl Client {
     /// Why a reader that has no server could not use the one that is there.
     pub fn search_failure(&self) -> Option<Error> {
         let state = self.shared.enter().ok()?;
-        state.search_failure.clone().or_else(|| state.unanswered.then(|| self.shared.silence()))
+        state.search_failure.clone().or_else(|| self.shared.halt(&state.session))
     }
 
     /// Maps the pages that the pool has, so that the first step or resume finds them mapped.
-    pub fn map_pool(&self) -> Result<()> {
+    /// A remote client gives its own pool its pages instead, if it was `sized`.
+    pub fn map_pool(&self, sized: bool) -> Result<()> {
         let state = self.shared.enter()?;
+        if !state.session.is_resident() {
+            drop(state);
+            return if sized {
+                self.shared.own_pool()?.grow((0..self.shared.own_pool_bytes).into())
+            } else {
+                Ok(())
+            };
+        }
         let mapping =
             state.attachment.clone().zip(state.session.welcome().map(|welcome| welcome.grown_bytes));
         drop(state);
@@ -246,6 +257,8 @@ impl Client {
         }
         drop(state);
         shared.changed.notify_all();
+        shared.closed.store(true, std::sync::atomic::Ordering::Relaxed);
+        shared.sender.stop();
         if let Some((waker, thread)) = link
             && waker.wake().is_ok()
         {

@@ -7,6 +7,7 @@
 
 mod client;
 mod link;
+mod locator;
 mod read;
 mod request;
 mod reserve;
@@ -15,7 +16,7 @@ mod transaction;
 mod worker;
 
 pub use client::Client;
-pub use link::{Located, Locator};
+pub use locator::{Located, Locator, Wish};
 pub use request::{Asked, Reply};
 pub use reserve::Reserved;
 pub use shared::Interrupt;

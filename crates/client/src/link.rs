@@ -1,46 +1,33 @@
-//! The thread that keeps a client connected. When the server ends it finds the successor, or becomes it.
+//! The thread that keeps a client connected. When its home ends, it finds a successor or another server, or
+//! becomes the successor.
 
 use std::{
-    path::PathBuf,
+    net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use millpond_log::{Folder, Pace, Pool, Presence};
-use millpond_model::{BufferId, Error, Result, ServerId, error};
+use millpond_log::{Files, Folder, Pace, Pool, Presence};
+use millpond_model::{Error, Result, ServerId, error};
 use millpond_net::Connection;
 use millpond_protocol::{
+    bulk::Purpose,
     codec,
-    message::{Role, ToClient},
+    message::{Role, ToClient, Welcome},
+    session::Residence,
 };
 use mio::{Events, Interest, Poll, Token, Waker};
 
-use crate::shared::{Attachment, Phase, Shared, State};
+use crate::{
+    Located, Wish,
+    shared::{Attachment, Phase, Shared, State},
+};
 
 const TICK_MAX: Duration = Duration::from_millis(100);
 const RETRY_DELAY_MIN: Duration = Duration::from_millis(1);
 const RETRY_DELAY_MAX: Duration = Duration::from_millis(20);
 /// Servers that end this many times in a row without a greeting will not do better.
 const UNGREETED_MAX: u32 = 50;
-
-pub trait Locator: Send + Sync {
-    /// Looks for the store's server on this node. With `start`, starts one if there is none.
-    fn locate(&self, start: bool, cancelled: &dyn Fn() -> bool) -> Result<Located>;
-    fn overflow_dir(&self, buffer: BufferId) -> PathBuf;
-    /// Free bytes where the overflow goes.
-    fn overflow_room(&self) -> u64;
-    /// Names the store in a message.
-    fn describe(&self) -> String;
-    fn server_pid(&self) -> Option<u32>;
-}
-
-pub enum Located {
-    /// A server has this folder's seat, though it may not be listening yet.
-    Serving(Folder),
-    /// One is about to take over.
-    Soon,
-    Nowhere,
-}
 
 /// Wakes the link's thread, starting it if need be.
 pub(crate) fn wake(shared: &Arc<Shared>, state: &mut State) -> Result<()> {
@@ -51,7 +38,7 @@ pub(crate) fn wake(shared: &Arc<Shared>, state: &mut State) -> Result<()> {
     let poll = Poll::new().map_err(failed)?;
     let waker = Waker::new(poll.registry(), Token(0)).map_err(failed)?;
     let link =
-        Link { shared: shared.clone(), poll, presence: None, server: None, search: None, ungreeted: 0 };
+        Link { shared: shared.clone(), poll, presences: Vec::new(), call: None, search: None, ungreeted: 0 };
     state.link = Some((waker, millpond_log::spawn("millpond-link", Pace::Prompt, move || link.run())?));
     Ok(())
 }
@@ -59,12 +46,23 @@ pub(crate) fn wake(shared: &Arc<Shared>, state: &mut State) -> Result<()> {
 struct Link {
     shared: Arc<Shared>,
     poll: Poll,
-    presence: Option<Arc<Presence>>,
-    /// The server at the other end, and for how long it has not greeted this client.
-    server: Option<(ServerId, Duration)>,
+    /// Its locks in the folders of the servers that it has greeted, the newest last. Were it to give one up, that
+    /// server would take it for dead.
+    presences: Vec<Arc<Presence>>,
+    call: Option<Call>,
     /// For how long the present search has gone on.
     search: Option<Duration>,
     ungreeted: u32,
+}
+
+/// The present connection.
+struct Call {
+    server: ServerId,
+    local: bool,
+    /// It came over TCP only to read. To write, it chooses again, and may bring a server to its own node.
+    visiting: bool,
+    age: Duration,
+    said_hello: bool,
 }
 
 impl Link {
@@ -72,7 +70,7 @@ impl Link {
         let (shared, mut events, mut ticked) =
             (self.shared.clone(), Events::with_capacity(4), Instant::now());
         loop {
-            if self.server.is_none() {
+            if self.call.is_none() {
                 self.search();
             }
             let tick = shared.state().session.tick_period().min(TICK_MAX);
@@ -87,20 +85,38 @@ impl Link {
             let elapsed = std::mem::replace(&mut ticked, Instant::now()).elapsed().min(2 * TICK_MAX);
             state.session.handle_elapsed(elapsed);
             self.search = self.search.map(|so_far| so_far + elapsed);
-            if let Some((server, ungreeted)) = &mut self.server {
-                *ungreeted += elapsed;
-                state.unanswered = state.session.welcome().is_none() && *ungreeted > shared.failure_timeout;
-                // Only its lock shows a server dead whose forked child keeps the socket open.
-                let seated = |presence: &Arc<Presence>| presence.folder().server() == Some(*server);
-                let dead = events.is_empty() && !self.presence.as_ref().is_some_and(seated);
-                match self.receive(&mut state) {
-                    Ok(open) if open && !dead => {}
-                    Ok(_) => self.disconnect(&mut state),
-                    Err(error) => self.give_up(&mut state, Some(error)),
-                }
+            if let Some(call) = &mut self.call {
+                call.age += elapsed;
+                self.attend(&mut state, events.is_empty());
             }
             shared.publish(&mut state);
         }
+    }
+
+    fn attend(&mut self, state: &mut State, is_quiet: bool) {
+        let received = self.receive(state);
+        let Some(Call { server, local, visiting, age, said_hello }) = self.call else { return };
+        if visiting && state.session.role() >= Role::Keeper {
+            return self.disconnect(state);
+        }
+        // Only its lock shows a server dead whose forked child keeps the socket open.
+        let dead =
+            local && is_quiet && self.presences.last().and_then(|own| own.folder().server()) != Some(server);
+        let is_overdue = if said_hello {
+            state.session.wants_other_home(age)
+        } else {
+            age > self.shared.failure_timeout / 2
+        };
+        match received {
+            Ok(true) if !dead && !is_overdue => return,
+            Ok(open) if !said_hello || (open && !dead) => self.shared.locator.shun(server, said_hello),
+            Ok(_) => self.ungreeted += 1,
+            Err(error) => {
+                self.shared.locator.shun(server, true);
+                return self.give_up(state, Some(error));
+            }
+        }
+        self.disconnect(state);
     }
 
     /// One try at connecting, if anything calls for a server.
@@ -113,9 +129,17 @@ impl Link {
         if idle || state.session.has_left() {
             return;
         }
+        let (residence, company) = (state.session.residence(), state.session.has_company());
+        let home = state.attachment.clone().filter(|_| residence != Residence::Remote);
         drop(state);
         let so_far = *self.search.get_or_insert_default();
-        let located = shared.locator.locate(role >= Role::Keeper, &|| shared.state().phase == Phase::Closed);
+        let home = home.as_ref().map(|attachment| attachment.presence.folder());
+        let located = shared.locator.locate(Wish {
+            start: role >= Role::Keeper,
+            home,
+            bound: residence != Residence::Free,
+            company,
+        });
         let mut state = shared.state();
         let patience = if role >= Role::Keeper { shared.timeout } else { shared.failure_timeout };
         let cause = match located.and_then(|located| self.connect(&mut state, located)) {
@@ -144,38 +168,66 @@ impl Link {
 
     /// False if there is nobody to connect to yet. It ends the search if nobody is coming.
     fn connect(&mut self, state: &mut State, located: Located) -> Result<bool> {
-        let folder = match located {
-            _ if self.ungreeted > UNGREETED_MAX => return Ok(false),
-            Located::Serving(folder) => folder,
-            Located::Soon => return Ok(false),
+        let connection = match located {
+            _ if self.ungreeted > UNGREETED_MAX => None,
+            Located::Local(folder) => {
+                self.connect_locally(state, &folder)?.map(|(server, connection)| (server, connection, true))
+            }
+            Located::Remote(server, address) => {
+                self.dial(server, address)?.map(|connection| (server, connection, false))
+            }
+            Located::Soon => None,
             Located::Nowhere => {
                 self.search = None;
-                return Ok(false);
+                None
             }
         };
-        // The lock comes first, or the server would take this client for dead.
-        let presence = match self.presence.take().filter(|presence| presence.folder().same_as(&folder)) {
-            Some(presence) => presence,
-            None => match &state.attachment {
-                Some(attachment) if attachment.presence.folder().same_as(&folder) => {
-                    attachment.presence.clone()
-                }
-                _ => Arc::new(folder.enter(state.session.id(), false)?),
-            },
-        };
-        self.presence = Some(presence);
-        let Some(server) = folder.server() else { return Ok(false) };
-        let Some(mut connection) = Connection::connect(&folder.socket_path(server))? else {
-            return Ok(false);
-        };
+        let Some((server, mut connection, local)) = connection else { return Ok(false) };
         let registered =
             self.poll.registry().register(&mut connection, Token(1), Interest::READABLE | Interest::WRITABLE);
         registered.map_err(|cause| Error::io("cannot watch the server's socket", cause))?;
-        connection.send(&codec::encode(&state.session.hello()));
-        (state.connection, self.server) = (Some(connection), Some((server, Duration::ZERO)));
-        self.ungreeted += 1;
+        let visiting = !local && state.session.role() < Role::Keeper;
+        (state.connection, self.call) = (
+            Some(connection),
+            Some(Call { server, local, visiting, age: Duration::ZERO, said_hello: false }),
+        );
+        self.say_hello(state);
         self.shared.flush(state);
         Ok(true)
+    }
+
+    fn connect_locally(&mut self, state: &State, folder: &Folder) -> Result<Option<(ServerId, Connection)>> {
+        // The lock comes first, or the server would take this client for dead.
+        self.presences.extend(state.attachment.iter().map(|attachment| attachment.presence.clone()));
+        let known: Vec<_> =
+            self.presences.extract_if(.., |presence| presence.folder().same_as(folder)).collect();
+        let presence = known
+            .into_iter()
+            .next()
+            .map_or_else(|| folder.enter(state.session.id(), false).map(Arc::new), Ok)?;
+        self.presences.retain(|presence| !presence.folder().is_removed());
+        self.presences.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        self.presences.push(presence);
+        let Some(server) = folder.server() else { return Ok(None) };
+        Ok(Connection::connect(&folder.socket_path(server))?.map(|connection| (server, connection)))
+    }
+
+    fn dial(&self, server: ServerId, address: SocketAddr) -> Result<Option<Connection>> {
+        let Ok(mut connection) = Connection::dial(address, self.shared.dialler()?.key()) else {
+            self.shared.locator.shun(server, false);
+            return Ok(None);
+        };
+        connection.send(&codec::encode(&Purpose::Client));
+        Ok(Some(connection))
+    }
+
+    fn say_hello(&mut self, state: &mut State) {
+        if let Some((call, connection)) = self.call.as_mut().zip(state.connection.as_mut())
+            && connection.is_trusted()
+            && !std::mem::replace(&mut call.said_hello, true)
+        {
+            connection.send(&codec::encode(&state.session.hello()));
+        }
     }
 
     /// False when the connection has closed.
@@ -183,37 +235,53 @@ impl Link {
         loop {
             let frame = match state.connection.as_mut().map(Connection::receive) {
                 Some(Ok(Some(frame))) => frame,
-                Some(Ok(None)) => return Ok(true),
+                Some(Ok(None)) => {
+                    self.say_hello(state);
+                    return Ok(true);
+                }
+                Some(Err(cause)) if cause.kind() == std::io::ErrorKind::Unsupported => {
+                    return Err(error!(
+                        Invalid,
+                        "cannot use the server of {}: {cause}",
+                        self.shared.locator.describe()
+                    ));
+                }
                 Some(Err(_)) | None => return Ok(false),
             };
             let message = codec::decode("the server's message", &frame)?;
             match &message {
                 ToClient::Refused(error) => return Err(error.clone()),
-                ToClient::Welcome(welcome) if !self.attach(state, welcome.buffer)? => return Ok(false),
+                ToClient::Welcome(welcome) if !self.attach(state, welcome)? => return Ok(false),
                 _ => {}
             }
             state.session.handle_message(message);
         }
     }
 
-    /// Maps the buffer that the server has named. False if the server has gone since.
-    fn attach(&mut self, state: &mut State, buffer: BufferId) -> Result<bool> {
-        let presence = self.presence.clone().expect("a connection has a presence");
-        if state.attachment.as_ref().is_none_or(|attachment| attachment.buffer != buffer) {
-            let pool = Pool::open(presence.folder());
-            // While that server has the seat, the folder's pool is that buffer's.
-            if presence.folder().server() != self.server.map(|(server, _)| server) {
-                return Ok(false);
+    /// Maps the buffer that the server has named, if this client may use it. False if the server has gone since.
+    fn attach(&mut self, state: &mut State, &Welcome { buffer, local, .. }: &Welcome) -> Result<bool> {
+        let residence = state.session.residence();
+        self.presences.iter().rev().skip(usize::from(local)).for_each(|presence| presence.stop_keeping());
+        if let Some(presence) = self.presences.last().filter(|_| local) {
+            if residence == Residence::Free
+                && state.attachment.as_ref().is_none_or(|attachment| attachment.buffer != buffer)
+            {
+                let (folder, pool) = (presence.folder(), Pool::open(presence.folder()));
+                // While that server has the seat, the folder's pool is that buffer's.
+                if folder.server() != self.call.as_ref().map(|call| call.server) {
+                    return Ok(false);
+                }
+                let files = Files::new(folder, self.shared.locator.overflow_dir(buffer), None);
+                state.attachment =
+                    Some(Arc::new(Attachment { buffer, pool: pool?, files, presence: presence.clone() }));
             }
-            let overflow_dir = self.shared.locator.overflow_dir(buffer);
-            state.attachment =
-                Some(Arc::new(Attachment { buffer, pool: pool?, overflow_dir, presence: presence.clone() }));
+            if state.session.role() >= Role::Keeper {
+                presence.become_keeper()?;
+            }
+        } else if residence == Residence::Free {
+            state.attachment = None;
         }
-        if state.session.role() >= Role::Keeper {
-            presence.become_keeper()?;
-        }
-        (state.searches_done, state.search_failure, state.unanswered) = (state.searches_asked, None, false);
-        self.ungreeted = 0;
+        (state.searches_done, state.search_failure, self.ungreeted) = (state.searches_asked, None, 0);
         Ok(true)
     }
 
@@ -221,16 +289,14 @@ impl Link {
         if let Some(mut connection) = state.connection.take() {
             let _ = self.poll.registry().deregister(&mut connection);
         }
-        (self.server, state.unanswered) = (None, false);
+        self.call = None;
         state.session.handle_disconnect();
     }
 
     /// `cause` is `None` if there simply is no server.
     fn give_up(&mut self, state: &mut State, cause: Option<Error>) {
         self.disconnect(state);
-        if let Some(presence) = self.presence.take() {
-            presence.stop_keeping();
-        }
+        self.presences.drain(..).for_each(|presence| presence.stop_keeping());
         (self.search, self.ungreeted, state.attachment) = (None, 0, None);
         let gone = || error!(Unavailable, "the server of {} has stopped", self.shared.locator.describe());
         state.session.handle_no_server(cause.clone().unwrap_or_else(gone));

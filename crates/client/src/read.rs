@@ -1,16 +1,33 @@
-//! Reading a box straight out of the buffer.
+//! Reading a box out of the buffer: straight from this node's pool, and over the network from other nodes'.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use millpond_log::{ArrayViewMut, Records};
-use millpond_model::{ErrorKind, RecordId, Region, Result, StepKey, StoredRecord};
+use millpond_model::{ErrorKind, RecordId, Region, Result, StepKey};
 use millpond_protocol::{
     manifest::Manifest,
     message::{Answer, Request, Role},
+    node::Located,
 };
+use millpond_transfer::{Origin, Reader};
 
-use crate::Client;
+use crate::{Asked, Client, shared::Attachment};
 
 /// The program may interrupt a read after each this many bytes.
 const INTERRUPT_BYTES: u64 = 16 << 20;
+const RETRY_DELAY: Duration = Duration::from_millis(50);
+/// Each try finds a damaged copy, which the servers then drop.
+const DAMAGED_TRIES_MAX: u32 = 3;
+
+/// Where some records of a step can be read while this lives.
+struct Found {
+    origins: Vec<Origin>,
+    attachment: Option<Arc<Attachment>>,
+    _holds: [Option<Asked>; 2],
+}
 
 impl Client {
     /// False if the buffer does not have the step. Every byte is verified.
@@ -23,52 +40,108 @@ impl Client {
         out: &mut ArrayViewMut,
     ) -> Result<bool> {
         let wanted = manifest.records_in(variable, region);
-        self.pinned(
-            step,
-            wanted.iter().map(|&position| manifest.records[position]).collect(),
-            |reader, places| {
-                if let Some(fill) = manifest.fill_for(variable, region) {
-                    out.fill(fill);
+        let records: Vec<_> = wanted.iter().map(|&position| manifest.records[position]).collect();
+        let (mut interrupt, mut failed_at, mut damaged) = (self.shared.interrupt, None::<Instant>, 0);
+        loop {
+            let Some(found) = self.find(step, &records, failed_at.is_some())? else { return Ok(false) };
+            let (mut reader, mut unchecked_bytes) = (self.reader(&found)?, 0);
+            let read = reader.read((manifest, variable, region), (&wanted, &found.origins), out, |bytes| {
+                unchecked_bytes = (unchecked_bytes + bytes).min(INTERRUPT_BYTES) % INTERRUPT_BYTES;
+                if unchecked_bytes == 0 { interrupt.check() } else { Ok(()) }
+            });
+            if reader.found_damage {
+                self.request(Request::Doubt { step: step.clone() })?;
+                damaged += 1;
+            }
+            // A server that cannot be reached is soon declared dead, and the next answer leaves it out.
+            let is_early =
+                failed_at.get_or_insert_with(Instant::now).elapsed() / 3 < self.shared.failure_timeout;
+            match read {
+                Err(error) if error.kind() == ErrorKind::Corrupt && damaged < DAMAGED_TRIES_MAX => {}
+                Err(error) if error.kind() == ErrorKind::Unavailable && is_early => {
+                    std::thread::sleep(RETRY_DELAY)
                 }
-                let (mut interrupt, mut unchecked_bytes) = (self.shared.interrupt, 0);
-                manifest.plan(variable, region, |fetch| {
-                    unchecked_bytes += fetch.len;
-                    if unchecked_bytes >= INTERRUPT_BYTES {
-                        unchecked_bytes = 0;
-                        interrupt.check()?;
-                    }
-                    let place = &places[wanted.binary_search(&fetch.record).expect("it was asked for")];
-                    reader.copy(place, fetch.from_byte, fetch.len, out, fetch.to_byte)
-                })
-            },
-        )
+                read => return read.map(|()| true),
+            }
+            interrupt.check()?;
+        }
     }
 
-    /// Reads the buffer's copy of a step through. False if there is none.
+    /// Reads every copy of a step in the buffer through. False if there is none.
     pub fn verify(&self, step: &StepKey, manifest: &Manifest) -> Result<bool> {
-        self.pinned(step, manifest.records.clone(), |reader, places| {
-            places.iter().try_for_each(|place| reader.visit(place, 0, place.len, &mut |_| {}))
-        })
-    }
-
-    fn pinned(
-        &self,
-        step: &StepKey,
-        records: Vec<RecordId>,
-        read: impl FnOnce(&mut Records, &[StoredRecord]) -> Result<()>,
-    ) -> Result<bool> {
-        // A step is only ever in one buffer, so places come for this attachment or not at all.
-        self.attach(Role::Reader)?;
-        let Some(attachment) = self.shared.enter()?.attachment.clone() else { return Ok(false) };
-        let Some((Answer::Pinned(Some(places)), _pin)) =
-            self.request(Request::Pin { step: step.clone(), records })?
-        else {
-            return Ok(false);
-        };
-        let done = read(&mut Records::new(&attachment.pool, &attachment.overflow_dir), &places);
-        if done.as_ref().is_err_and(|error| error.kind() == ErrorKind::Corrupt) {
+        let Some(found) = self.find(step, &manifest.records, true)? else { return Ok(false) };
+        let mut reader = self.reader(&found)?;
+        let verified = found.origins.iter().try_for_each(|Origin { here, located }| {
+            let alone = |holders| Located { holders, ..located.clone() };
+            let local = here.clone().map(|here| Origin { here: Some(here), located: alone(Vec::new()) });
+            let mut copies = local.into_iter().chain(
+                located.holders.iter().map(|&holder| Origin { here: None, located: alone(vec![holder]) }),
+            );
+            copies.try_for_each(|copy| reader.visit_afresh(&copy))
+        });
+        if reader.found_damage {
             self.request(Request::Doubt { step: step.clone() })?;
         }
-        done.map(|()| true)
+        verified.map(|()| true)
+    }
+
+    fn reader<'a>(&'a self, found: &'a Found) -> Result<Reader<'a>> {
+        let local =
+            found.attachment.as_ref().map(|attachment| Records::new(&attachment.pool, &attachment.files));
+        let is_remote = found.origins.iter().any(|origin| !origin.located.holders.is_empty());
+        Ok(Reader::new(
+            local,
+            is_remote.then(|| self.shared.dialler()).transpose()?,
+            self.shared.closed.clone(),
+        ))
+    }
+
+    /// Unless it is to look `everywhere`, it asks the root only for what its home lacks.
+    fn find(&self, step: &StepKey, records: &[RecordId], everywhere: bool) -> Result<Option<Found>> {
+        if !self.attach(Role::Reader)? {
+            return Ok(None);
+        }
+        let state = self.shared.enter()?;
+        let attachment = state.attachment.clone().filter(|_| state.session.is_resident());
+        drop(state);
+        let pin =
+            || match attachment.as_ref().map(|_| self.request(Request::Pin(records.to_vec()))).transpose()? {
+                // Were its home another by now, the places would be in another pool.
+                Some(Some((Answer::Pinned(places), pin))) if self.is_at(attachment.as_ref()) => {
+                    Ok((places, Some(pin)))
+                }
+                _ => Result::Ok((vec![None; records.len()], None)),
+            };
+        let (mut places, mut pinned) = if everywhere { Default::default() } else { pin()? };
+        let nowhere = |&id: &RecordId| Located { id, len: 0, holders: Vec::new() };
+        let (mut located, mut hold): (Vec<_>, _) = (records.iter().map(nowhere).collect(), None);
+        if everywhere || places.iter().any(Option::is_none) {
+            let Some((Answer::Located(Some(found)), asked)) =
+                self.request(Request::Locate { step: step.clone(), records: records.to_vec() })?
+            else {
+                return Ok(None);
+            };
+            (located, hold) = (found, Some(asked));
+        }
+        if everywhere {
+            (places, pinned) = pin()?;
+        }
+        let origin = |(here, mut located): (Option<_>, Located)| {
+            located.holders.retain(|holder| {
+                here.is_none() || attachment.as_ref().is_none_or(|own| own.buffer != holder.buffer)
+            });
+            Origin { here, located }
+        };
+        let origins = places.into_iter().zip(located).map(origin).collect();
+        Ok(Some(Found { origins, attachment, _holds: [pinned, hold] }))
+    }
+
+    fn is_at(&self, attachment: Option<&Arc<Attachment>>) -> bool {
+        self.shared
+            .state()
+            .attachment
+            .as_ref()
+            .zip(attachment)
+            .is_some_and(|(now, then)| Arc::ptr_eq(now, then))
     }
 }

@@ -34,7 +34,10 @@ impl Asked {
             state.session.poll_answer(self.ticket).map(|result| {
                 self.outstanding = matches!(
                     result,
-                    Ok(Answer::Step(Some(_)) | Answer::Turned { step: Some(_), .. } | Answer::Pinned(_))
+                    Ok(Answer::Step(Some(_))
+                        | Answer::Turned { step: Some(_), .. }
+                        | Answer::Pinned(_)
+                        | Answer::Located(_))
                 );
                 match result {
                     Err(_) if !state.session.is_attached() && state.search_failure.is_none() => {

@@ -29,7 +29,7 @@ pub struct Reserved {
 
 pub(crate) struct Pages {
     shared: Arc<Shared>,
-    attachment: Arc<Attachment>,
+    attachment: Option<Arc<Attachment>>,
     extent: Extent,
     record: u64,
     sealed: AtomicBool,
@@ -50,20 +50,22 @@ impl Transaction {
                 session.reserve(&mut block, page_bytes, ticket)
             })
         });
-        let pages = taken.transpose().map(|taken| {
-            taken.map(|(extent, record)| {
-                self.attachment.pool.warm(extent);
+        let pages = taken.map(|taken| {
+            taken.and_then(|(extent, record)| {
+                let (pool, place) = shared.resolve(self.attachment.as_deref(), extent)?;
+                pool.warm(place);
                 let (shared, attachment) = (shared.clone(), self.attachment.clone());
-                Arc::new(Pages {
+                Ok(Arc::new(Pages {
                     shared,
                     attachment,
                     extent,
                     record,
                     sealed: AtomicBool::new(false),
                     lent: Mutex::new(()),
-                })
+                }))
             })
         });
+        let pages = pages.transpose();
         let mut state = shared.enter()?;
         match &pages {
             Ok(Some(pages)) => state.reserved.entry(self.id).or_default().push((block, pages.clone())),
@@ -87,13 +89,17 @@ pub(crate) fn seal(shared: &Shared, state: &mut State) {
         shared.pager.run(move || {
             let lent = pages.lent.lock();
             // Unprotected pages are still covered by their checksum.
-            let _ = pages.attachment.pool.protect(pages.extent, false);
+            let _ = protect(&pages.shared, pages.attachment.as_deref(), pages.extent, false);
             drop(lent);
             let mut state = pages.shared.state();
             state.session.conclude(block);
             pages.shared.publish(&mut state);
         });
     }
+}
+
+fn protect(shared: &Shared, attachment: Option<&Attachment>, extent: Extent, writable: bool) -> Result<()> {
+    shared.resolve(attachment, extent).and_then(|(pool, extent)| pool.protect(extent, writable))
 }
 
 impl Drop for Pages {
@@ -105,7 +111,7 @@ impl Drop for Pages {
             (self.shared.clone(), self.attachment.clone(), self.extent, self.record);
         self.shared.pager.run(move || {
             // Pages that stay read-only must never be leased to this process again.
-            if attachment.pool.protect(extent, true).is_ok() {
+            if protect(&shared, attachment.as_deref(), extent, true).is_ok() {
                 let mut state = shared.state();
                 state.session.unview(record);
                 shared.publish(&mut state);
@@ -118,7 +124,10 @@ impl Reserved {
     /// The first element, in C order. It is aligned for any element type.
     pub fn as_ptr(&self) -> *mut u8 {
         let empty = NonNull::<u128>::dangling().cast();
-        self.pages.as_ref().map_or(empty, |pages| pages.attachment.pool.pointer(pages.extent)).as_ptr()
+        let place = self.pages.as_ref().map(|pages| {
+            pages.shared.resolve(pages.attachment.as_deref(), pages.extent).expect("it was mapped")
+        });
+        place.map_or(empty, |(pool, extent)| pool.pointer(extent)).as_ptr()
     }
 
     pub fn byte_count(&self) -> u64 {

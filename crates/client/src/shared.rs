@@ -2,20 +2,21 @@
 
 use std::{
     collections::BTreeMap,
-    path::PathBuf,
-    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, Weak, atomic::AtomicBool},
     task::Poll,
     thread::JoinHandle,
     time::{Duration, Instant},
 };
 
-use millpond_log::{Pool, Presence};
-use millpond_model::{BufferId, Error, Result, bail, error};
+use millpond_log::{Files, Pool, Presence};
+use millpond_model::{BufferId, Error, Extent, RecordId, Result, bail, error};
 use millpond_net::Connection;
 use millpond_protocol::{
     codec,
-    session::{Block, DraftId, Event, Session},
+    peer::Peer,
+    session::{Block, DraftId, Event, OWN_POOL_OFFSET, Session},
 };
+use millpond_transfer::Dialler;
 use mio::Waker;
 
 use crate::{Locator, reserve::Pages, worker::Worker};
@@ -59,6 +60,14 @@ pub(crate) struct Shared {
     pub copier: Worker,
     /// Maps, protects and releases pages. It never waits for room, so it can make room for the copier.
     pub pager: Worker,
+    /// Sends records that servers pull.
+    pub sender: Worker,
+    /// Ends transfers once the store has closed.
+    pub closed: Arc<AtomicBool>,
+    pub own_pool_bytes: u64,
+    own_pool: OnceLock<Pool>,
+    dialler: OnceLock<Dialler>,
+    this: Weak<Self>,
 }
 
 pub(crate) struct State {
@@ -71,8 +80,6 @@ pub(crate) struct State {
     pub searches_done: u64,
     /// Why the last search found no server that it could use.
     pub search_failure: Option<Error>,
-    /// The server has the seat and has not answered a new connection for `failure_timeout`.
-    pub unanswered: bool,
     /// Reserved blocks, which are concluded once their step is sealed and their pages are protected.
     pub reserved: BTreeMap<DraftId, Vec<(Block, Arc<Pages>)>>,
     pub phase: Phase,
@@ -93,7 +100,7 @@ pub(crate) enum Phase {
 pub(crate) struct Attachment {
     pub buffer: BufferId,
     pub pool: Pool,
-    pub overflow_dir: PathBuf,
+    pub files: Files,
     pub presence: Arc<Presence>,
 }
 
@@ -105,7 +112,8 @@ impl Shared {
         locator: Box<dyn Locator>,
         timeouts: (Duration, Duration),
         interrupt: Interrupt,
-    ) -> Self {
+        own_pool_bytes: u64,
+    ) -> Arc<Self> {
         let state = State {
             session,
             connection: None,
@@ -114,11 +122,10 @@ impl Shared {
             searches_asked: 0,
             searches_done: 0,
             search_failure: None,
-            unanswered: false,
             reserved: BTreeMap::new(),
             phase: Phase::Open,
         };
-        Self {
+        Arc::new_cyclic(|this| Self {
             state: Mutex::new(state),
             changed: Condvar::new(),
             locator,
@@ -128,7 +135,62 @@ impl Shared {
             generation: millpond_log::fork_generation(),
             copier: Worker::new("millpond-copy"),
             pager: Worker::new("millpond-pages"),
+            sender: Worker::new("millpond-send"),
+            closed: Arc::default(),
+            own_pool_bytes,
+            own_pool: OnceLock::new(),
+            dialler: OnceLock::new(),
+            this: this.clone(),
+        })
+    }
+
+    pub fn own_pool(&self) -> Result<&Pool> {
+        match self.own_pool.get() {
+            Some(pool) => Ok(pool),
+            None => Pool::own(self.own_pool_bytes).map(|pool| self.own_pool.get_or_init(|| pool)),
         }
+    }
+
+    pub fn dialler(&self) -> Result<&Dialler> {
+        match self.dialler.get() {
+            Some(dialler) => Ok(dialler),
+            None => self
+                .locator
+                .key()
+                .map(|key| self.dialler.get_or_init(|| Dialler::new(key, self.failure_timeout))),
+        }
+    }
+
+    /// The pool that one of the session's extents lies in, and its place there.
+    #[inline]
+    pub fn resolve<'a>(
+        &'a self,
+        attachment: Option<&'a Attachment>,
+        extent: Extent,
+    ) -> Result<(&'a Pool, Extent)> {
+        match extent.offset.checked_sub(OWN_POOL_OFFSET) {
+            Some(offset) => Ok((self.own_pool()?, Extent { offset, ..extent })),
+            None => {
+                Ok((&attachment.ok_or_else(|| error!(Unavailable, "the server has stopped"))?.pool, extent))
+            }
+        }
+    }
+
+    /// If this fails, the server asks again, or another does.
+    fn send_record(&self, number: u64, to: Peer) {
+        let mut state = self.state();
+        let Some(extent) = state.session.begin_send(number) else { return };
+        let (record, attachment) =
+            (RecordId { client: state.session.id(), number }, state.attachment.clone());
+        drop(state);
+        if let (Ok((pool, extent)), Ok(dialler)) =
+            (self.resolve(attachment.as_deref(), extent), self.dialler())
+        {
+            let _ = dialler.push(to, record, pool, extent, &self.closed);
+        }
+        let mut state = self.state();
+        state.session.end_send(number);
+        self.publish(&mut state);
     }
 
     pub fn is_inherited(&self) -> bool {
@@ -161,6 +223,10 @@ impl Shared {
                         .run(move || extents.into_iter().for_each(|extent| attachment.pool.warm(extent)));
                 }
                 (Event::Leased(_), None) => {}
+                (Event::Pull { record, to }, _) => {
+                    let shared = self.this.upgrade().expect("it is in use");
+                    self.sender.run(move || shared.send_record(record, to));
+                }
             }
         }
         if let Some(connection) = &mut state.connection {
@@ -168,7 +234,7 @@ impl Shared {
                 connection.send(&codec::encode(&message));
             }
             // The link's thread learns of a broken connection when it reads.
-            if connection.queued_bytes() > 0 {
+            if connection.wants_write() {
                 let _ = connection.flush();
             }
         }
@@ -180,7 +246,12 @@ impl Shared {
         self.changed.notify_all();
     }
 
-    pub fn silence(&self) -> Error {
+    /// Why no call should go on waiting.
+    pub fn halt(&self, session: &Session) -> Option<Error> {
+        session.impasse().cloned().or_else(|| session.is_server_silent().then(|| self.silence()))
+    }
+
+    fn silence(&self) -> Error {
         error!(
             Unavailable,
             "the server of {} is alive but has not answered for {:?}, so the outcome is not known; \
@@ -211,8 +282,8 @@ impl Shared {
             if state.phase == Phase::Closed {
                 bail!(Invalid, "the store was closed during this call");
             }
-            if state.session.is_server_silent() || state.unanswered {
-                return Err(self.silence());
+            if let Some(error) = self.halt(&state.session) {
+                return Err(error);
             }
             if limit.is_some_and(|limit| waited >= limit) {
                 return Ok(None);

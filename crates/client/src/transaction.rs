@@ -15,14 +15,14 @@ use crate::{
 };
 
 /// A copy this large gives the program a chance to interrupt.
-const LONG_COPY_BYTES: u64 = 16 << 20;
+const LONG_COPY_BYTES: u64 = 4 << 20;
 
 /// Dropping one that is open aborts it.
 pub struct Transaction {
     pub(crate) client: Client,
     pub(crate) id: DraftId,
     /// Its lease is in this buffer, whatever the client is attached to later.
-    pub(crate) attachment: Arc<Attachment>,
+    pub(crate) attachment: Option<Arc<Attachment>>,
 }
 
 impl Client {
@@ -30,12 +30,13 @@ impl Client {
         self.attach(Role::Writer)?;
         let (shared, mut ticket) = (&self.shared, None);
         let begun = shared.wait(Some(shared.timeout), shared.interrupt, |state| {
-            let Some(attachment) = state.attachment.clone() else {
+            if !state.session.is_attached() {
                 let cause = state.search_failure.clone();
                 return Poll::Ready(Ok(Err(
                     cause.unwrap_or_else(|| error!(Unavailable, "the server has stopped"))
                 )));
-            };
+            }
+            let attachment = state.attachment.clone();
             state.session.begin(lane, number, &mut ticket).map(|begun| Ok(begun.map(|id| (id, attachment))))
         });
         let halt = match begun {
@@ -62,7 +63,7 @@ impl Client {
 impl Transaction {
     pub fn put(&self, name: &str, array: &ArrayView, layout: Layout) -> Result<()> {
         let (shared, mut block) = (&self.client.shared, self.declare(name, array, layout)?);
-        let copied = copy(shared, &self.attachment, &mut block, array, shared.interrupt);
+        let copied = copy(shared, self.attachment.as_deref(), &mut block, array, shared.interrupt);
         let mut state = shared.enter()?;
         state.session.conclude(block);
         // Another thread may have committed meanwhile, and be waiting.
@@ -87,7 +88,7 @@ impl Transaction {
         let (shared, attachment, id, name) =
             (self.client.shared.clone(), self.attachment.clone(), self.id, name.to_owned());
         self.client.shared.copier.run(move || {
-            let copied = copy(&shared, &attachment, &mut block, &array, Interrupt::new(None));
+            let copied = copy(&shared, attachment.as_deref(), &mut block, &array, Interrupt::new(None));
             // Before anyone hears that it is copied, so that the program can count on having its memory back.
             drop(owner);
             let mut state = shared.state();
@@ -102,7 +103,10 @@ impl Transaction {
     }
 
     fn declare(&self, name: &str, array: &ArrayView, layout: Layout) -> Result<Block> {
-        let (shared, capacity) = (&self.client.shared, self.attachment.pool.capacity());
+        let shared = &self.client.shared;
+        let mut state = shared.enter()?;
+        let alone = state.session.welcome().filter(|welcome| !welcome.company);
+        let capacity = alone.map_or(u64::MAX, |welcome| welcome.capacity.saturating_add(welcome.spill_bytes));
         if array.byte_count() > capacity {
             let room = shared.locator.overflow_room();
             if array.byte_count() - capacity > room {
@@ -114,7 +118,7 @@ impl Transaction {
                 );
             }
         }
-        shared.enter()?.session.declare(self.id, name, array.dtype(), array.shape(), layout)
+        state.session.declare(self.id, name, array.dtype(), array.shape(), layout)
     }
 
     pub fn set_attr(&self, name: &str, value: Option<Json>) -> Result<()> {
@@ -195,7 +199,7 @@ impl Drop for Transaction {
 
 fn copy(
     shared: &Shared,
-    attachment: &Attachment,
+    attachment: Option<&Attachment>,
     block: &mut Block,
     array: &ArrayView,
     mut interrupt: Interrupt,
@@ -204,10 +208,11 @@ fn copy(
     while left > 0 {
         let slot = wait_for_room(shared, interrupt, |session, ticket| session.allocate(block, ticket))?;
         let slot = slot.expect("the block has bytes left");
-        attachment.pool.warm(slot.to);
-        attachment.pool.write(slot.to, array, slot.from_byte);
-        left -= slot.to.len;
-        if left > 0 && slot.to.len >= LONG_COPY_BYTES {
+        let (pool, to) = shared.resolve(attachment, slot.to)?;
+        pool.warm(to);
+        pool.write(to, array, slot.from_byte);
+        left -= to.len;
+        if left > 0 && to.len >= LONG_COPY_BYTES {
             interrupt.check()?;
         }
     }

@@ -10,7 +10,7 @@ use std::{
         unix::fs::MetadataExt,
     },
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use millpond_model::{ClientId, Error, Result, ServerId, StoreId, bail, error};
@@ -44,6 +44,7 @@ struct Inner {
     path: PathBuf,
     dir: OwnedFd,
     lock: LockFile,
+    making_spill: Mutex<()>,
 }
 
 impl Folder {
@@ -105,7 +106,7 @@ impl Folder {
         }
         let path = std::path::absolute(path).map_err(failed)?;
         match LockFile::open(&dir, LOCK, create_lock) {
-            Ok(lock) => Ok(Some(Self(Arc::new(Inner { path, dir, lock })))),
+            Ok(lock) => Ok(Some(Self(Arc::new(Inner { path, dir, lock, making_spill: Mutex::new(()) })))),
             Err(Errno::NOENT) => Ok(None),
             Err(cause) => Err(failed(cause.into())),
         }
@@ -113,9 +114,8 @@ impl Folder {
 
     /// This user's folders for one path, whatever their store's id, and those set aside too.
     pub fn leftovers(memory_dir: &Path, path_hash: u64) -> Vec<PathBuf> {
-        let prefix = name_prefix(path_hash);
         let mut paths: Vec<_> = (std::fs::read_dir(memory_dir).into_iter().flatten().flatten())
-            .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
+            .filter(|entry| Self::is_named_for(&entry.path(), path_hash))
             .filter(|entry| entry.metadata().is_ok_and(|is| is.is_dir() && is.uid() == geteuid().as_raw()))
             .map(|entry| entry.path())
             .collect();
@@ -183,6 +183,15 @@ impl Folder {
 
     pub(crate) fn unlock(&self, bytes: Range<u64>) {
         self.0.lock.unlock(bytes);
+    }
+
+    pub(crate) fn spill_lock(&self) -> &Mutex<()> {
+        &self.0.making_spill
+    }
+
+    pub(crate) fn is_named_for(path: &Path, path_hash: u64) -> bool {
+        path.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(name_prefix(path_hash).as_bytes()))
     }
 
     pub(crate) fn dir(&self) -> &OwnedFd {

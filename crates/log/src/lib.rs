@@ -7,6 +7,7 @@
 compile_error!("Millpond needs 64-bit little-endian Linux");
 
 mod copy;
+mod files;
 mod folder;
 mod ledger;
 mod limits;
@@ -15,15 +16,18 @@ mod pool;
 mod process;
 mod records;
 mod seat;
+mod spill;
 mod view;
 
+pub use files::Files;
 pub use folder::{Folder, Presence};
 pub use ledger::Ledger;
-pub use limits::memory_bytes;
+pub use limits::{memory_bytes, own_pool_bytes};
 pub use pool::{Pool, page_bytes};
-pub use process::{Pace, fork_generation, node_name, random_id, spawn, warn};
-pub use records::{Records, write_overflow};
+pub use process::{Pace, fork_generation, host_name, node_name, random_id, spawn, warn};
+pub use records::Records;
 pub use seat::Seat;
+pub use spill::{remove_orphaned_spills, spill_bytes};
 pub use view::{ArrayView, ArrayViewMut};
 
 /// CRC32C, with the processor's instructions where it has them.

@@ -21,19 +21,36 @@ struct Limits {
 }
 
 /// The capacity for a new pool, in whole pages: the `memory` setting if it fits, else a `Full` error.
-/// Without a setting it is a quarter of what the job may use, within every other limit.
-pub fn memory_bytes(setting: Option<Size>, memory_dir: &Path) -> Result<u64> {
-    let rlimit = |resource| getrlimit(resource).current.unwrap_or(u64::MAX);
-    let system = rustix::system::sysinfo();
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+/// Without a setting it is a quarter of what the job may use, within every other limit, shared
+/// among `servers` on this host.
+pub fn memory_bytes(setting: Option<Size>, memory_dir: &Path, servers: u32) -> Result<u64> {
     let limits = Limits {
-        job: cgroup_limit(Path::new("/sys/fs/cgroup"), &groups)
-            .min(system.totalram.saturating_mul(system.mem_unit.into())),
+        job: job_bytes(),
         folder_room: folder_room(memory_dir)?,
         address_space_left: rlimit(Resource::As).saturating_sub(mapped_bytes().unwrap_or(0)),
         file_size: rlimit(Resource::Fsize),
     };
-    Ok(choose(setting, limits, memory_dir)? / page_bytes() * page_bytes())
+    let share = choose(setting, limits, memory_dir)? / if setting.is_some() { 1 } else { u64::from(servers) };
+    Ok(share.max(MEMORY_BYTES_MIN) / page_bytes() * page_bytes())
+}
+
+/// The capacity for a client's own pool, in whole pages.
+pub fn own_pool_bytes(setting: Option<Size>) -> u64 {
+    let default =
+        || (1 << 30).min(job_bytes() / 8).min(rlimit(Resource::As) / 8).min(rlimit(Resource::Fsize));
+    setting.map_or_else(default, |size| size.of(job_bytes())).max(MEMORY_BYTES_MIN) / page_bytes()
+        * page_bytes()
+}
+
+fn rlimit(resource: Resource) -> u64 {
+    getrlimit(resource).current.unwrap_or(u64::MAX)
+}
+
+fn job_bytes() -> u64 {
+    let (system, groups) =
+        (rustix::system::sysinfo(), fs::read_to_string("/proc/self/cgroup").unwrap_or_default());
+    cgroup_limit(Path::new("/sys/fs/cgroup"), &groups)
+        .min(system.totalram.saturating_mul(system.mem_unit.into()))
 }
 
 fn choose(setting: Option<Size>, limits: Limits, memory_dir: &Path) -> Result<u64> {

@@ -6,6 +6,7 @@ use std::{
     io,
     ops::Range,
     os::fd::AsRawFd,
+    path::{Path, PathBuf},
     ptr::{self, NonNull},
     sync::{
         PoisonError, RwLock,
@@ -31,7 +32,8 @@ pub fn page_bytes() -> u64 {
 /// write only those leased to them, and read only those that nobody writes any more. An extent outside the
 /// pool is a bug, and panics.
 pub struct Pool {
-    folder: Folder,
+    /// For messages.
+    path: PathBuf,
     file: File,
     base: NonNull<u8>,
     capacity: u64,
@@ -53,29 +55,45 @@ impl Pool {
 
     /// Replaces any pool with an empty one, which takes no memory yet.
     pub fn create(seat: &Seat, capacity: u64) -> Result<Self> {
-        Self::map(seat.folder(), seat.folder().create_file(POOL, |file| file.set_len(capacity))?)
+        Self::map(
+            seat.folder().path().join(POOL),
+            seat.folder().create_file(POOL, |file| file.set_len(capacity))?,
+        )
     }
 
     pub fn open(folder: &Folder) -> Result<Self> {
         Self::map(
-            folder,
+            folder.path().join(POOL),
             folder.open_file(POOL, OFlags::RDWR).map_err(|cause| folder.error("open", POOL, cause))?,
         )
     }
 
-    fn map(folder: &Folder, file: File) -> Result<Self> {
-        let capacity = file.metadata().map_err(|cause| folder.error("open", POOL, cause))?.len();
+    /// A remote client's, which no other process sees. It needs no growing.
+    pub fn own(capacity: u64) -> Result<Self> {
+        let create = || -> io::Result<File> {
+            let file =
+                File::from(rustix::fs::memfd_create("millpond-pool", rustix::fs::MemfdFlags::CLOEXEC)?);
+            file.set_len(capacity).map(|()| file)
+        };
+        let file = create().map_err(|cause| Error::io("cannot create this client's pool", cause))?;
+        Self::map("this client's pool".into(), file)
+    }
+
+    fn map(path: PathBuf, file: File) -> Result<Self> {
+        let failed =
+            |verb: &str, cause: io::Error| Error::io(format_args!("cannot {verb} {}", path.display()), cause);
+        let capacity = file.metadata().map_err(|cause| failed("open", cause))?.len();
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, so no other mapping is replaced.
         let base =
             unsafe { mm::mmap(ptr::null_mut(), capacity as usize, access, MapFlags::SHARED, &file, 0) }
                 .map_err(|cause| {
-                    (folder.error(format_args!("map {} of", format_bytes(capacity)), POOL, cause))
+                    failed(&format!("map {} of", format_bytes(capacity)), cause.into())
                         .advise("lower the setting memory, or raise `ulimit -v`")
                 })?;
         let words = capacity.div_ceil(64 * page_bytes()) as usize;
         let pool = Self {
-            folder: folder.clone(),
+            path: path.clone(),
             file,
             base: NonNull::new(base.cast()).expect("mmap never chooses address 0"),
             capacity,
@@ -88,7 +106,7 @@ impl Pool {
         unsafe {
             // A child must not write here once its parent's space has been reused.
             mm::madvise(base, capacity as usize, Advice::LinuxDontFork)
-                .map_err(|cause| folder.error("map", POOL, cause))?;
+                .map_err(|cause| failed("map", cause.into()))?;
             // A core dump would fault in every page.
             let _ = mm::madvise(base, capacity as usize, Advice::LinuxDontDump);
         }
@@ -103,8 +121,11 @@ impl Pool {
     pub fn grow(&self, extent: Extent) -> Result<()> {
         assert!(self.contains(extent), "{extent:?} is outside the pool");
         allocate(&self.file, extent).map_err(|cause| {
-            (self.folder.error(format_args!("find {} more for", format_bytes(extent.len)), POOL, cause))
-                .advise("make room there, or set memory_dir")
+            Error::io(
+                format_args!("cannot find {} more for {}", format_bytes(extent.len), self.path.display()),
+                cause,
+            )
+            .advise("make room there, or set memory_dir")
         })?;
         // The kernel clears a page at its first fault, which must not be on a writer's time.
         self.warm(extent);
@@ -183,8 +204,20 @@ impl Pool {
         unsafe { std::slice::from_raw_parts(self.pointer(extent).as_ptr(), extent.len as usize) }
     }
 
-    pub(crate) fn folder(&self) -> &Folder {
-        &self.folder
+    /// Lends an extent that a server has set aside for a record that it takes in.
+    pub fn fill<T>(&self, extent: Extent, fill: impl FnOnce(&mut [u8]) -> T) -> T {
+        self.warm(extent);
+        // SAFETY: the extent is inside the mapping, and nobody else uses it until its record is whole.
+        fill(unsafe { std::slice::from_raw_parts_mut(self.pointer(extent).as_ptr(), extent.len as usize) })
+    }
+
+    /// To send bytes from.
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
     }
 
     fn pages(&self, extent: Extent) -> Range<u64> {

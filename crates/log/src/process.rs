@@ -69,6 +69,7 @@ pub enum Pace {
 
 /// Starts a thread that never receives a signal meant for the application.
 pub fn spawn(name: &str, pace: Pace, f: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    share_arenas();
     let builder = thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES);
     // A thread inherits its mask, so blocking here leaves no moment at which it is open.
     let _blocked = BlockedSignals::new();
@@ -80,6 +81,17 @@ pub fn spawn(name: &str, pace: Pace, f: impl FnOnce() + Send + 'static) -> Resul
         Error::io(format_args!("cannot start the thread {name}"), cause)
             .advise("check `ulimit -u` and `ulimit -v`")
     })
+}
+
+/// glibc reserves 64 MiB of address space for each thread that allocates, which under a tight `ulimit -v` would
+/// leave the program none.
+fn share_arenas() {
+    #[cfg(target_env = "gnu")]
+    if rustix::process::getrlimit(rustix::process::Resource::As).current.is_some_and(|limit| limit <= 4 << 30)
+    {
+        // SAFETY: it only sets one of the allocator's parameters, under the allocator's lock.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 2) };
+    }
 }
 
 fn set_pace(pace: Pace) {
@@ -122,8 +134,11 @@ impl Drop for BlockedSignals {
 /// The `node` setting, else Slurm's name for this node, else the host's.
 pub fn node_name(settings: &Settings) -> String {
     let slurm = || std::env::var("SLURMD_NODENAME").ok().filter(|name| !name.is_empty());
-    let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-    settings.node.clone().or_else(slurm).unwrap_or_else(host)
+    settings.node.clone().or_else(slurm).unwrap_or_else(host_name)
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 #[cfg(test)]

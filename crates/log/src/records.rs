@@ -1,16 +1,10 @@
-//! Verified reads of records, from the pool or from overflow files.
+//! Verified reads of records, from the pool or from files.
 
-use std::{
-    fs::{self, DirBuilder, File},
-    io::{self, BufWriter, Write},
-    ops::Range,
-    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
-    path::{Path, PathBuf},
-};
+use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
 
-use millpond_model::{CHECKSUM_SPAN_BYTES, Error, Extent, Place, Result, StoredRecord, bail, error};
+use millpond_model::{CHECKSUM_SPAN_BYTES, Error, Extent, Place, Result, StoredRecord, Tier, bail, error};
 
-use crate::{ArrayViewMut, Pool, crc32c, folder::POOL};
+use crate::{ArrayViewMut, Files, Pool, crc32c};
 
 /// The part of a record that one checksum covers.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,7 +18,7 @@ struct Span {
 /// last, so that many small runs in ascending order verify each span once.
 pub struct Records<'a> {
     pool: &'a Pool,
-    overflow_dir: &'a Path,
+    files: &'a Files,
     open: Option<(u64, File)>,
     /// The last span that was read from a file.
     buffer: Vec<u8>,
@@ -32,8 +26,8 @@ pub struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub fn new(pool: &'a Pool, overflow_dir: &'a Path) -> Self {
-        Self { pool, overflow_dir, open: None, buffer: Vec::new(), verified: None }
+    pub fn new(pool: &'a Pool, files: &'a Files) -> Self {
+        Self { pool, files, open: None, buffer: Vec::new(), verified: None }
     }
 
     /// Copies `len` bytes from `from_byte` of the record to byte `to_byte` of the array's C order.
@@ -89,7 +83,7 @@ impl<'a> Records<'a> {
         }
         Ok(match span.place {
             Place::Memory { offset } => self.pool.bytes(Extent { offset, len: span.len }),
-            Place::Overflow { .. } => &self.buffer,
+            Place::File { .. } => &self.buffer,
         })
     }
 
@@ -109,7 +103,7 @@ impl<'a> Records<'a> {
                 extent if self.pool.contains(extent) => Ok(self.pool.bytes(extent)),
                 _ => Err(self.damaged(span, "are missing")),
             },
-            Place::Overflow { file, offset } => match self.read_overflow(file, offset, span.len) {
+            Place::File { tier, file, offset } => match self.read_file(tier, file, offset, span.len) {
                 Ok(()) => Ok(&self.buffer),
                 Err(cause)
                     if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof) =>
@@ -117,17 +111,17 @@ impl<'a> Records<'a> {
                     Err(self.damaged(span, "are missing"))
                 }
                 Err(cause) => {
-                    let path = overflow_path(self.overflow_dir, file);
+                    let path = self.files.path(tier, file);
                     Err(Error::io(format_args!("cannot read {}", path.display()), cause))
                 }
             },
         }
     }
 
-    fn read_overflow(&mut self, number: u64, offset: u64, len: u64) -> io::Result<()> {
+    fn read_file(&mut self, tier: Tier, number: u64, offset: u64, len: u64) -> io::Result<()> {
         let file = match self.open.take() {
             Some((open, file)) if open == number => file,
-            _ => File::open(overflow_path(self.overflow_dir, number))?,
+            _ => File::open(self.files.path(tier, number))?,
         };
         self.buffer.resize(len as usize, 0);
         self.open.insert((number, file)).1.read_exact_at(&mut self.buffer, offset)
@@ -135,8 +129,8 @@ impl<'a> Records<'a> {
 
     fn damaged(&self, span: Span, how: &str) -> Error {
         let (path, offset) = match span.place {
-            Place::Memory { offset } => (self.pool.folder().path().join(POOL), offset),
-            Place::Overflow { file, offset } => (overflow_path(self.overflow_dir, file), offset),
+            Place::Memory { offset } => (self.pool.path().to_owned(), offset),
+            Place::File { tier, file, offset } => (self.files.path(tier, file), offset),
         };
         error!(Corrupt, "the {} bytes at {offset} of {} {how}", span.len, path.display())
     }
@@ -162,38 +156,9 @@ fn spans(
         let start = index * CHECKSUM_SPAN_BYTES;
         let len = CHECKSUM_SPAN_BYTES.min(record.len - start);
         let mut place = record.place;
-        let (Place::Memory { offset } | Place::Overflow { offset, .. }) = &mut place;
+        let (Place::Memory { offset } | Place::File { offset, .. }) = &mut place;
         *offset = offset.saturating_add(start);
         let wanted = from_byte.saturating_sub(start) as usize..len.min(end - start) as usize;
         (Span { place, len, checksum: record.checksums[index as usize] }, wanted)
     }))
-}
-
-fn overflow_path(overflow_dir: &Path, file: u64) -> PathBuf {
-    overflow_dir.join(file.to_string())
-}
-
-/// Writes `records` back to back as overflow file `file`, and syncs it. After an error there is no file.
-///
-/// Their checksums go with them, so one that is damaged stays so, and its readers report it.
-pub fn write_overflow(pool: &Pool, overflow_dir: &Path, file: u64, records: &[StoredRecord]) -> Result<()> {
-    let path = overflow_path(overflow_dir, file);
-    let failed = |cause| Error::io(format_args!("cannot write {}", path.display()), cause);
-    let write = || {
-        // Never the parents: if they are gone, so is the store.
-        match DirBuilder::new().mode(0o700).create(overflow_dir) {
-            Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => return Err(failed(cause)),
-            _ => drop(fs::remove_file(&path)),
-        }
-        let file = File::options().write(true).create_new(true).mode(0o600).open(&path).map_err(failed)?;
-        let mut writer = BufWriter::with_capacity(CHECKSUM_SPAN_BYTES as usize, &file);
-        let mut source = Records::new(pool, overflow_dir);
-        for record in records {
-            for (span, _) in spans(record, 0, record.len)? {
-                writer.write_all(source.fetch(span)?).map_err(failed)?;
-            }
-        }
-        writer.flush().and_then(|()| file.sync_data()).map_err(failed)
-    };
-    write().inspect_err(|_| drop(fs::remove_file(&path)))
 }

@@ -49,7 +49,8 @@ impl Seat {
     pub fn discard_log(&self) -> Result<()> {
         // The ledger goes first, so that none ever lacks its pool.
         self.folder.remove_file(LEDGER)?;
-        self.folder.remove_file(POOL)
+        self.folder.remove_file(POOL)?;
+        self.folder.remove_spill_folder()
     }
 
     /// Moves the log to a new folder beside this one, and returns that folder's path.
@@ -67,6 +68,9 @@ impl Seat {
                 Err(cause) => return Err(self.folder.error("set aside", name, cause)),
             }
         }
+        self.folder
+            .give_spill_folder(&aside)
+            .map_err(|cause| self.folder.error("set aside", "spill", cause))?;
         self.discard_log()?;
         Ok(path.into())
     }

@@ -33,7 +33,7 @@ pub(crate) struct Access {
 
 impl Access {
     pub fn new(site: Site, join: Option<Join>, read_only: bool, interrupt: Interrupt) -> Self {
-        let (host, in_group) = (Host::new(site), join.is_some());
+        let (host, in_group) = (Host::new(site, join.as_ref().map(|join| join.rank)), join.is_some());
         let client = Client::new(Box::new(host.clone()), join, &host.site.settings, interrupt);
         let (closed, late_reader, journal) = Default::default();
         Self {
@@ -96,8 +96,9 @@ impl Access {
         if self.is_inherited() || self.closed.swap(true, Ordering::AcqRel) {
             return Ok(());
         }
+        self.host.dismiss();
         let closed = self.client.close(clean);
-        self.host.reap();
+        self.host.reap(closed.is_ok());
         closed
     }
 
@@ -108,12 +109,7 @@ impl Access {
 
     /// Whether a server died amid a drain's renames, and one started here would cut off nobody's buffer.
     pub fn can_roll_forward(&self) -> Result<bool> {
-        let site = &self.host.site;
-        self.journal(|journal| {
-            let contact = journal.contents().mark.as_ref().map(|mark| &mark.contact);
-            let elsewhere = contact.is_some_and(|contact| site.is_own(contact) && !site.is_local(contact));
-            Ok(!elsewhere && journal.has_unfinished()?)
-        })?
+        Ok(self.host.site.roll()?.foreign.is_empty() && self.journal(Journal::has_unfinished)??)
     }
 
     fn journal<T>(&self, look: impl FnOnce(&Journal) -> T) -> Result<T> {

@@ -243,7 +243,7 @@ impl Place {
         self.leave_word(access);
         // The servers are looked at first: once they are dead, the journal is final.
         let site = &access.host.site;
-        let local = site.folder()?.is_some_and(|folder| folder.server().is_some() || folder.has_keeper());
+        let local = site.roll().is_ok_and(|roll| roll.has_local_server() || roll.has_keeper());
         let (dead, epoch) = (!local && self.watch.look(site)? == Some(false), site.directory.newest_epoch()?);
         let Following { stream: name, cursor, .. } = &mut self.following;
         let (next, state, marked) = access.contents(|contents| {
@@ -264,10 +264,8 @@ impl Place {
         }
         let cut_short =
             state.flow == Flow::Open || (state.flow == Flow::Unwritten && self.was_live && marked);
-        let lost = cut_short
-            && dead
-            && site.directory.newest_epoch()? == epoch
-            && site.folder()?.is_none_or(|folder| folder.server().is_none());
+        let lost =
+            cut_short && dead && site.directory.newest_epoch()? == epoch && !site.roll()?.has_local_server();
         let flow = if lost { Flow::Lost } else { state.flow };
         flow.ending(name, until_finish).map_or(Ok(Found::Nothing), |ending| ending.map(|()| Found::End))
     }

@@ -1,60 +1,157 @@
-//! Finds the node's server for a client, and embeds one when the client needs it.
+//! Chooses a server for a client, and embeds one when the client needs it.
 
 use std::{
+    collections::BTreeMap,
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
 };
 
-use millpond_client::{Located, Locator};
-use millpond_model::{BufferId, Result};
-use millpond_server::{Server, Site};
+use millpond_client::{Located, Locator, Wish};
+use millpond_model::{BufferId, Result, ServerId, Transport};
+use millpond_net::Key;
+use millpond_server::{Launch, Roll, Server, Site, Slot};
+
+const REAP_PERIOD: Duration = Duration::from_millis(2);
 
 #[derive(Clone)]
 pub(crate) struct Host {
     pub site: Site,
-    /// The last server that this store started.
-    server: Arc<Mutex<Option<Server>>>,
+    /// Spreads clients over the servers: the rank.
+    spread: u64,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Those that this store has started.
+    servers: Vec<Server>,
+    /// Since when, and whether it is alive.
+    shunned: BTreeMap<ServerId, (Instant, bool)>,
 }
 
 impl Host {
-    pub fn new(site: Site) -> Self {
-        Self { site, server: Arc::default() }
+    pub fn new(site: Site, rank: Option<u32>) -> Self {
+        Self { site, spread: rank.map_or(0, u64::from), state: Arc::default() }
     }
 
-    /// Waits for a server that is stopping. One that other processes still use goes on until this one exits.
-    pub fn reap(&self) {
-        let stopping =
-            self.server.lock().unwrap_or_else(PoisonError::into_inner).take_if(|server| !server.is_running());
-        // Its clients have been told why it stopped.
-        drop(stopping.map(Server::wait));
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Whether a server that has ended left a buffer on this node.
+    /// Servers that were started only for their logs need not wait for a client of their own.
+    pub fn dismiss(&self) {
+        self.state().servers.iter().for_each(|server| server.control().leave());
+    }
+
+    /// Waits for servers that are stopping. One that other processes still use goes on until this one exits.
+    pub fn reap(&self, patiently: bool) {
+        while patiently
+            && self.state().servers.iter().any(|server| server.is_running() && server.is_leaving())
+        {
+            std::thread::sleep(REAP_PERIOD);
+        }
+        let stopping: Vec<_> = self.state().servers.extract_if(.., |server| !server.is_running()).collect();
+        // Their clients have been told why they stopped.
+        stopping.into_iter().for_each(|server| drop(server.wait()));
+    }
+
+    /// Whether servers that have ended left a buffer on this node.
     pub fn has_leftover(&self) -> Result<bool> {
-        Ok(self.site.folder()?.is_some_and(|folder| folder.server().is_none() && !folder.has_keeper()))
+        let roll = self.site.roll()?;
+        Ok(!roll.slots.is_empty() && !roll.has_local_server() && !roll.has_keeper())
+    }
+
+    /// Starts a server for each of these slots, or for the first if there is none.
+    fn start<'a>(&self, slots: impl Iterator<Item = &'a Slot>) -> Result<Located> {
+        let ended: Vec<_> = self.state().servers.extract_if(.., |server| !server.is_running()).collect();
+        for server in ended {
+            // One that could not join may have ended before it could say why.
+            let is_news = !server.has_joined() && !self.state().shunned.contains_key(&server.id);
+            server.wait().or_else(|error| if is_news { Err(error) } else { Ok(()) })?;
+        }
+        let mut numbers: Vec<_> = slots.map(|slot| slot.number).collect();
+        numbers.extend(numbers.is_empty().then_some(0));
+        for slot in numbers {
+            let server = Server::start(&self.site, Launch { slot, embedded: true, among: 1 })?;
+            self.state().servers.extend(server);
+        }
+        Ok(Located::Soon)
+    }
+
+    /// The servers that a client could try, in order.
+    fn candidates(&self, roll: &Roll, wish: Wish) -> Vec<(ServerId, Located)> {
+        let over_tcp = wish.bound || self.site.settings.transport == Some(Transport::Tcp);
+        let is_home = |slot: &Slot| wish.home.is_some_and(|home| home.same_as(&slot.folder));
+        let way_to = |slot: &Slot| {
+            let card = slot.card.as_ref().filter(|card| Some(card.server) == slot.server);
+            let located = match card.map(|card| card.address) {
+                _ if is_home(slot) || !over_tcp => Located::Local(slot.folder.clone()),
+                Some(Some(address)) => Located::Remote(slot.server?, address),
+                Some(None) => Located::Local(slot.folder.clone()),
+                None => Located::Soon,
+            };
+            Some((slot.server?, located))
+        };
+        let mut local: Vec<_> = roll.slots.iter().filter_map(way_to).collect();
+        // A new writer brings a server to its node, unless the user has started some for it.
+        let foreign = roll.foreign.iter().filter(|card| !card.embedded || !wish.start || wish.bound);
+        let mut foreign: Vec<_> = foreign
+            .filter_map(|card| Some((card.server, Located::Remote(card.server, self.site.address_of(card)?))))
+            .collect();
+        for servers in [&mut local, &mut foreign] {
+            let first = self.spread as usize % servers.len().max(1);
+            servers.rotate_left(first);
+        }
+        local.extend(foreign);
+        local
     }
 }
 
 impl Locator for Host {
-    fn locate(&self, start: bool, cancelled: &dyn Fn() -> bool) -> Result<Located> {
-        let folder = self.site.folder()?;
-        if start {
-            // The folder is found through the directory, where another store may have taken this one's place.
+    fn locate(&self, wish: Wish) -> Result<Located> {
+        let limit = self.site.settings.failure_timeout();
+        self.state().shunned.retain(|_, (since, _)| since.elapsed() / 4 < limit);
+        let shunned = self.state().shunned.clone();
+        if let Some(home) =
+            wish.home.filter(|home| home.server().is_some_and(|server| !shunned.contains_key(&server)))
+        {
+            return Ok(Located::Local(home.clone()));
+        }
+        if wish.start {
+            // Servers are found through the directory, where another store may have taken this one's place.
             self.site.directory.check_current()?;
         }
-        if let Some(folder) = folder.clone().filter(|folder| folder.server().is_some()) {
-            return Ok(Located::Serving(folder));
+        let roll = self.site.roll()?;
+        let vacant = || roll.slots.iter().filter(|slot| slot.server.is_none());
+        let was_embedded = |slot: &&Slot| slot.card.as_ref().is_some_and(|card| card.embedded);
+        // Writers take over from one of their own kind. From a server that the user started, only if it was the last.
+        let home = vacant().find(|slot| wish.home.is_some_and(|home| home.same_as(&slot.folder)));
+        match home.filter(|home| was_embedded(home) || !wish.company) {
+            Some(home) if wish.start => {
+                return self.start(vacant().filter(|slot| was_embedded(slot) || slot.number == home.number));
+            }
+            Some(home) if home.folder.has_keeper() => return Ok(Located::Soon),
+            _ => {}
         }
-        if !start {
-            return Ok(if folder.is_some_and(|folder| folder.has_keeper()) {
-                Located::Soon
-            } else {
-                Located::Nowhere
-            });
+        let is_seated = |server| roll.slots.iter().any(|slot| slot.server == Some(server));
+        let living = self
+            .candidates(&roll, wish)
+            .into_iter()
+            .filter(|&(server, _)| is_seated(server) || shunned.get(&server).is_none_or(|shun| shun.1));
+        match living.min_by_key(|(server, _)| shunned.get(server).map(|shun| shun.0)) {
+            Some((_, located)) => Ok(located),
+            None if wish.start => self.start(vacant()),
+            None => Ok(if roll.has_keeper() { Located::Soon } else { Located::Nowhere }),
         }
-        let Some(server) = Server::start(&self.site, true, cancelled)? else { return Ok(Located::Soon) };
-        *self.server.lock().unwrap_or_else(PoisonError::into_inner) = Some(server);
-        Ok(self.site.folder()?.map_or(Located::Soon, Located::Serving))
+    }
+
+    fn shun(&self, server: ServerId, alive: bool) {
+        self.state().shunned.insert(server, (Instant::now(), alive));
+    }
+
+    fn key(&self) -> Result<Key> {
+        self.site.key()
     }
 
     fn overflow_dir(&self, buffer: BufferId) -> PathBuf {
@@ -67,7 +164,7 @@ impl Locator for Host {
     }
 
     fn server_pid(&self) -> Option<u32> {
-        Some(self.site.directory.newest_epoch().ok()??.contact?.pid)
+        Some(self.site.directory.newest_epoch().ok()??.contact?.card.pid)
     }
 
     fn describe(&self) -> String {

@@ -72,7 +72,7 @@ impl OpenOptions {
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
         let join = self.join()?;
         let site = site(path.as_ref(), &self.settings, !self.read_only)?;
-        let eager = join.is_some() || site.settings.memory.is_some();
+        let eager = join.is_some() || site.settings.memory.is_some() || site.settings.pool.is_some();
         let (rank, size) = self.rank_and_size.unwrap_or((0, 1));
         let access = Access::new(
             site,
@@ -82,7 +82,7 @@ impl OpenOptions {
         );
         if !self.read_only && (eager || access.host.has_leftover()?) {
             match access.client()?.attach(if eager { Role::Writer } else { Role::Keeper }) {
-                Ok(_) => access.client()?.map_pool()?,
+                Ok(_) => access.client()?.map_pool(access.host.site.settings.pool.is_some())?,
                 // A directory that cannot be written can still be read, and a write will say why it fails.
                 Err(error) if error.kind() == ErrorKind::Denied => {
                     if access.host.has_leftover()? {

@@ -25,7 +25,9 @@ macro_rules! random_ids {
 random_ids! {
     /// Drawn when the directory is created.
     StoreId,
-    /// One node-local log. It outlives the servers that take it over in turn.
+    /// The servers that share a catalog, from its founding until the last of them has drained and stopped.
+    ClusterId,
+    /// One node-local log, and so one member of a cluster. It outlives the servers that take it over in turn.
     BufferId,
     /// One server, from its start to its end.
     ServerId,

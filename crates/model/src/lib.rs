@@ -15,10 +15,10 @@ pub mod units;
 
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
-pub use ids::{BufferId, ClientId, GroupId, RecordId, Serial, ServerId, StoreId};
+pub use ids::{BufferId, ClientId, ClusterId, GroupId, RecordId, Serial, ServerId, StoreId};
 pub use json::Json;
-pub use record::{CHECKSUM_SPAN_BYTES, Extent, Place, StoredRecord};
+pub use record::{CHECKSUM_SPAN_BYTES, Extent, Place, StoredRecord, Tier};
 pub use region::{DIMENSIONS_MAX, Dims, Region, Run, byte_count};
-pub use settings::Settings;
+pub use settings::{Listen, Placement, Settings, Transport};
 pub use step::{Attrs, BlockMeta, STEP_NUMBER_MAX, StepKey, StepMeta, VariableMeta};
 pub use stream::{DrainMode, Keep, StreamChange, StreamOptions};

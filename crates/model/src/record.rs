@@ -32,7 +32,16 @@ impl From<Range<u64>> for Extent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Place {
     Memory { offset: u64 },
-    Overflow { file: u64, offset: u64 },
+    File { tier: Tier, file: u64, offset: u64 },
+}
+
+/// Where a buffer's files are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Tier {
+    /// On the node's own disk.
+    Spill,
+    /// In the directory's staging folder.
+    Overflow,
 }
 
 /// All that a reader needs to fetch a record and verify it.

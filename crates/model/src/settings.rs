@@ -1,6 +1,10 @@
 //! Settings. Each is a keyword, a flag and a variable, and all three are read here.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
 
 use crate::{
     Result, bail, error, names,
@@ -11,9 +15,16 @@ use crate::{
 pub const MEMORY_BYTES_MIN: u64 = 1 << 20;
 
 /// Each setting's name and one line of help.
-pub const KNOWN: [(&str, &str); 5] = [
+pub const KNOWN: [(&str, &str); 12] = [
     ("memory", "Size of the buffer, such as 4G or 25% [default: a quarter of what the job may use]"),
     ("memory_dir", "Folder that holds the buffer [default: /dev/shm]"),
+    ("spill", "Size of the tier on the node's disk, or 0 for none [default: half of what is free there]"),
+    ("spill_dir", "Folder that holds the spill tier [default: the temporary folder]"),
+    ("pool", "Size of a remote client's own buffer [default: grows to 1 GiB]"),
+    ("copies", "Nodes that hold each committed byte, from 1 to 5 [default: 2, or 1 on one node]"),
+    ("placement", "Where a record's first copy goes: local, ketama or isolated [default: local]"),
+    ("transport", "auto, or tcp to make even a client on a server's host a remote one [default: auto]"),
+    ("listen", "Address, address:port or interface to serve on [default: loopback on one host]"),
     ("node", "Name of what fails together and shares memory [default: SLURMD_NODENAME, else the host's]"),
     ("timeout", "Longest wait for room or for a live peer [default: 10 min]"),
     ("failure_timeout", "Silence after which a peer counts as dead [default: 10 s]"),
@@ -22,10 +33,50 @@ pub const KNOWN: [(&str, &str); 5] = [
 /// Variables that Millpond sets for a program, and that are no settings.
 const OUTPUT_VARIABLES: [&str; 1] = ["MILLPOND_ATTEMPT"];
 
+/// The catalog has at most this many voters, and an outcome is on `copies` of them.
+pub const COPIES_MAX: u32 = 5;
+
+/// Where a record's first copy goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Placement {
+    /// On the server that its client is connected to.
+    #[default]
+    Local,
+    /// By the record's hash.
+    Ketama,
+    /// On one server, fixed for its client.
+    Isolated,
+}
+
+/// How a client reaches its server.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Transport {
+    /// Shared memory on the server's node, and TCP from any other.
+    #[default]
+    Auto,
+    Tcp,
+}
+
+/// Where a server takes network connections.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Listen {
+    /// Port 0 stands for any free port.
+    Address(SocketAddr),
+    Interface(String),
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     pub memory: Option<Size>,
     pub memory_dir: Option<PathBuf>,
+    /// A percentage is of the free room in `spill_dir`.
+    pub spill: Option<Size>,
+    pub spill_dir: Option<PathBuf>,
+    pub pool: Option<Size>,
+    pub copies: Option<u32>,
+    pub placement: Option<Placement>,
+    pub transport: Option<Transport>,
+    pub listen: Option<Listen>,
     pub node: Option<String>,
     pub timeout: Option<Duration>,
     pub failure_timeout: Option<Duration>,
@@ -36,8 +87,15 @@ impl Settings {
         let named = |error: crate::Error| error.context(format_args!("setting {name}"));
         match name {
             "memory" => self.memory = Some(memory(value).map_err(named)?),
-            "memory_dir" if value.is_empty() => bail!(Invalid, "setting memory_dir is empty"),
+            "memory_dir" | "spill_dir" if value.is_empty() => bail!(Invalid, "setting {name} is empty"),
             "memory_dir" => self.memory_dir = Some(value.into()),
+            "spill" => self.spill = Some(Size::parse(value).map_err(named)?),
+            "spill_dir" => self.spill_dir = Some(value.into()),
+            "pool" => self.pool = Some(memory(value).map_err(named)?),
+            "copies" => self.copies = Some(copies(value).map_err(named)?),
+            "placement" => self.placement = Some(placement(value).map_err(named)?),
+            "transport" => self.transport = Some(transport(value).map_err(named)?),
+            "listen" => self.listen = Some(listen(value).map_err(named)?),
             "node" => {
                 names::check_label("node", value)?;
                 self.node = Some(value.to_owned());
@@ -83,6 +141,13 @@ impl Settings {
         match name {
             "memory" => self.memory.is_some(),
             "memory_dir" => self.memory_dir.is_some(),
+            "spill" => self.spill.is_some(),
+            "spill_dir" => self.spill_dir.is_some(),
+            "pool" => self.pool.is_some(),
+            "copies" => self.copies.is_some(),
+            "placement" => self.placement.is_some(),
+            "transport" => self.transport.is_some(),
+            "listen" => self.listen.is_some(),
             "node" => self.node.is_some(),
             "timeout" => self.timeout.is_some(),
             "failure_timeout" => self.failure_timeout.is_some(),
@@ -106,6 +171,50 @@ fn memory(text: &str) -> Result<Size> {
         }
         size => Ok(size),
     }
+}
+
+fn copies(text: &str) -> Result<u32> {
+    let copies = text.trim().parse().ok().filter(|copies| (1..=COPIES_MAX).contains(copies));
+    copies.ok_or_else(|| error!(Invalid, "{text:?} is not a whole number from 1 to {COPIES_MAX}"))
+}
+
+fn placement(text: &str) -> Result<Placement> {
+    match &*text.trim().to_lowercase() {
+        "local" => Ok(Placement::Local),
+        "ketama" => Ok(Placement::Ketama),
+        "isolated" => Ok(Placement::Isolated),
+        _ => bail!(Invalid, "{text:?} is not local, ketama or isolated"),
+    }
+}
+
+fn transport(text: &str) -> Result<Transport> {
+    match &*text.trim().to_lowercase() {
+        "auto" => Ok(Transport::Auto),
+        "tcp" => Ok(Transport::Tcp),
+        "fabric" => bail!(Invalid, "fabric is not supported by this release; use auto or tcp"),
+        _ => bail!(Invalid, "{text:?} is not auto or tcp"),
+    }
+}
+
+fn listen(text: &str) -> Result<Listen> {
+    /// Linux's limit.
+    const INTERFACE_BYTES_MAX: usize = 15;
+    let text = text.trim();
+    let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+    if let Ok(address) = text.parse().or_else(|_| bare.parse().map(|ip: IpAddr| SocketAddr::new(ip, 0))) {
+        return Ok(Listen::Address(address));
+    }
+    // Requiring a letter first keeps a mistyped address from passing for an interface.
+    let is_interface = text.len() <= INTERFACE_BYTES_MAX
+        && text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text.chars().all(|c| c.is_ascii_graphic() && c != '/' && c != ':');
+    if !is_interface {
+        bail!(
+            Invalid,
+            "{text:?} is not an address such as 10.0.0.7 or 10.0.0.7:7000, or an interface such as ib0"
+        );
+    }
+    Ok(Listen::Interface(text.to_owned()))
 }
 
 fn positive_time(text: &str) -> Result<Duration> {
@@ -165,6 +274,34 @@ mod tests {
             [r#"MILLPOND_MEMROY is not a setting, and is ignored; did you mean "MILLPOND_MEMORY"?"#]
         );
         assert!(settings.set("memroy", "1G").unwrap_err().message().ends_with(r#"did you mean "memory"?"#));
+    }
+
+    #[test]
+    fn the_settings_of_a_cluster() {
+        let set = |name, value| {
+            let mut settings = Settings::default();
+            settings.set(name, value).map(|()| settings).inspect(|settings| assert!(settings.is_set(name)))
+        };
+        assert_eq!(set("spill", "0").unwrap().spill, Some(Size::Bytes(0)));
+        assert_eq!(set("copies", " 5").unwrap().copies, Some(5));
+        assert_eq!(set("placement", "Ketama").unwrap().placement, Some(Placement::Ketama));
+        assert_eq!(set("transport", "tcp").unwrap().transport, Some(Transport::Tcp));
+        assert_eq!(set("listen", "ib0.8001").unwrap().listen, Some(Listen::Interface("ib0.8001".into())));
+        for (text, address) in [("10.0.0.7", "10.0.0.7:0"), ("[::1]", "[::1]:0"), ("[::1]:70", "[::1]:70")] {
+            assert_eq!(set("listen", text).unwrap().listen, Some(Listen::Address(address.parse().unwrap())));
+        }
+        assert!(set("transport", "fabric").unwrap_err().message().contains("not supported"));
+        for (name, values) in [
+            ("copies", &["0", "6", "1.5", ""][..]),
+            ("pool", &["0"]),
+            ("spill_dir", &[""]),
+            ("placement", &["ring"]),
+            ("listen", &["", "10.0.0.256", "10.0.0.7:70000", "n07:7000"]),
+        ] {
+            for value in values {
+                assert!(set(name, value).unwrap_err().message().contains(name), "{name}={value}");
+            }
+        }
     }
 
     #[test]

@@ -1,4 +1,4 @@
-use std::{collections::VecDeque, io, os::fd::OwnedFd, path::Path};
+use std::{collections::VecDeque, io, net::SocketAddr, os::fd::OwnedFd, path::Path};
 
 use millpond_model::{Error, Result, bail};
 use rustix::{
@@ -7,7 +7,7 @@ use rustix::{
     net::{self, SendFlags, SocketAddrUnix},
 };
 
-use crate::{peer_is_this_user, pollable, socket};
+use crate::{Key, handshake::Handshake, peer_is_this_user, pollable, socket, tcp_socket};
 
 pub const FRAME_BYTES_MAX: usize = 256 << 20;
 
@@ -24,6 +24,8 @@ const IDLE_BYTES_MAX: usize = 64 << 10;
 #[derive(Debug)]
 pub struct Connection {
     socket: OwnedFd,
+    /// Until it is over, no frame is sent or received.
+    handshake: Option<Box<Handshake>>,
     outgoing: VecDeque<u8>,
     /// The length of a frame that was too long to send. Later frames must not overtake it.
     refused: Option<usize>,
@@ -35,8 +37,15 @@ pub struct Connection {
 pollable!(Connection);
 
 impl Connection {
-    pub(crate) fn new(socket: OwnedFd) -> Self {
-        Self { socket, outgoing: VecDeque::new(), refused: None, incoming: Vec::new(), consumed: 0 }
+    pub(crate) fn new(socket: OwnedFd, handshake: Option<Handshake>) -> Self {
+        Self {
+            socket,
+            handshake: handshake.map(Box::new),
+            outgoing: VecDeque::new(),
+            refused: None,
+            incoming: Vec::new(),
+            consumed: 0,
+        }
     }
 
     /// `None` if nobody listens, or too many others wait to be accepted.
@@ -44,11 +53,46 @@ impl Connection {
         let failed = |cause| Error::io(format_args!("cannot connect to {}", path.display()), cause);
         let socket = socket().map_err(failed)?;
         match net::connect(&socket, &SocketAddrUnix::new(path).map_err(failed)?) {
-            Ok(()) if peer_is_this_user(&socket) => Ok(Some(Self::new(socket))),
+            Ok(()) if peer_is_this_user(&socket) => Ok(Some(Self::new(socket, None))),
             Ok(()) => bail!(Denied, "the server at {} belongs to another user", path.display()),
             Err(Errno::NOENT | Errno::CONNREFUSED | Errno::AGAIN | Errno::INTR) => Ok(None),
             Err(cause) => Err(failed(cause)),
         }
+    }
+
+    /// Begins to connect over TCP. A refusal may show only later, as the end of the stream.
+    pub fn dial(address: SocketAddr, key: &Key) -> io::Result<Self> {
+        let socket = tcp_socket(address)?;
+        match net::connect(&socket, &address) {
+            Ok(()) | Err(Errno::INPROGRESS | Errno::INTR) => {
+                Ok(Self::new(socket, Some(Handshake::new(key, true)?)))
+            }
+            Err(cause) => Err(cause.into()),
+        }
+    }
+
+    /// Ends a TCP connection whose bytes go unacknowledged for so long, rather than back off for minutes.
+    pub fn limit_silence(&self, limit: std::time::Duration) {
+        let _ =
+            net::sockopt::set_tcp_user_timeout(&self.socket, limit.as_millis().min(i32::MAX as u128) as u32);
+    }
+
+    /// Whether the peer has proven who it is.
+    pub fn is_trusted(&self) -> bool {
+        self.handshake.as_ref().is_none_or(|handshake| handshake.done)
+    }
+
+    /// Whether [`Self::flush`] has anything that it could write.
+    pub fn wants_write(&self) -> bool {
+        self.handshake.as_ref().map_or(!self.outgoing.is_empty(), |handshake| !handshake.outgoing.is_empty())
+    }
+
+    /// Hands out bytes that arrived after the last frame and belong to none.
+    pub(crate) fn take_raw(&mut self, out: &mut [u8]) -> usize {
+        let len = out.len().min(self.incoming.len() - self.consumed);
+        out[..len].copy_from_slice(&self.incoming[self.consumed..][..len]);
+        self.consumed += len;
+        len
     }
 
     /// Queues a frame. The caller bounds the queue by [`queued_bytes`](Self::queued_bytes).
@@ -64,6 +108,20 @@ impl Connection {
 
     /// Writes as much of the queue as the socket takes.
     pub fn flush(&mut self) -> io::Result<()> {
+        while let Some(handshake) = &mut self.handshake {
+            if handshake.outgoing.is_empty() {
+                if self.handshake.take_if(|handshake| handshake.done).is_none() {
+                    return Ok(());
+                }
+                break;
+            }
+            match net::send(&self.socket, &handshake.outgoing, SendFlags::NOSIGNAL) {
+                Ok(sent) => drop(handshake.outgoing.drain(..sent)),
+                Err(Errno::INTR) => {}
+                Err(Errno::AGAIN) => return Ok(()),
+                Err(cause) => return Err(cause.into()),
+            }
+        }
         while !self.outgoing.is_empty() {
             match net::send(&self.socket, self.outgoing.as_slices().0, SendFlags::NOSIGNAL) {
                 Ok(sent) => drop(self.outgoing.drain(..sent)),
@@ -86,7 +144,16 @@ impl Connection {
     pub fn receive(&mut self) -> io::Result<Option<Vec<u8>>> {
         let mut was_reset = false;
         loop {
-            if let Some(frame) = self.take_frame()? {
+            if let Some(handshake) = self.handshake.as_mut().filter(|handshake| !handshake.done) {
+                let taken = handshake.take(&self.incoming[self.consumed..]);
+                // Even a peer that is refused hears which version this is.
+                let flushed = self.flush();
+                self.consumed += taken?;
+                flushed?;
+            }
+            if self.is_trusted()
+                && let Some(frame) = self.take_frame()?
+            {
                 return Ok(Some(frame));
             }
             self.incoming.drain(..self.consumed);

@@ -1,10 +1,16 @@
-//! The local socket: length-prefixed frames between one user's processes on one node.
-//! Nothing here blocks, and nothing here knows what a frame means.
+//! Length-prefixed frames between one user's processes: over the local socket, or over TCP once both ends have
+//! proven that they know the store's secret. Nothing here knows what a frame means, and only [`Blocking`] blocks.
 
+mod address;
+mod blocking;
 mod connection;
+mod handshake;
 mod listener;
 
+pub use address::{listen_address, spans_hosts};
+pub use blocking::Blocking;
 pub use connection::{Connection, FRAME_BYTES_MAX};
+pub use handshake::{Key, random_bytes};
 pub use listener::Listener;
 
 use std::os::fd::{AsFd, OwnedFd};
@@ -15,6 +21,14 @@ const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 fn socket() -> rustix::io::Result<OwnedFd> {
     rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)
+}
+
+fn tcp_socket(address: std::net::SocketAddr) -> rustix::io::Result<OwnedFd> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = rustix::net::socket_with(family, SocketType::STREAM, FLAGS, None)?;
+    // Accepted sockets inherit it.
+    rustix::net::sockopt::set_tcp_nodelay(&socket, true)?;
+    Ok(socket)
 }
 
 fn peer_is_this_user(socket: impl AsFd) -> bool {

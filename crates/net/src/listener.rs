@@ -1,4 +1,4 @@
-use std::{os::fd::OwnedFd, path::Path};
+use std::{io, net::SocketAddr, os::fd::OwnedFd, path::Path};
 
 use millpond_model::{Error, Result};
 use rustix::{
@@ -7,12 +7,13 @@ use rustix::{
     net::{self, SocketAddrUnix},
 };
 
-use crate::{Connection, FLAGS, peer_is_this_user, pollable, socket};
+use crate::{Connection, FLAGS, Key, handshake::Handshake, peer_is_this_user, pollable, socket, tcp_socket};
 
 /// Accepts this user's connections. Dropping it leaves the socket's file in place.
-#[derive(Debug)]
 pub struct Listener {
     socket: OwnedFd,
+    /// For TCP.
+    key: Option<Key>,
 }
 
 pollable!(Listener);
@@ -28,16 +29,35 @@ impl Listener {
             fs::chmod(path, private)?;
             // The kernel cuts this to its own limit.
             net::listen(&socket, i32::MAX)?;
-            Ok(Self { socket })
+            Ok(Self { socket, key: None })
         };
         bind().map_err(|cause| Error::io(format_args!("cannot listen on {}", path.display()), cause))
+    }
+
+    /// Also returns the address with the port that it got.
+    pub fn bind_tcp(address: SocketAddr, key: &Key) -> Result<(Self, SocketAddr)> {
+        let bind = || -> io::Result<_> {
+            let socket = tcp_socket(address)?;
+            net::sockopt::set_socket_reuseaddr(&socket, true)?;
+            net::bind(&socket, &address)?;
+            net::listen(&socket, i32::MAX)?;
+            let bound = SocketAddr::try_from(net::getsockname(&socket)?)?;
+            Ok((Self { socket, key: Some(key.clone()) }, bound))
+        };
+        bind().map_err(|cause| {
+            Error::io(format_args!("cannot listen on {address}"), cause).advise("check the setting listen")
+        })
     }
 
     /// The next waiting connection. After an error it still waits, and no new event announces it.
     pub fn accept(&self) -> Result<Option<Connection>> {
         loop {
             match net::accept_with(&self.socket, FLAGS) {
-                Ok(socket) if peer_is_this_user(&socket) => return Ok(Some(Connection::new(socket))),
+                Ok(socket) if self.key.is_some() || peer_is_this_user(&socket) => {
+                    let handshake = self.key.as_ref().map(|key| Handshake::new(key, false)).transpose();
+                    let handshake = handshake.map_err(|cause| Error::io("cannot accept a client", cause))?;
+                    return Ok(Some(Connection::new(socket, handshake)));
+                }
                 Ok(_) | Err(Errno::INTR | Errno::CONNABORTED) => {}
                 Err(Errno::AGAIN) => return Ok(None),
                 Err(Errno::MFILE) => {

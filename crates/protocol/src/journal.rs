@@ -1,29 +1,84 @@
 //! What the directory's journal says. The archive stores these types, so they are part of its format.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
-use millpond_model::{BufferId, Serial, ServerId, StepKey, StreamOptions};
+use millpond_model::{BufferId, ClusterId, Serial, ServerId, StepKey, StreamOptions};
 use serde::{Deserialize, Serialize};
 
-/// How to find an epoch's server and its buffer.
+use crate::peer::Peer;
+
+/// How to find a server and its buffer. Each server keeps its own in the directory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Contact {
-    pub epoch: u64,
+pub struct Card {
+    pub buffer: BufferId,
     pub server: ServerId,
     pub node: String,
+    /// Tells apart servers that share a node's name, and count as nodes of their own. The first has 0.
+    pub slot: u32,
+    /// The machine from which a loopback `address` can be reached.
+    pub host: String,
     pub pid: u32,
     pub uid: u32,
-    /// A hash of the store's path, by which a copy of the directory knows that the contact is not its own.
+    /// A hash of the store's path, by which a copy of the directory knows that the card is not its own.
     pub path_hash: u64,
     /// The node-local folder.
     pub folder: PathBuf,
+    /// `None` if it could not listen, and so serves its own node alone.
+    pub address: Option<SocketAddr>,
+    /// It leaves by itself when its last keeper has closed.
+    pub embedded: bool,
 }
 
-/// The buffer that may hold what the directory lacks. Only this one is ever adopted.
+impl Card {
+    /// The node's name in messages.
+    pub fn name(&self) -> String {
+        Self::name_of(&self.node, self.slot)
+    }
+
+    pub fn name_of(node: &str, slot: u32) -> String {
+        if slot == 0 { node.to_owned() } else { format!("{node}#{slot}") }
+    }
+
+    pub fn peer(&self) -> Peer {
+        Peer { buffer: self.buffer, address: self.address }
+    }
+}
+
+/// One root's time at the head of a cluster. A later one compares higher.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Reign {
+    /// The epoch in which the cluster was founded or last recovered.
+    pub generation: u64,
+    /// Raft's. It is 0 in the epoch that founds or recovers.
+    pub term: u64,
+}
+
+/// Who holds an epoch.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contact {
+    pub epoch: u64,
+    pub reign: Reign,
+    pub card: Card,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EpochState {
+    pub number: u64,
+    /// `None` if it is unreadable.
+    pub contact: Option<Contact>,
+    /// Changes while the root lives.
+    pub heartbeat: u64,
+    pub ended: bool,
+}
+
+/// The cluster whose buffers may hold what the directory lacks. No other's are ever adopted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mark {
-    pub buffer: BufferId,
-    pub contact: Contact,
+    pub cluster: ClusterId,
+    /// Only voters of this generation may lead.
+    pub generation: u64,
+    /// The server that founded or recovered it.
+    pub card: Card,
 }
 
 /// Whether more steps are to be expected.

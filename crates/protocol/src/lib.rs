@@ -2,13 +2,18 @@
 //! `handle_*`, outputs are `poll_*`, and the real programs and the simulator drive the same code.
 
 mod assemble;
+pub mod bulk;
 mod catalog;
 pub mod codec;
 pub mod follow;
 pub mod journal;
+mod keeper;
 pub mod manifest;
 pub mod message;
 pub mod node;
 mod overlap;
+pub mod peer;
+mod ring;
+mod root;
 pub mod session;
 pub mod vote;

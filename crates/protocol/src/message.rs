@@ -1,18 +1,22 @@
 //! What clients and servers say to each other.
 //!
-//! A client keeps each request until it is answered, and sends it again to a successor. So every request
-//! either may be repeated, or is guarded by its id.
+//! A client is connected to one server, its *home*, which passes on to the root what it cannot answer itself.
+//! The client keeps each request until it is answered, and sends it again to a successor or to a new home.
+//! So every request either may be repeated, or is guarded by its id.
 
 use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use millpond_model::{
-    BufferId, ClientId, Error, Extent, RecordId, Result, StepKey, StoredRecord, StreamChange, StreamOptions,
+    BufferId, ClientId, Error, Extent, GroupId, Placement, RecordId, Result, StepKey, StoredRecord,
+    StreamChange, StreamOptions,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    journal::{Cursor, Flow},
+    journal::{Card, Cursor, Flow},
     manifest::Manifest,
+    node::Located,
+    peer::Peer,
     vote::{Failure, Seq, Vote},
 };
 
@@ -25,6 +29,8 @@ pub enum ToServer {
         request: Arc<Request>,
     },
     Ping,
+    /// It needs no `Hello`, and no root.
+    Status,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +43,16 @@ pub enum ToClient {
         result: Result<Answer>,
     },
     Pong,
+    Status(Box<ServerStatus>),
+    /// A server has room for an announced record: send it there. It may come again, naming any server.
+    Pull {
+        record: u64,
+        to: Peer,
+    },
+    /// The home has long had no root, or has one again. Open requests stand.
+    Adrift(Option<Error>),
+    /// The store has more servers than one, or no longer has.
+    Company(bool),
     /// Room is short: hand over what is written, and give back what is not.
     Recall,
     /// Why the client's lease has to wait.
@@ -52,7 +68,16 @@ pub struct Hello {
     pub client: ClientId,
     pub pid: u32,
     pub role: Role,
+    /// Left out once the client has begun anything, so that one taken for dead joins no later group.
     pub join: Option<Join>,
+    /// Counts the client's connections. The highest names its home.
+    pub visit: u64,
+    /// The steps that are held for it, by request id.
+    pub holds: Vec<(u64, StepKey)>,
+    /// `None` for the servers' setting.
+    pub placement: Option<Placement>,
+    /// If the servers have no majority, those that are left should go on without the others.
+    pub recover: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -77,9 +102,14 @@ pub struct Join {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Welcome {
     pub buffer: BufferId,
-    /// The log already knew this client, so its leases, votes and holds stand.
-    pub known: bool,
+    /// While it stays the same, so do the client's place in its group, its votes and its followers.
+    pub tenure: GroupId,
+    /// The client came over the node's own socket, and may lease and read the pool.
+    pub local: bool,
+    /// The store has more servers than one.
+    pub company: bool,
     pub capacity: u64,
+    pub spill_bytes: u64,
     /// The pool has pages up to here.
     pub grown_bytes: u64,
     /// An earlier buffer, or part of this one, was lost with committed steps in it.
@@ -97,15 +127,23 @@ pub struct Lane {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
     Become(Role),
-    /// → `Leased`. A client has one open at a time.
+    /// → `Leased` or `Elsewhere`. A local client has one open at a time.
     Lease(Need),
     /// Turns written parts of the client's lease into records, which it never writes again.
-    Hand(Vec<Handed>),
-    GiveBack(Vec<Extent>),
-    /// The program has dropped its array from `reserve`.
-    Unview {
-        record: u64,
+    ///
+    /// If they are `retained`, the client can still announce them elsewhere: the answer comes once they have
+    /// all their copies, and their pages stay as they are until `Unview`.
+    Hand {
+        batch: Batch,
+        retained: bool,
     },
+    /// Offers records that only the client can read: they are in its own pool, or in a former home's.
+    /// It is answered once they have all their copies, or are not wanted.
+    Announce(Batch),
+    GiveBack(Vec<Extent>),
+    /// The client has done with the pages of these records: it retains them no longer, and the program has no
+    /// array from `reserve` on them.
+    Unview(Vec<u64>),
 
     Configure {
         stream: String,
@@ -148,8 +186,10 @@ pub enum Request {
         stream: String,
         number: Option<u64>,
     },
-    /// → `Pinned`. The records stay where they are until this request's id is released.
-    Pin {
+    /// → `Pinned`. Those that a local client's home has stay where they are until this request's id is released.
+    Pin(Vec<RecordId>),
+    /// → `Located`. The step is held under this request's id.
+    Locate {
         step: StepKey,
         records: Vec<RecordId>,
     },
@@ -157,7 +197,7 @@ pub enum Request {
     Release {
         id: u64,
     },
-    /// A reader found the buffer's copy damaged, so `resume` must not trust it.
+    /// A reader found a copy damaged. All the step's copies are checked, and bad ones replaced.
     Doubt {
         step: StepKey,
     },
@@ -188,8 +228,7 @@ pub enum Request {
         clean: bool,
     },
     Attempt(Attempt),
-    /// → `Status`.
-    Status,
+    /// Drains and stops every server that is not embedded. It is answered when the home has stopped.
     Stop,
 }
 
@@ -202,6 +241,14 @@ pub struct Need {
     pub ahead: bool,
     /// What this client's part of the step will at least come to.
     pub step_bytes: u64,
+}
+
+/// Records of one transaction.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Batch {
+    pub lane: Lane,
+    pub seq: Seq,
+    pub records: Vec<Handed>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -253,6 +300,8 @@ pub enum Attempt {
 pub enum Answer {
     Done,
     Leased(Vec<Extent>),
+    /// The home is overloaded and another server is not: write the rest of this step into your own pool.
+    Elsewhere,
     Begun {
         highest: Option<u64>,
     },
@@ -265,14 +314,25 @@ pub enum Answer {
     },
     Listing(Vec<StreamListing>),
     Step(Option<Opened>),
+    /// `None` for a record that the home lacks.
+    Pinned(Vec<Option<StoredRecord>>),
     /// `None` if the step is only in the directory.
-    Pinned(Option<Vec<StoredRecord>>),
+    Located(Option<Vec<Located>>),
     Cursor(Cursor),
     Missed {
         error: Error,
         cursor: Cursor,
     },
-    Status(Box<ServerStatus>),
+}
+
+impl Answer {
+    /// The step that is held under the request's id.
+    pub fn held(&self) -> Option<&StepKey> {
+        match self {
+            Self::Step(step) | Self::Turned { step, .. } => step.as_ref().map(|step| &step.key),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -298,21 +358,48 @@ pub struct StepListing {
     pub drained: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ServerStatus {
     pub id: String,
     pub node: String,
     pub pid: u32,
+    /// `up`, `joining`, `adrift` (it has lost its root), `stopping` or `unreachable`.
     pub state: String,
+    pub address: Option<String>,
     pub embedded: bool,
+    pub voter: bool,
+    /// It leads the catalog. Only then are the fields from `steady` on filled in.
+    pub root: bool,
     pub paths: Vec<PathBuf>,
     pub memory: u64,
     pub memory_used: u64,
     pub spill_used: u64,
     pub overflow_used: u64,
     pub clients: u64,
+    /// Every member answers, the catalog has all its voters, and every record has its copies in their places.
+    pub steady: bool,
     pub undrained_bytes: u64,
     pub drain_error: Option<String>,
     /// The oldest undecided transactions, and what each waits for.
     pub pending: Vec<String>,
+}
+
+impl ServerStatus {
+    pub fn is_reached(&self) -> bool {
+        self.state != "unreachable"
+    }
+
+    /// All that a server's card tells.
+    pub fn of(card: &Card, state: &str) -> Self {
+        Self {
+            id: card.server.to_string(),
+            node: card.name(),
+            pid: card.pid,
+            state: state.to_owned(),
+            address: card.address.map(|address| address.to_string()),
+            embedded: card.embedded,
+            paths: vec![card.folder.clone()],
+            ..Self::default()
+        }
+    }
 }

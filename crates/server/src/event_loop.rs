@@ -1,149 +1,118 @@
 //! The server's main thread: moves messages, reports and time into the node, and its outputs out.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::BTreeSet,
     io,
     ops::Bound,
-    path::PathBuf,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, atomic::Ordering, mpsc::Receiver},
     time::Instant,
 };
 
-use millpond_archive::Epoch;
-use millpond_log::{Ledger, Pool, Seat, warn};
-use millpond_model::{BufferId, ClientId, Error, Result, ServerId, bail};
-use millpond_net::{Connection, FRAME_BYTES_MAX, Listener};
+use millpond_archive::NoSteps;
+use millpond_log::{Ledger, Seat, warn};
+use millpond_model::{ClientId, Error, Result, bail};
+use millpond_net::Listener;
 use millpond_protocol::{
+    bulk::Purpose,
     codec,
     journal::Change,
     message::{ToClient, ToServer},
-    node::{Ending, Node, Output},
+    node::{Ending, Job, JobId, Node, Output, Report},
 };
-use mio::{Events, Interest, Poll, Token, Waker};
+use mio::{Events, Interest, Poll, Token};
 
 use crate::{
-    Site,
-    heartbeat::Heartbeat,
-    jobs::{NoSteps, Storage},
+    bulk::Bulk,
+    jobs::{Storage, lock},
+    lender::Call,
+    sockets::{Kind, Socket, Sockets},
+    start::Signs,
     workers::Workers,
 };
 
-const LISTENER: Token = Token(0);
-const WAKER: Token = Token(1);
-/// How many clients' locks are probed at a time. Most deaths show sooner, as a closed connection.
+pub(crate) const WAKER: Token = Token(0);
+const LOCAL: Token = Token(1);
+const NETWORK: Token = Token(2);
+/// How many clients' locks are probed on a tick. Most deaths show sooner, as a closed connection.
 const PROBES_MAX: usize = 256;
 
 pub(crate) struct Parts {
-    pub server: ServerId,
-    pub buffer: BufferId,
+    pub seat: Seat,
     pub node: Node,
     pub ledger: Ledger,
-    pub pool: Pool,
-    pub overflow_dir: PathBuf,
-    pub epoch: Epoch,
-    pub heartbeat: Heartbeat,
+    pub storage: Storage,
+    pub network: Option<Listener>,
+    pub poll: Poll,
+    pub calls: Receiver<Call>,
 }
 
-struct Peer {
-    connection: Connection,
-    client: Option<ClientId>,
-}
-
-/// Fields drop in order, so even after a panic the seat is freed only when the workers have stopped.
+/// Fields drop in order, so even after a panic the seat is freed only when the other threads have stopped.
 pub(crate) struct EventLoop {
+    calls: Receiver<Call>,
     workers: Workers,
+    bulk: Bulk,
     storage: Arc<Storage>,
-    heartbeat: Heartbeat,
     ledger: Ledger,
-    listener: Listener,
+    local: Listener,
+    network: Option<Listener>,
     seat: Seat,
     poll: Poll,
-    peers: Peers,
+    sockets: Sockets,
     node: Node,
-    buffer: BufferId,
-    site: Site,
-    ending: Arc<AtomicBool>,
+    signs: Arc<Signs>,
     /// Where the next round of lock probes begins.
     probed_to: Option<ClientId>,
 }
 
-#[derive(Default)]
-struct Peers {
-    by_token: HashMap<Token, Peer>,
-    tokens: BTreeMap<ClientId, Token>,
-    unflushed: BTreeSet<Token>,
-    accepted: usize,
-}
-
-impl Peers {
-    fn send(&mut self, client: ClientId, message: &ToClient) {
-        if let Some((&token, peer)) =
-            self.tokens.get(&client).and_then(|token| Some((token, self.by_token.get_mut(token)?)))
-        {
-            peer.connection.send(&codec::encode(message));
-            self.unflushed.insert(token);
-        }
-    }
-
-    /// Returns the connections that have failed, or whose clients have stopped reading.
-    fn flush(&mut self) -> Vec<Token> {
-        let failed = |token: &Token| {
-            let Some(Peer { connection, .. }) = self.by_token.get_mut(token) else { return false };
-            connection.flush().is_err() || connection.queued_bytes() > 2 * FRAME_BYTES_MAX
-        };
-        std::mem::take(&mut self.unflushed).into_iter().filter(failed).collect()
-    }
-}
-
 impl EventLoop {
-    pub fn new(site: Site, seat: Seat, parts: Parts, ending: Arc<AtomicBool>) -> Result<Self> {
-        let Parts { server, buffer, mut node, ledger, pool, overflow_dir, epoch, heartbeat } = parts;
-        for client in node.clients().filter(|&client| !seat.folder().is_present(client)).collect::<Vec<_>>() {
-            node.handle_gone(client);
-        }
+    pub fn new(
+        Parts { seat, node, ledger, storage, mut network, poll, calls }: Parts,
+        signs: Arc<Signs>,
+    ) -> Result<Self> {
         let failed = |cause| Error::io("cannot start the server", cause);
-        let poll = Poll::new().map_err(failed)?;
-        let storage = Arc::new(Storage {
-            pool,
-            overflow_dir,
-            directory: site.directory.clone(),
-            epoch: Mutex::new(epoch),
-        });
-        let workers = Workers::start(storage.clone(), Waker::new(poll.registry(), WAKER).map_err(failed)?)?;
-        let mut listener = Listener::bind(&seat.folder().socket_path(server))?;
-        poll.registry().register(&mut listener, LISTENER, Interest::READABLE).map_err(failed)?;
-        let peers = Peers::default();
-        Ok(Self {
+        let mut local = Listener::bind(&seat.folder().socket_path(storage.card.server))?;
+        poll.registry().register(&mut local, LOCAL, Interest::READABLE).map_err(failed)?;
+        if let Some(network) = &mut network {
+            poll.registry().register(network, NETWORK, Interest::READABLE).map_err(failed)?;
+        }
+        let (storage, sockets) =
+            (Arc::new(storage), Sockets::new(poll.registry().try_clone().map_err(failed)?));
+        let (workers, bulk) = (Workers::new(storage.clone()), Bulk::new(storage.clone()));
+        let mut own = Self {
+            calls,
             workers,
+            bulk,
             storage,
-            heartbeat,
             ledger,
-            listener,
+            local,
+            network,
             seat,
             poll,
-            peers,
+            sockets,
             node,
-            buffer,
-            site,
-            ending,
+            signs,
             probed_to: None,
-        })
+        };
+        own.probe(usize::MAX);
+        Ok(own)
     }
 
     pub fn run(mut self) -> Result<()> {
         match self.serve() {
             Ok(ending) => {
-                while let Some(Output::Send(client, message)) = self.node.poll_output() {
-                    self.peers.send(client, &message);
+                while let Some(output) = self.node.poll_output() {
+                    if let Output::Send(client, message) = output {
+                        self.sockets.send(client, &message);
+                    }
                 }
                 self.end(ending)
             }
             // What the node has not yet sent may rest on what it could not log.
             Err(error) => {
-                warn(format_args!("the server of {} stops: {error}", self.site.directory.root().display()));
+                warn(format_args!(
+                    "the server of {} stops: {error}",
+                    self.storage.site.directory.root().display()
+                ));
                 self.end(Ending::Keep(Err(error)))
             }
         }
@@ -152,17 +121,12 @@ impl EventLoop {
     fn serve(&mut self) -> Result<Ending> {
         let (mut events, mut ticked) = (Events::with_capacity(256), Instant::now());
         loop {
-            if self.heartbeat.is_fenced() {
-                let folder = self.seat.folder().path().display();
-                bail!(
-                    Unavailable,
-                    "the directory was removed, or another server has taken it over; what was not drained stays in {folder}"
-                );
-            }
             if let Some(ending) = self.act()? {
                 return Ok(ending);
             }
-            let failed = self.peers.flush();
+            self.signs.leaving.store(self.node.is_leaving(), Ordering::Release);
+            self.signs.rooted.fetch_or(self.node.has_root(), Ordering::Release);
+            let failed = self.sockets.flush();
             if !failed.is_empty() {
                 failed.into_iter().for_each(|token| self.hang_up(token));
                 continue;
@@ -176,63 +140,118 @@ impl EventLoop {
             }
             for event in &events {
                 match event.token() {
-                    LISTENER => self.accept(),
+                    LOCAL | NETWORK => self.accept(),
                     WAKER => {}
                     token => self.read(token),
                 }
             }
-            while let Some((id, report)) = self.workers.poll()? {
-                self.node.handle_report(id, report);
+            while let Ok(call) = self.calls.try_recv() {
+                self.answer(call)?;
             }
             if ticked.elapsed() >= self.node.tick_period() {
                 self.node.handle_elapsed(std::mem::replace(&mut ticked, Instant::now()).elapsed());
-                self.probe();
+                self.probe(PROBES_MAX);
+                self.bulk.expire(None);
                 // A connection that found no descriptor free brings no second event.
                 self.accept();
             }
         }
     }
 
+    fn answer(&mut self, call: Call) -> Result<()> {
+        match call {
+            Call::Lend(records, reply) => drop(reply.send(self.node.lend(&records))),
+            Call::Return(loan) => self.node.handle_return(loan),
+            Call::Report(id, Some(report)) => {
+                self.workers.finished(id);
+                self.node.handle_report(id, *report);
+            }
+            Call::Report(_, None) => bail!(Unavailable, "the server stopped on an internal error"),
+            Call::Leave => self.node.handle_leave(),
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self) {
+        let fenced = lock(&self.storage.heartbeat)
+            .as_ref()
+            .and_then(|(epoch, heartbeat)| heartbeat.is_fenced().then_some(*epoch));
+        fenced.into_iter().for_each(|epoch| self.node.handle_fenced(epoch));
+        self.node.advance();
+    }
+
     /// Lets the node work, logs what it did, and then carries out what it asks.
     fn act(&mut self) -> Result<Option<Ending>> {
         loop {
-            self.node.advance();
+            self.advance();
             if let Some(frame) = self.node.poll_frame()
                 && (self.ledger.append(&frame).is_err() || self.ledger.wants_rewrite())
             {
                 self.ledger.rewrite(&self.node.snapshot())?;
             }
-            let mut reports = Vec::new();
+            let (mut reports, mut unreachable, mut rolls) = (Vec::new(), BTreeSet::new(), Vec::new());
             while let Some(output) = self.node.poll_output() {
                 match output {
-                    Output::Send(client, message) => self.peers.send(client, &message),
-                    Output::Run(id, job) => {
-                        reports.extend(self.workers.run(id, job).map(|report| (id, report)))
+                    Output::Send(client, message) => self.sockets.send(client, &message),
+                    Output::HangUp(client) => {
+                        let socket = self
+                            .sockets
+                            .clients
+                            .get(&client)
+                            .copied()
+                            .and_then(|token| self.sockets.remove(token));
+                        socket.into_iter().for_each(|mut socket| drop(socket.connection.flush()));
                     }
-                    Output::Cancel(id) => self.workers.cancel(id),
+                    Output::Tell(to, message) => {
+                        let Storage { card, dialler, site, .. } = &*self.storage;
+                        let told = self.sockets.tell(
+                            (card.peer(), dialler.key(), site.settings.failure_timeout()),
+                            to,
+                            &message,
+                        );
+                        unreachable.extend(told.is_none().then_some(to.buffer));
+                    }
+                    Output::Run(id, Job::RollCall) => rolls.push(id),
+                    Output::Run(id, job) => reports.extend(self.begin(id, job)?.map(|report| (id, report))),
+                    Output::Cancel(id) => {
+                        self.workers.cancel(id);
+                        self.bulk.expire(Some(id));
+                    }
                     Output::Warn(warning) => warn(warning),
                     Output::Stop(ending) => return Ok(Some(ending)),
                 }
             }
-            if reports.is_empty() {
+            if !rolls.is_empty() {
+                self.probe(usize::MAX);
+                reports.extend(rolls.into_iter().map(|id| (id, Report::Finished(Ok(())))));
+            }
+            if reports.is_empty() && unreachable.is_empty() {
                 return Ok(None);
             }
+            unreachable.into_iter().for_each(|peer| self.node.handle_link_down(peer));
             reports.into_iter().for_each(|(id, report)| self.node.handle_report(id, report));
         }
     }
 
-    fn accept(&mut self) {
-        while let Ok(Some(mut connection)) = self.listener.accept() {
-            self.peers.accepted += 1;
-            let token = Token(WAKER.0 + self.peers.accepted);
-            if self
-                .poll
-                .registry()
-                .register(&mut connection, token, Interest::READABLE | Interest::WRITABLE)
-                .is_ok()
-            {
-                self.peers.by_token.insert(token, Peer { connection, client: None });
+    fn begin(&mut self, id: JobId, job: Job) -> Result<Option<Report>> {
+        match job {
+            Job::Intake { record, len, from, into } if from.is_empty() => {
+                self.bulk.expect(id, record, len, into)
             }
+            job => return self.workers.run(id, job),
+        }
+        Ok(None)
+    }
+
+    fn accept(&mut self) {
+        while let Ok(Some(connection)) = self.local.accept() {
+            self.sockets.add(connection, Kind::Client { client: None, local: true });
+        }
+        loop {
+            let limit = self.storage.site.settings.failure_timeout();
+            self.sockets.overdue(limit).into_iter().for_each(|token| self.hang_up(token));
+            let Some(Ok(Some(connection))) = self.network.as_ref().map(Listener::accept) else { return };
+            self.sockets.add(connection, Kind::Stranger).into_iter().for_each(|token| self.read(token));
         }
     }
 
@@ -244,60 +263,105 @@ impl EventLoop {
 
     /// Handles all that has arrived. `None` if the connection is over.
     fn receive(&mut self, token: Token) -> Option<()> {
-        self.peers.unflushed.insert(token);
+        self.sockets.unflushed.insert(token);
         loop {
-            let peer = self.peers.by_token.get_mut(&token)?;
-            let Some(frame) = peer.connection.receive().ok()? else { return Some(()) };
-            match (codec::decode("a client's message", &frame), peer.client) {
-                (Ok(ToServer::Hello(hello)), None) => {
-                    let client = hello.client;
-                    peer.client = Some(client);
-                    if let Some(earlier) = self.peers.tokens.get(&client).copied() {
-                        self.hang_up(earlier);
-                    }
-                    // The rank that it claims may be held by a process that has just died.
-                    if hello.join.is_some() {
-                        self.probe();
-                    }
-                    self.peers.tokens.insert(client, token);
-                    self.node.handle_message(client, ToServer::Hello(hello));
+            let socket = self.sockets.all.get_mut(&token)?;
+            let Some(frame) = socket.connection.receive().ok()? else { return Some(()) };
+            match socket.kind {
+                Kind::Stranger => self.introduce(token, codec::decode("a greeting", &frame).ok()?)?,
+                Kind::Client { client, local } => self.hear_client(token, client, local, &frame)?,
+                Kind::From(peer) => {
+                    self.node.handle_peer(peer, codec::decode("a server's message", &frame).ok()?)
                 }
-                (Ok(ToServer::Hello(_)), Some(_)) | (Ok(_), None) => return None,
-                (Ok(message), Some(client)) => self.node.handle_message(client, message),
-                (Err(error), _) => {
-                    peer.connection.send(&codec::encode(&ToClient::Refused(error)));
-                    let _ = peer.connection.flush();
-                    return None;
-                }
+                Kind::To(_) => return None,
             }
         }
     }
 
-    fn hang_up(&mut self, token: Token) {
-        // A vote that the client sent before it died counts.
-        self.receive(token);
-        let Some(Peer { mut connection, client }) = self.peers.by_token.remove(&token) else { return };
-        // A forked child of this process would keep it registered.
-        let _ = self.poll.registry().deregister(&mut connection);
-        if let Some(client) = client {
-            self.peers.tokens.remove(&client);
-            self.node.advance();
-            self.node.handle_disconnect(client);
-            if !self.seat.folder().is_present(client) {
-                self.node.handle_gone(client);
+    fn introduce(&mut self, token: Token, purpose: Purpose) -> Option<()> {
+        self.sockets.all.get_mut(&token)?.kind = match purpose {
+            Purpose::Client => Kind::Client { client: None, local: false },
+            Purpose::Link { from, to } if to == self.storage.card.buffer => {
+                self.sockets
+                    .links_from
+                    .get(&from.buffer)
+                    .copied()
+                    .into_iter()
+                    .for_each(|old| drop(self.sockets.remove(old)));
+                self.sockets.links_from.insert(from.buffer, token);
+                Kind::From(from)
             }
+            Purpose::Link { .. } => return None,
+            Purpose::Bulk => {
+                self.bulk.serve(self.sockets.remove(token)?.connection);
+                return None;
+            }
+        };
+        Some(())
+    }
+
+    fn hear_client(
+        &mut self,
+        token: Token,
+        client: Option<ClientId>,
+        local: bool,
+        frame: &[u8],
+    ) -> Option<()> {
+        let mut answer = |message: ToClient| {
+            let Socket { connection, .. } = self.sockets.all.get_mut(&token)?;
+            connection.send(&codec::encode(&message));
+            connection.flush().ok()
+        };
+        match (codec::decode("a client's message", frame), client) {
+            (Ok(ToServer::Status), _) => {
+                let mut status = self.node.status();
+                status.paths.extend(self.seat.folder().spill_folder());
+                answer(ToClient::Status(Box::new(status)))?;
+            }
+            (Ok(ToServer::Hello(hello)), None) => {
+                let client = hello.client;
+                self.sockets
+                    .clients
+                    .get(&client)
+                    .copied()
+                    .into_iter()
+                    .for_each(|earlier| self.hang_up(earlier));
+                self.sockets.all.get_mut(&token)?.kind = Kind::Client { client: Some(client), local };
+                self.sockets.clients.insert(client, token);
+                self.node.handle_message(client, local, ToServer::Hello(hello));
+            }
+            (Ok(ToServer::Hello(_)), Some(_)) | (Ok(_), None) => return None,
+            (Ok(message), Some(client)) => self.node.handle_message(client, local, message),
+            (Err(error), _) => return answer(ToClient::Refused(error)).and(None),
+        }
+        Some(())
+    }
+
+    fn hang_up(&mut self, token: Token) {
+        // A vote that a client sent before it died counts.
+        self.receive(token);
+        match self.sockets.remove(token).map(|socket| socket.kind) {
+            Some(Kind::Client { client: Some(client), local }) => {
+                self.advance();
+                self.node.handle_disconnect(client);
+                if local && !self.seat.folder().is_present(client) {
+                    self.node.handle_gone(client);
+                }
+            }
+            Some(Kind::From(peer) | Kind::To(peer)) => self.node.handle_link_down(peer.buffer),
+            _ => {}
         }
     }
 
     /// Only a free lock proves a process gone: its forked child may keep its socket open.
-    fn probe(&mut self) {
-        let after = self.probed_to.map_or(Bound::Unbounded, Bound::Excluded);
+    fn probe(&mut self, most: usize) {
+        let after = self.probed_to.filter(|_| most == PROBES_MAX).map_or(Bound::Unbounded, Bound::Excluded);
         let all: BTreeSet<_> = self.node.clients().collect();
-        let round: Vec<_> = all.range((after, Bound::Unbounded)).copied().take(PROBES_MAX).collect();
+        let round: Vec<_> = all.range((after, Bound::Unbounded)).copied().take(most).collect();
         self.probed_to = round.last().copied().filter(|last| Some(last) != all.last());
         for client in round {
             if !self.seat.folder().is_present(client) {
-                if let Some(token) = self.peers.tokens.get(&client).copied() {
+                if let Some(token) = self.sockets.clients.get(&client).copied() {
                     self.hang_up(token);
                 }
                 self.node.handle_gone(client);
@@ -308,42 +372,40 @@ impl EventLoop {
     /// Clients hear that the server has stopped only when nothing of it is left.
     fn end(self, ending: Ending) -> Result<()> {
         let Self {
+            calls,
             workers,
+            bulk,
             storage,
-            heartbeat,
             ledger,
-            listener,
+            local,
+            network,
             seat,
-            mut peers,
-            buffer,
-            site,
-            ending: flag,
+            mut sockets,
+            node,
+            signs,
             ..
         } = self;
-        flag.store(true, Ordering::Release);
-        drop((listener, workers, ledger));
-        let storage = Arc::into_inner(storage).expect("the workers have stopped");
-        let mut epoch = storage.epoch.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner);
+        signs.ending.store(true, Ordering::Release);
+        drop((calls, local, network, workers, bulk, ledger));
+        let Storage { site, card, .. } = &*storage;
         // The log goes before the mark, so that a kill in between leaves no buffer that nobody may adopt.
-        let retired = ending == Ending::Retire && seat.discard_log().inspect_err(|error| warn(error)).is_ok();
-        if retired {
+        let is_needless = !matches!(ending, Ending::Keep(_)) || !node.is_enrolled();
+        let retired = is_needless && seat.discard_log().inspect_err(|error| warn(error)).is_ok();
+        if let Some(epoch) = lock(&storage.epoch).as_mut().filter(|_| retired && ending == Ending::Dissolve) {
             site.directory
-                .remove_overflow(buffer)
+                .remove_members_but(card)
                 .and(epoch.commit(&[Change::Mark(None)], &mut NoSteps))
                 .unwrap_or_else(warn);
         }
-        drop(heartbeat);
-        // If this fails, a successor on another node merely waits for the heartbeat.
-        let _ = epoch.end();
+        let _ = storage.resign();
         if retired {
+            let _ = site.directory.remove_member(card);
             seat.remove_folder().unwrap_or_else(warn);
         } else {
             drop(seat);
         }
-        peers.flush();
-        match ending {
-            Ending::Retire => Ok(()),
-            Ending::Keep(result) => result,
-        }
+        sockets.unflushed.extend(sockets.all.keys());
+        sockets.flush();
+        if let Ending::Keep(result) = ending { result } else { Ok(()) }
     }
 }

@@ -10,9 +10,9 @@ use millpond_archive::Heart;
 use millpond_log::Pace;
 use millpond_model::Result;
 
-use crate::Site;
+use millpond_protocol::node::BEAT_PERIOD_MAX;
 
-const BEAT_PERIOD_MAX: Duration = Duration::from_millis(500);
+use crate::Site;
 
 /// Beats on its own thread, since a shared file system may stall.
 pub(crate) struct Heartbeat {
@@ -82,7 +82,7 @@ pub struct Watch {
 impl Watch {
     /// Whether such a server is alive. `None` while it is too early to say.
     pub fn look(&mut self, site: &Site) -> Result<Option<bool>> {
-        let Some(epoch) = site.directory.newest_epoch()?.filter(|epoch| site.remote(epoch).is_some()) else {
+        let Some(epoch) = site.directory.newest_epoch()?.filter(|epoch| site.is_remote(epoch)) else {
             return Ok(Some(false));
         };
         let now = (epoch.number, epoch.heartbeat);

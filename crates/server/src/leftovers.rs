@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use millpond_archive::Directory;
 use millpond_log::{Folder, Ledger};
-use millpond_model::{BufferId, Result, ServerId, Settings};
+use millpond_model::{BufferId, ClusterId, Result, ServerId, Settings};
 use millpond_protocol::{journal::Contents, node::Buffer};
 use serde::Serialize;
 
@@ -22,6 +22,8 @@ pub struct Leftover {
     pub in_use: bool,
     #[serde(skip)]
     pub(crate) buffer: Option<BufferId>,
+    #[serde(skip)]
+    pub(crate) cluster: Option<ClusterId>,
 }
 
 impl Leftover {
@@ -44,12 +46,10 @@ impl Leftover {
 /// This user's folders for the canonical path `root`, whichever store was there when they were made.
 pub fn find(root: &Path, settings: &Settings, contents: &Contents) -> Result<Vec<Leftover>> {
     let hash = site::path_hash(root);
-    let marked = contents.mark.iter().map(|mark| &mark.contact).filter(|contact| contact.path_hash == hash);
+    let marked = contents.mark.iter().map(|mark| &mark.card).filter(|card| card.path_hash == hash);
     let mut paths = Folder::leftovers(&site::memory_dir(settings)?, hash);
     paths.extend(
-        marked
-            .filter_map(|contact| contact.folder.parent())
-            .flat_map(|parent| Folder::leftovers(parent, hash)),
+        marked.filter_map(|card| card.folder.parent()).flat_map(|parent| Folder::leftovers(parent, hash)),
     );
     paths.sort();
     paths.dedup();
@@ -72,6 +72,13 @@ fn inspect(folder: &Folder, contents: &Contents) -> Leftover {
         undrained_bytes: undrained.into_iter().fold(0, u64::saturating_add),
         unreadable,
         in_use: served || folder.has_keeper(),
+        cluster: buffer.as_ref().and_then(Buffer::cluster),
         buffer: buffer.map(|buffer| buffer.id()),
     }
+}
+
+/// Removes the spill folders for `root` whose logs are gone.
+pub fn remove_orphaned_spills(root: &Path, settings: &Settings) -> Result<()> {
+    site::spill_dir(settings)
+        .map(|spill_dir| millpond_log::remove_orphaned_spills(&spill_dir, site::path_hash(root)))
 }

@@ -1,14 +1,19 @@
-//! The server: a few threads that drive [`millpond_protocol::node::Node`] over the node-local log, the local
-//! socket and the directory. It is the same whether a program embeds it or the command runs it.
+//! The server: a few threads that drive [`millpond_protocol::node::Node`] over the node-local log, the network
+//! and the directory. It is the same whether a program embeds it or the command runs it.
 
+mod bulk;
+mod drain;
 mod event_loop;
 mod heartbeat;
 mod jobs;
 pub mod leftovers;
+mod lender;
+mod secret;
 mod site;
+mod sockets;
 mod start;
 mod workers;
 
 pub use heartbeat::Watch;
-pub use site::Site;
-pub use start::Server;
+pub use site::{Roll, Site, Slot};
+pub use start::{Control, Launch, Server};

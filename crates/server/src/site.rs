@@ -1,28 +1,53 @@
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
 
-use millpond_archive::{Directory, EpochState};
+use millpond_archive::Directory;
 use millpond_log::Folder;
-use millpond_model::{Error, ErrorKind, Result, ServerId, Settings};
-use millpond_protocol::journal::Contact;
+use millpond_model::{BufferId, Error, ErrorKind, Result, ServerId, Settings};
+use millpond_net::Key;
+use millpond_protocol::{
+    journal::{Card, EpochState},
+    node::Survey,
+};
 
-/// A store as this node sees it: its directory, and where its server and buffer are or would be.
+use crate::Launch;
+
+/// A store as this node sees it: its directory, and where its servers and buffers are or would be.
 #[derive(Clone)]
 pub struct Site {
     pub directory: Directory,
     pub settings: Settings,
     node: String,
     memory_dir: PathBuf,
+    pub(crate) spill_dir: PathBuf,
+}
+
+/// The servers that there are, or that left a buffer.
+pub struct Roll {
+    /// By number.
+    pub slots: Vec<Slot>,
+    /// On other nodes, or another user's. Any may be dead.
+    pub foreign: Vec<Card>,
+}
+
+/// A folder on this node that has a server or a buffer.
+pub struct Slot {
+    pub number: u32,
+    pub folder: Folder,
+    pub server: Option<ServerId>,
+    /// Of the last server that posted one.
+    pub card: Option<Card>,
 }
 
 impl Site {
     /// The directory's path is canonical, so that every way to name it leads to the same folder.
     pub fn new(directory: Directory, settings: Settings) -> Result<Self> {
-        Ok(Self {
-            node: millpond_log::node_name(&settings),
-            memory_dir: memory_dir(&settings)?,
-            directory,
-            settings,
-        })
+        let (node, memory_dir, spill_dir) =
+            (millpond_log::node_name(&settings), memory_dir(&settings)?, spill_dir(&settings)?);
+        Ok(Self { node, memory_dir, spill_dir, directory, settings })
     }
 
     pub(crate) fn memory_dir(&self) -> &Path {
@@ -33,73 +58,148 @@ impl Site {
         path_hash(self.directory.root())
     }
 
-    pub(crate) fn contact(&self, epoch: u64, server: ServerId, folder: &Folder) -> Contact {
-        let (node, folder) = (self.node.clone(), folder.path().to_owned());
-        Contact {
-            epoch,
+    pub fn key(&self) -> Result<Key> {
+        crate::secret::key(self.directory.root(), false)
+    }
+
+    pub(crate) fn card(
+        &self,
+        launch: Launch,
+        server: ServerId,
+        buffer: BufferId,
+        folder: &Folder,
+        address: Option<SocketAddr>,
+    ) -> Card {
+        Card {
+            buffer,
             server,
-            node,
+            node: self.node.clone(),
+            slot: launch.slot,
+            host: millpond_log::host_name(),
             pid: std::process::id(),
             uid: uid(),
             path_hash: self.path_hash(),
-            folder,
+            folder: folder.path().to_owned(),
+            address,
+            embedded: launch.embedded,
         }
     }
 
     /// Whether it belongs to this directory, and not to one that this is a copy of.
-    pub fn is_own(&self, contact: &Contact) -> bool {
-        contact.path_hash == self.path_hash()
+    fn is_own(&self, card: &Card) -> bool {
+        card.path_hash == self.path_hash()
     }
 
     /// Whether its locks can be seen from here.
-    pub fn is_local(&self, contact: &Contact) -> bool {
-        self.is_own(contact) && contact.node == self.node && contact.uid == uid()
+    pub fn is_local(&self, card: &Card) -> bool {
+        self.is_own(card) && card.node == self.node && card.uid == uid()
+    }
+
+    /// Where this process can dial it. Another host's loopback address would lead to some program of this one.
+    pub fn address_of(&self, card: &Card) -> Option<SocketAddr> {
+        card.address.filter(|address| {
+            card.uid == uid() && (!address.ip().is_loopback() || card.host == millpond_log::host_name())
+        })
     }
 
     /// Where a new buffer goes.
-    pub(crate) fn default_folder(&self) -> PathBuf {
-        Folder::path_for(&self.memory_dir, &self.node, self.path_hash(), self.directory.id())
+    pub(crate) fn default_folder(&self, slot: u32) -> PathBuf {
+        Folder::path_for(
+            &self.memory_dir,
+            &Card::name_of(&self.node, slot),
+            self.path_hash(),
+            self.directory.id(),
+        )
     }
 
-    /// The folder on this node that has a server or a buffer. The last server's comes first, whatever
-    /// `memory_dir` this process has.
-    pub fn folder(&self) -> Result<Option<Folder>> {
-        let last = self
-            .directory
-            .newest_epoch()?
-            .and_then(|epoch| epoch.contact)
-            .filter(|contact| self.is_local(contact));
-        let last = last.and_then(|contact| own_folder(&contact.folder).transpose()).transpose()?;
-        let used = |folder: &Folder| folder.server().is_some() || folder.has_ledger();
-        match last.filter(used) {
-            Some(folder) => Ok(Some(folder)),
-            None => Ok(Folder::open(&self.default_folder())?.filter(used)),
+    /// Whether a server has that slot's default folder.
+    pub fn is_seated(&self, slot: u32) -> bool {
+        Folder::open(&self.default_folder(slot))
+            .is_ok_and(|folder| folder.is_some_and(|folder| folder.server().is_some()))
+    }
+
+    /// A card leads to its folder whatever `memory_dir` this process has.
+    pub fn roll(&self) -> Result<Roll> {
+        let cards = self.directory.cards()?.into_iter().filter(|card| self.is_own(card));
+        let (local, foreign): (Vec<_>, Vec<_>) = cards.partition(|card| self.is_local(card));
+        let mut cards: BTreeMap<_, _> = local.into_iter().map(|card| (card.slot, Some(card))).collect();
+        cards.entry(0).or_default();
+        let mut slots = Vec::new();
+        for (number, card) in cards {
+            let is_used = |folder: &Folder| folder.server().is_some() || folder.has_ledger();
+            let folder =
+                match card.as_ref().map_or(Ok(None), |card| own_folder(&card.folder))?.filter(is_used) {
+                    Some(folder) => Some(folder),
+                    None => Folder::open(&self.default_folder(number))?.filter(is_used),
+                };
+            slots.extend(folder.map(|folder| Slot { number, server: folder.server(), folder, card }));
         }
+        Ok(Roll { slots, foreign })
     }
 
-    /// The contact of an epoch whose life only its heartbeat can show. `Some(None)` if that is unreadable.
-    pub(crate) fn remote<'a>(&self, epoch: &'a EpochState) -> Option<Option<&'a Contact>> {
-        let contact = epoch.contact.as_ref();
-        (!epoch.ended && contact.is_none_or(|contact| self.is_own(contact) && !self.is_local(contact)))
-            .then_some(contact)
+    /// The directory's survey, with what this node's locks add to it.
+    pub(crate) fn survey(&self, own: &Card) -> Result<Survey> {
+        let mut survey = self.directory.survey(own)?;
+        let folder = |card: &Card| own_folder(&card.folder).ok().flatten();
+        if let Some(epoch) = &mut survey.epoch
+            && let Some(contact) = &mut epoch.contact
+        {
+            let card = &mut contact.card;
+            epoch.ended |= self.is_local(card)
+                && own_folder(&card.folder)?.and_then(|folder| folder.server()) != Some(card.server);
+            card.address = self.address_of(card);
+        }
+        survey
+            .cards
+            .retain(|card| !self.is_local(card) || folder(card).is_some_and(|folder| folder.has_ledger()));
+        survey.cards.iter_mut().for_each(|card| card.address = self.address_of(card));
+        Ok(survey)
+    }
+
+    /// Whether only the epoch's heartbeat can show if its root lives.
+    pub(crate) fn is_remote(&self, epoch: &EpochState) -> bool {
+        !epoch.ended
+            && epoch
+                .contact
+                .as_ref()
+                .is_none_or(|contact| self.is_own(&contact.card) && !self.is_local(&contact.card))
     }
 }
 
-/// The folder that a contact names. `None` if that name is now somebody else's.
-pub(crate) fn own_folder(path: &Path) -> Result<Option<Folder>> {
+impl Roll {
+    pub fn has_local_server(&self) -> bool {
+        self.slots.iter().any(|slot| slot.server.is_some())
+    }
+
+    /// Whether a process on this node would take over a buffer.
+    pub fn has_keeper(&self) -> bool {
+        self.slots.iter().any(|slot| slot.folder.has_keeper())
+    }
+}
+
+/// The folder that a card names. `None` if that name is now somebody else's.
+fn own_folder(path: &Path) -> Result<Option<Folder>> {
     Folder::open(path).or_else(|error| if error.kind() == ErrorKind::Denied { Ok(None) } else { Err(error) })
 }
 
 pub(crate) fn memory_dir(settings: &Settings) -> Result<PathBuf> {
-    let given = settings.memory_dir.as_deref().unwrap_or(Path::new("/dev/shm"));
+    absolute("memory_dir", settings.memory_dir.as_deref().unwrap_or(Path::new("/dev/shm")))
+}
+
+pub(crate) fn spill_dir(settings: &Settings) -> Result<PathBuf> {
+    let temporary = Some(std::env::temp_dir()).filter(|path| path.is_absolute()).unwrap_or("/tmp".into());
+    absolute("spill_dir", settings.spill_dir.as_deref().unwrap_or(&temporary))
+}
+
+fn absolute(setting: &str, given: &Path) -> Result<PathBuf> {
     std::path::absolute(given)
-        .map_err(|cause| Error::io(format_args!("cannot use memory_dir {}", given.display()), cause))
+        .map_err(|cause| Error::io(format_args!("cannot use {setting} {}", given.display()), cause))
 }
 
 pub(crate) fn path_hash(root: &Path) -> u64 {
     xxhash_rust::xxh3::xxh3_64(root.as_os_str().as_encoded_bytes())
 }
 
-fn uid() -> u32 {
+pub(crate) fn uid() -> u32 {
     rustix::process::geteuid().as_raw()
 }

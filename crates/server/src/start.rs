@@ -1,72 +1,96 @@
-//! Starting a server: take the node's seat, win an epoch, and adopt the marked buffer or make a new one.
+//! Starting a server: take a seat on this node, adopt the log there or make a new one, and post a card.
 
 use std::{
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering},
         mpsc,
     },
     thread::JoinHandle,
-    time::Duration,
 };
 
-use millpond_archive::Epoch;
-use millpond_log::{Folder, Ledger, Pace, Pool, Seat, page_bytes, random_id, warn};
-use millpond_model::{BufferId, ErrorKind, Result, ServerId, bail, error, units::format_bytes};
+use millpond_log::{Files, Folder, Ledger, Pace, Pool, Seat, page_bytes, random_id, warn};
+use millpond_model::{BufferId, Error, ErrorKind, Result, ServerId, error, units::format_bytes};
+use millpond_net::Listener;
 use millpond_protocol::{
-    journal::{Change, Contact, Mark},
+    journal::Contents,
     node::{Buffer, Config, Node},
 };
+use millpond_transfer::Dialler;
+use mio::{Poll, Waker};
 use rustix::thread::CpuSet;
 
 use crate::{
-    Site, Watch,
-    event_loop::{EventLoop, Parts},
-    heartbeat::Heartbeat,
-    jobs::NoSteps,
-    leftovers, site,
+    Site,
+    event_loop::{EventLoop, Parts, WAKER},
+    jobs::Storage,
+    leftovers,
+    lender::{Call, Caller},
+    secret,
 };
 
-const WATCH_PERIOD: Duration = Duration::from_millis(50);
+#[derive(Clone, Copy)]
+pub struct Launch {
+    pub slot: u32,
+    pub embedded: bool,
+    /// How many servers share this host's default memory and spill.
+    pub among: u32,
+}
+
+/// What other threads can see of a server.
+#[derive(Default)]
+pub(crate) struct Signs {
+    pub rooted: AtomicBool,
+    pub leaving: AtomicBool,
+    pub ending: AtomicBool,
+}
 
 /// A running server. Dropping this leaves it running.
 pub struct Server {
+    pub id: ServerId,
     thread: JoinHandle<()>,
-    ending: Arc<AtomicBool>,
+    signs: Arc<Signs>,
+    control: Control,
     result: mpsc::Receiver<Result<()>>,
 }
 
+#[derive(Clone)]
+pub struct Control(Caller);
+
+impl Control {
+    /// Has the server hand over or drain what it holds, and stop. An embedded one first waits for its keepers.
+    pub fn leave(&self) {
+        self.0.call(Call::Leave);
+    }
+}
+
 impl Server {
-    /// Returns once it takes clients, or with `None` if another server of this node is there or is coming.
-    pub fn start(site: &Site, embedded: bool, cancelled: &dyn Fn() -> bool) -> Result<Option<Self>> {
-        let folder = site.folder()?.map_or_else(|| Folder::create(&site.default_folder()), Ok)?;
+    /// Returns once it takes connections, or with `None` if another server has the slot.
+    pub fn start(site: &Site, launch: Launch) -> Result<Option<Self>> {
+        let known = site.roll()?.slots.into_iter().find(|slot| slot.number == launch.slot);
+        let folder = known
+            .map_or_else(|| Folder::create(&site.default_folder(launch.slot)), |slot| Ok(slot.folder))?;
         let id = ServerId(random_id());
         let Some(seat) = folder.take_seat(id)? else { return Ok(None) };
-        let prepared = win_epoch(site, &seat, id, cancelled).and_then(|won| {
-            won.map(|(epoch, contact)| prepare(site, &seat, epoch, contact, embedded)).transpose()
-        });
-        match prepared {
-            Ok(Some(parts)) => Self::run(site.clone(), seat, parts).map(Some),
-            other => {
-                if !folder.has_ledger() {
-                    seat.remove_folder()?;
-                }
-                other.map(|_| None)
-            }
+        let mut is_new = !folder.has_ledger();
+        match prepare(site, launch, id, &seat, &mut is_new) {
+            Ok(assemble) => Self::run(id, assemble(seat)).map(Some),
+            Err(error) if is_new => seat.remove_folder().and(Err(error)),
+            Err(error) => Err(error),
         }
     }
 
-    fn run(site: Site, seat: Seat, parts: Parts) -> Result<Self> {
-        let (ending, (report, result)) = (Arc::new(AtomicBool::new(false)), mpsc::channel());
-        let own_ending = ending.clone();
+    fn run(id: ServerId, parts: Parts) -> Result<Self> {
+        let (signs, (report, result)) = (Arc::new(Signs::default()), mpsc::channel());
+        let (own_signs, control) = (signs.clone(), Control(parts.storage.caller.clone()));
         let thread = millpond_log::spawn("millpond-server", Pace::Background, move || {
             unbind_from_core();
-            match EventLoop::new(site, seat, parts, own_ending) {
+            match EventLoop::new(parts, own_signs) {
                 Ok(event_loop) => drop((report.send(Ok(())), report.send(event_loop.run()))),
                 Err(error) => drop(report.send(Err(error))),
             }
         })?;
-        let server = Self { thread, ending, result };
+        let server = Self { id, thread, signs, control, result };
         server.next_result()?;
         Ok(server)
     }
@@ -77,12 +101,25 @@ impl Server {
             .unwrap_or_else(|_| Err(error!(Unavailable, "the server stopped on an internal error")))
     }
 
-    /// False from the moment that it takes no more clients.
-    pub fn is_running(&self) -> bool {
-        !self.ending.load(Ordering::Acquire) && !self.thread.is_finished()
+    pub fn control(&self) -> &Control {
+        &self.control
     }
 
-    /// Waits until it has stopped. An error means that it left its buffer undrained.
+    /// Whether it has been a member of the store's cluster.
+    pub fn has_joined(&self) -> bool {
+        self.signs.rooted.load(Ordering::Acquire)
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.signs.leaving.load(Ordering::Acquire)
+    }
+
+    /// False from the moment that it takes no more clients.
+    pub fn is_running(&self) -> bool {
+        !self.signs.ending.load(Ordering::Acquire) && !self.thread.is_finished()
+    }
+
+    /// Waits until it has stopped. An error means that it could not join, or left its buffer undrained.
     pub fn wait(self) -> Result<()> {
         let result = self.next_result();
         let _ = self.thread.join();
@@ -98,85 +135,63 @@ fn unbind_from_core() {
     let _ = rustix::thread::sched_setaffinity(None, &all);
 }
 
-fn win_epoch(
+/// Does all that can fail. `is_new` tells whether the folder then holds nothing of an earlier server's.
+fn prepare(
     site: &Site,
-    seat: &Seat,
+    launch: Launch,
     id: ServerId,
-    cancelled: &dyn Fn() -> bool,
-) -> Result<Option<(Epoch, Contact)>> {
-    let newest = site.directory.newest_epoch()?;
-    let last = newest.as_ref().and_then(|epoch| epoch.contact.as_ref());
-    // A server of this node may have its folder under another `memory_dir`.
-    if let Some(last) = last.filter(|last| site.is_local(last))
-        && site::own_folder(&last.folder)?.is_some_and(|folder| {
-            !folder.same_as(seat.folder()) && (folder.has_ledger() || folder.server().is_some())
-        })
-    {
-        return Ok(None);
-    }
-    if let Some(remote) = newest.as_ref().and_then(|epoch| site.remote(epoch)) {
-        let mut watch = Watch::default();
-        let alive = loop {
-            match watch.look(site)? {
-                Some(alive) => break alive,
-                None if cancelled() => return Ok(None),
-                None => std::thread::sleep(WATCH_PERIOD),
-            }
-        };
-        if alive
-            && site.directory.newest_epoch()?.map(|epoch| epoch.number)
-                != newest.as_ref().map(|epoch| epoch.number)
-        {
-            return Ok(None);
-        } else if alive {
-            let server = remote.map_or(
-                "a server that gives no address".to_owned(),
-                |Contact { pid, uid, node, folder, .. }| {
-                    format!("process {pid} of user {uid} on node {node}, at {}", folder.display())
-                },
-            );
-            bail!(
-                Unavailable,
-                "{} is served by {server}, which cannot be reached from here: one user on one node writes a store \
-                 at a time; wait for that job to end, or open with mode \"r\" to read what it has drained",
-                site.directory.root().display()
-            );
-        }
-    }
-    let contact = site.contact(newest.map_or(1, |epoch| epoch.number + 1), id, seat.folder());
-    Ok(site.directory.begin_epoch(&contact)?.map(|epoch| (epoch, contact)))
-}
-
-fn prepare(site: &Site, seat: &Seat, mut epoch: Epoch, contact: Contact, embedded: bool) -> Result<Parts> {
-    let settings = &site.settings;
-    let opened = Heartbeat::start(epoch.heart(), settings.failure_timeout()).and_then(|heartbeat| {
-        let log = adopt(site, seat, &epoch)?.map_or_else(|| create(site, seat, &mut epoch, &contact), Ok)?;
-        Ok((heartbeat, log))
-    });
-    let (heartbeat, (buffer, ledger, pool)) = match opened {
-        Ok(opened) => opened,
-        Err(error) => {
-            let _ = epoch.end();
-            return Err(error);
-        }
+    seat: &Seat,
+    is_new: &mut bool,
+) -> Result<impl FnOnce(Seat) -> Parts + use<>> {
+    let (settings, directory) = (&site.settings, &site.directory);
+    let key = secret::key(directory.root(), true)?;
+    let address = millpond_net::listen_address(
+        settings.listen.as_ref(),
+        millpond_net::spans_hosts(|name| std::env::var(name).ok()),
+    );
+    let (network, address) = match address.and_then(|address| Listener::bind_tcp(address, &key)) {
+        Ok(bound) => Some(bound).unzip(),
+        // One node's job needs no network, not even loopback.
+        Err(_) if settings.listen.is_none() => (None, None),
+        Err(error) => return Err(error),
     };
-    let overflow_dir = site.directory.overflow_dir(buffer.id());
+    let spill_bytes = millpond_log::spill_bytes(settings.spill, &site.spill_dir, launch.among)?;
+    let adopted = adopt(site, seat, directory.journal()?.contents())?;
+    *is_new = adopted.is_none();
+    let (buffer, ledger, pool) = adopted.map_or_else(|| create(site, seat, launch), Ok)?;
+
+    let failed = |cause| Error::io("cannot start the server", cause);
+    let poll = Poll::new().map_err(failed)?;
+    let (caller, calls) = Caller::new(Waker::new(poll.registry(), WAKER).map_err(failed)?);
+    let card = site.card(launch, id, buffer.id(), seat.folder(), address);
+    directory.post_card(&card)?;
     let (timeout, failure_timeout) = (settings.timeout(), settings.failure_timeout());
-    let (id, server) = (buffer.id(), contact.server);
-    let memory_bytes = pool.capacity() + ledger.reserve_bytes();
-    let config = Config { contact, embedded, memory_bytes, timeout, failure_timeout };
-    let node = Node::new(config, buffer, epoch.contents().clone(), epoch.take_waiters());
-    Ok(Parts { server, buffer: id, node, ledger, pool, overflow_dir, epoch, heartbeat })
+    let (memory_bytes, copies, placement) =
+        (pool.capacity() + ledger.reserve_bytes(), settings.copies, settings.placement);
+    let storage = Storage {
+        files: Files::new(seat.folder(), directory.overflow_dir(buffer.id()), Some(site.spill_dir.clone())),
+        site: site.clone(),
+        card: card.clone(),
+        pool,
+        dialler: Dialler::new(key, failure_timeout),
+        caller,
+        epoch: Mutex::default(),
+        heartbeat: Mutex::default(),
+    };
+    let node = Node::new(
+        Config { card, memory_bytes, spill_bytes, copies, placement, timeout, failure_timeout },
+        buffer,
+    );
+    Ok(move |seat| Parts { seat, node, ledger, storage, network, poll, calls })
 }
 
-/// The folder's log, if the journal marks it. Any other is moved out of the way.
-fn adopt(site: &Site, seat: &Seat, epoch: &Epoch) -> Result<Option<(Buffer, Ledger, Pool)>> {
-    let contents = epoch.contents();
+/// The folder's log, if the journal marks its cluster. Any other is moved out of the way.
+fn adopt(site: &Site, seat: &Seat, contents: &Contents) -> Result<Option<(Buffer, Ledger, Pool)>> {
     let log = Ledger::open(seat)
         .and_then(|log| log.map(|(ledger, frames)| Ok((Buffer::replay(&frames)?, ledger))).transpose());
     match log {
         Ok(None) => {}
-        Ok(Some((buffer, ledger))) if buffer.is_marked_in(contents) => {
+        Ok(Some((buffer, ledger))) if buffer.is_marked_in(contents) || buffer.cluster().is_none() => {
             return Ok(Some((buffer, ledger, Pool::open(seat.folder())?)));
         }
         // No later try could read it, and the job can go on from the directory.
@@ -184,7 +199,7 @@ fn adopt(site: &Site, seat: &Seat, epoch: &Epoch) -> Result<Option<(Buffer, Ledg
             warn(error.advise("going on without the steps that had not drained"));
             seat.set_aside()?;
         }
-        Err(error) if contents.mark.as_ref().is_some_and(|mark| site.is_local(&mark.contact)) => {
+        Err(error) if contents.mark.is_some() => {
             let way_out = "`millpond clean --force` gives up what it holds, and goes on from the directory";
             return Err(error
                 .context(format_args!("cannot take over the buffer in {}", seat.folder().path().display()))
@@ -192,17 +207,19 @@ fn adopt(site: &Site, seat: &Seat, epoch: &Epoch) -> Result<Option<(Buffer, Ledg
         }
         Ok(Some(_)) | Err(_) => drop(seat.set_aside()?),
     }
-    for leftover in leftovers::find(site.directory.root(), &site.settings, contents)?
-        .iter()
-        .filter(|leftover| !leftover.in_use)
-    {
+    let (root, marked) = (site.directory.root(), contents.mark.as_ref().map(|mark| mark.cluster));
+    leftovers::remove_orphaned_spills(root, &site.settings)?;
+    for leftover in leftovers::find(root, &site.settings, contents)? {
+        if leftover.in_use || (marked.is_some() && leftover.cluster == marked) {
+            continue;
+        }
         if leftover.may_hold_data() {
             warn(format_args!(
                 "{} holds {} that an earlier run left and that is not part of {} as it is now; \
                  `millpond clean --force` frees it",
                 leftover.path.display(),
                 format_bytes(leftover.undrained_bytes),
-                site.directory.root().display()
+                root.display()
             ));
         } else if leftover.buffer.is_some() {
             leftover.remove(Some(&site.directory))?;
@@ -211,23 +228,13 @@ fn adopt(site: &Site, seat: &Seat, epoch: &Epoch) -> Result<Option<(Buffer, Ledg
     Ok(None)
 }
 
-fn create(site: &Site, seat: &Seat, epoch: &mut Epoch, contact: &Contact) -> Result<(Buffer, Ledger, Pool)> {
-    let memory_bytes = millpond_log::memory_bytes(site.settings.memory, site.memory_dir())?;
+fn create(site: &Site, seat: &Seat, launch: Launch) -> Result<(Buffer, Ledger, Pool)> {
+    let memory_bytes = millpond_log::memory_bytes(site.settings.memory, site.memory_dir(), launch.among)?;
     let reserve_bytes = (memory_bytes / 16).clamp(128 << 10, 8 << 20).next_multiple_of(page_bytes());
     let pool = Pool::create(seat, memory_bytes.saturating_sub(reserve_bytes))?;
     let grown_bytes = if site.settings.memory.is_some() { pool.capacity() } else { 0 };
     pool.grow((0..grown_bytes).into())?;
-    let buffer = Buffer::new(BufferId(random_id()), pool.capacity(), grown_bytes, epoch.contents());
+    let buffer = Buffer::new(BufferId(random_id()), pool.capacity(), grown_bytes);
     let ledger = Ledger::create(seat, reserve_bytes, &buffer.snapshot())?;
-    let superseded = epoch.contents().mark.as_ref().map(|mark| mark.buffer);
-    let mark = Mark { buffer: buffer.id(), contact: contact.clone() };
-    if let Err(error) = epoch.commit(&[Change::Mark(Some(mark))], &mut NoSteps) {
-        seat.discard_log()?;
-        return Err(error);
-    }
-    // That buffer can never be adopted now, and nothing else can read its overflow.
-    if let Some(superseded) = superseded {
-        site.directory.remove_overflow(superseded).unwrap_or_else(warn);
-    }
     Ok((buffer, ledger, pool))
 }

@@ -12,11 +12,10 @@ use std::{
 };
 
 use millpond_log::Pace;
-use millpond_model::{Result, error};
-use millpond_protocol::node::{Job, JobId, Report};
-use mio::Waker;
+use millpond_model::Result;
+use millpond_protocol::node::{INTAKES_MAX, Job, JobId, MOVES_MAX, Report};
 
-use crate::jobs::Storage;
+use crate::{jobs::Storage, lender::Call};
 
 const CHECKERS_MAX: usize = 8;
 /// Checksumming this much takes less than waking a thread.
@@ -26,80 +25,90 @@ type Task = (JobId, Job, Arc<AtomicBool>);
 
 pub(crate) struct Workers {
     storage: Arc<Storage>,
-    /// For checksums, growth, other work on files, and the drain.
-    queues: Vec<Sender<Task>>,
+    checkers: usize,
+    /// By their threads' name.
+    queues: BTreeMap<&'static str, Queue>,
     threads: Vec<JoinHandle<()>>,
-    cancels: BTreeMap<JobId, Arc<AtomicBool>>,
-    /// `None` for a job that panicked.
-    reports: Receiver<Option<(JobId, Report)>>,
+    running: BTreeMap<JobId, (&'static str, Arc<AtomicBool>)>,
+}
+
+/// Its threads start as they are needed.
+struct Queue {
+    sender: Sender<Task>,
+    tasks: Arc<Mutex<Receiver<Task>>>,
+    threads: usize,
+    unfinished: usize,
 }
 
 impl Workers {
-    pub fn start(storage: Arc<Storage>, waker: Waker) -> Result<Self> {
-        let (waker, (report, reports)) = (Arc::new(waker), channel());
-        let mut workers =
-            Self { storage, queues: Vec::new(), threads: Vec::new(), cancels: BTreeMap::new(), reports };
+    pub fn new(storage: Arc<Storage>) -> Self {
         // One core is left out, for the rank that is still copying when the others' records arrive.
-        let checkers = std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1);
-        let checkers = checkers.clamp(1, CHECKERS_MAX);
-        for (name, count) in
-            [("millpond-check", checkers), ("millpond-grow", 1), ("millpond-files", 1), ("millpond-drain", 1)]
-        {
-            let (queue, tasks) = channel::<Task>();
-            workers.queues.push(queue);
-            let tasks = Arc::new(Mutex::new(tasks));
-            for _ in 0..count {
-                let (tasks, storage, report, waker) =
-                    (tasks.clone(), workers.storage.clone(), report.clone(), waker.clone());
-                let next = move || tasks.lock().ok()?.recv().ok();
-                workers.threads.push(millpond_log::spawn(name, Pace::Background, move || {
-                    while let Some((id, job, cancelled)) = next() {
-                        let done = catch_unwind(AssertUnwindSafe(|| (id, storage.run(job, &cancelled))));
-                        if report.send(done.ok()).is_err() || waker.wake().is_err() {
-                            break;
-                        }
-                    }
-                })?);
-            }
-        }
-        Ok(workers)
+        let checkers =
+            std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).clamp(1, CHECKERS_MAX);
+        Self { storage, checkers, queues: BTreeMap::new(), threads: Vec::new(), running: BTreeMap::new() }
     }
 
     /// Returns the report of a job that is too small to hand to a thread.
-    pub fn run(&mut self, id: JobId, job: Job) -> Option<Report> {
-        if matches!(job, Job::Checksum(extent) if extent.len <= INLINE_BYTES_MAX) {
-            return Some(self.storage.run(job, &AtomicBool::new(false)));
-        }
-        let queue = match job {
-            Job::Checksum(_) | Job::Digest { .. } => 0,
-            Job::Grow(_) => 1,
-            Job::Verify { .. } | Job::Overflow { .. } | Job::RemoveFile(_) => 2,
-            Job::Drain { .. } => 3,
+    pub fn run(&mut self, id: JobId, job: Job) -> Result<Option<Report>> {
+        let (name, threads_max) = match job {
+            Job::Checksum(extent) if extent.len <= INLINE_BYTES_MAX => {
+                return Ok(Some(Report::Checksums(self.storage.pool.checksums(extent))));
+            }
+            Job::Checksum(_) => ("millpond-check", self.checkers),
+            Job::Digest { .. } => ("millpond-digest", self.checkers),
+            Job::Grow(_) => ("millpond-grow", 1),
+            Job::Check(_) | Job::Verify(_) => ("millpond-verify", 1),
+            Job::Survey | Job::RemoveFile { .. } | Job::RollCall => ("millpond-files", 2),
+            Job::Move { .. } => ("millpond-spill", MOVES_MAX),
+            Job::Intake { .. } => ("millpond-intake", INTAKES_MAX),
+            Job::Open(_) | Job::Drain { .. } | Job::Resign => ("millpond-drain", 1),
         };
-        let cancelled = self.cancels.entry(id).or_default().clone();
-        self.queues[queue].send((id, job, cancelled)).expect("workers last as long as their queues");
-        None
+        let queue = self.queues.entry(name).or_insert_with(|| {
+            let (sender, tasks) = channel();
+            Queue { sender, tasks: Arc::new(Mutex::new(tasks)), threads: 0, unfinished: 0 }
+        });
+        queue.unfinished += 1;
+        if queue.threads < queue.unfinished.min(threads_max) {
+            let (tasks, storage) = (queue.tasks.clone(), self.storage.clone());
+            let next = move || tasks.lock().ok()?.recv().ok();
+            let work = move || {
+                while let Some((id, job, cancelled)) = next() {
+                    let report = catch_unwind(AssertUnwindSafe(|| storage.run(job, &cancelled)));
+                    storage.caller.call(Call::Report(id, report.ok().map(Box::new)));
+                }
+            };
+            match millpond_log::spawn(name, Pace::Background, work) {
+                Ok(thread) => {
+                    self.threads.push(thread);
+                    queue.threads += 1;
+                }
+                Err(error) if queue.threads == 0 => return Err(error),
+                Err(_) => {}
+            }
+        }
+        let cancelled = Arc::<AtomicBool>::default();
+        self.running.insert(id, (name, cancelled.clone()));
+        queue.sender.send((id, job, cancelled)).expect("the queue holds its own receiver");
+        Ok(None)
     }
 
     pub fn cancel(&self, id: JobId) {
-        if let Some(cancelled) = self.cancels.get(&id) {
+        if let Some((_, cancelled)) = self.running.get(&id) {
             cancelled.store(true, Ordering::Relaxed);
         }
     }
 
-    pub fn poll(&mut self) -> Result<Option<(JobId, Report)>> {
-        let Ok(done) = self.reports.try_recv() else { return Ok(None) };
-        let (id, report) =
-            done.ok_or_else(|| error!(Unavailable, "the server stopped on an internal error"))?;
-        self.cancels.remove(&id);
-        Ok(Some((id, report)))
+    pub fn finished(&mut self, id: JobId) {
+        if let Some((name, _)) = self.running.remove(&id) {
+            self.queues.entry(name).and_modify(|queue| queue.unfinished -= 1);
+        }
     }
 }
 
 /// No job outlives the server, since a successor reuses the memory that it reads.
 impl Drop for Workers {
     fn drop(&mut self) {
-        self.cancels.keys().for_each(|&id| self.cancel(id));
+        self.running.keys().for_each(|&id| self.cancel(id));
         self.queues.clear();
         for thread in self.threads.drain(..) {
             let _ = thread.join();

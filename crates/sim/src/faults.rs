@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    collections::BTreeSet,
     rc::Rc,
     time::Duration,
 };
@@ -26,6 +27,11 @@ pub struct Weather {
     pub directory_full: Cell<Option<u64>>,
     /// The pool cannot grow past this.
     pub memory_room: Cell<Option<u64>>,
+    pub spill_full: Cell<Option<u64>>,
+    /// The routes on which nothing arrives.
+    pub(crate) cuts: RefCell<BTreeSet<(usize, usize)>>,
+    /// How many nodes are out, or not yet back.
+    pub(crate) outages: Cell<u32>,
     /// A blow for the process that passes a point after this many others have.
     pub trap: Cell<Option<(Point, u64, Blow)>>,
     /// File operations go through untouched.
@@ -54,6 +60,11 @@ enum Fault {
     Rival,
     Damage,
     Removal,
+    FullSpill,
+    Wipe,
+    Partition,
+    Delay,
+    Leave,
 }
 
 impl Weather {
@@ -94,7 +105,11 @@ pub(crate) fn unleash(world: &Rc<World>) {
         Rival,
         Damage,
         Removal,
+        FullSpill,
+        Wipe,
     ];
+    let of_nodes = [KillServer, Wipe, Wipe, Partition, Partition, Partition, Delay, Leave, LongPause];
+    let all = [&all[..], &of_nodes[..if world.setup.nodes > 1 { of_nodes.len() } else { 0 }]].concat();
     for _ in 0..world.rng.pick(&[0, 1, 1, 2, 2, 3, 4]) {
         let (fault, world) = (world.rng.pick(&all), world.clone());
         world.clone().brew(async move {
@@ -110,7 +125,7 @@ pub(crate) fn unleash(world: &Rc<World>) {
 }
 
 impl World {
-    fn brew(self: &Rc<Self>, fault: impl Future<Output = ()> + 'static) {
+    pub(crate) fn brew(self: &Rc<Self>, fault: impl Future<Output = ()> + 'static) {
         let world = self.clone();
         world.weather.brewing.set(world.weather.brewing.get() + 1);
         self.spawn(None, async move {
@@ -119,9 +134,16 @@ impl World {
         });
     }
 
-    /// The process whose server has the first node.
+    /// The process of some node's server, often the root's.
     pub fn host(&self) -> Option<Rc<Process>> {
-        Some(self.processes.borrow()[self.machines[0].seat.get()? as usize].clone())
+        let root = self
+            .nodes()
+            .iter()
+            .filter_map(|node| node.server())
+            .find(|server| server.node.borrow_mut().status().root);
+        let any =
+            || Some(self.processes.borrow()[self.machines[self.any_node()].seat.get()? as usize].clone());
+        root.filter(|_| self.rng.one_in(3)).map(|root| root.process.clone()).or_else(any)
     }
 
     fn victim(&self) -> Option<Rc<Process>> {
@@ -133,7 +155,7 @@ impl World {
 
     async fn inflict(self: &Rc<Self>, fault: Fault) {
         let (rng, weather) = (&self.rng, &self.weather);
-        let long = FAILURE_TIMEOUT + Duration::from_millis(rng.within(0..=800));
+        let long = FAILURE_TIMEOUT + Duration::from_millis(rng.within(0..=2000));
         let strike =
             |victim: Option<Rc<Process>>, blow| victim.iter().for_each(|victim| self.strike(victim, blow));
         self.note("fault", format_args!("{fault:?}"));
@@ -159,6 +181,7 @@ impl World {
                     Blow::Kill,
                     Blow::Pause(long),
                     Blow::Usurp,
+                    Blow::Wipe,
                     Blow::Blackout,
                 ];
                 let (point, passes) = rng.pick(&points);
@@ -172,6 +195,23 @@ impl World {
             Fault::Damage => {
                 let listed: Vec<_> = self.history().listed.iter().cloned().collect();
                 listed.iter().rev().filter(|_| rng.one_in(2)).any(|step| self.damage(step));
+            }
+            Fault::FullSpill => self.during(&weather.spill_full, 1).await,
+            Fault::Wipe => strike(self.host(), Blow::Wipe),
+            Fault::Partition => self.partition(long * rng.within(1..=4) as u32 / 4).await,
+            Fault::Delay => {
+                for _ in 0..8 {
+                    self.partition(rng.delay(FAILURE_TIMEOUT / 16)).await;
+                    self.sleep(FAILURE_TIMEOUT / 8).await;
+                }
+            }
+            Fault::Leave => {
+                if let Some(server) =
+                    self.machines[self.any_node()].server().filter(|server| !server.card.embedded)
+                {
+                    self.expect_outage(long, true);
+                    server.node.borrow_mut().handle_leave();
+                }
             }
             Fault::Removal => self.remove_a_step().await,
         }
@@ -187,7 +227,16 @@ impl World {
     }
 
     pub fn strike(self: &Rc<Self>, process: &Rc<Process>, blow: Blow) {
+        let is_member = self.setup.nodes > 1
+            && process.machine.index < self.setup.nodes
+            && process.machine.seat.get() == Some(process.pid);
         match blow {
+            Blow::Kill if is_member => self.expect_outage(self.rng.delay(4 * FAILURE_TIMEOUT), false),
+            Blow::Pause(time) if is_member && time > FAILURE_TIMEOUT / 8 => self.expect_outage(time, false),
+            _ => {}
+        }
+        match blow {
+            Blow::Wipe => self.wipe_node(&process.machine, !self.setup.dedicated || self.rng.one_in(3)),
             Blow::Kill => {
                 // The death of a server or a reader must cost a run nothing.
                 if process.vital.get() {
@@ -201,12 +250,12 @@ impl World {
                 }
                 process.pause(time);
             }
-            Blow::Usurp if self.living().iter().any(|other| other.machine.name != self.machines[0].name) => {}
+            Blow::Usurp if self.living().iter().any(|other| other.machine.index == self.setup.nodes) => {}
             Blow::Usurp => {
                 self.strike(
                     process,
                     Blow::Pause(
-                        FAILURE_TIMEOUT * self.rng.within(1..=3) as u32 + self.rng.delay(FAILURE_TIMEOUT),
+                        FAILURE_TIMEOUT * self.rng.within(2..=5) as u32 + self.rng.delay(FAILURE_TIMEOUT),
                     ),
                 );
                 let (world, done) = (self.clone(), Rc::new(Cell::new(false)));
@@ -221,7 +270,7 @@ impl World {
                 });
                 let world = self.clone();
                 self.brew(async move {
-                    let disturb = || world.weather.disturb(world.now() + 2 * FAILURE_TIMEOUT);
+                    let disturb = || world.weather.disturb(world.now() + 6 * FAILURE_TIMEOUT);
                     world.until(|| (disturb(), done.get()).1).await;
                 });
             }
@@ -230,29 +279,34 @@ impl World {
     }
 
     /// Loses every node, and whatever the directory had not synced.
-    pub fn black_out(&self) {
+    pub fn black_out(self: &Rc<Self>) {
+        self.expect_outage(FAILURE_TIMEOUT, false);
         self.probe(Probe::Blackout);
         self.note("fault", format_args!("the power fails"));
-        self.weather.disturb(self.now() + FAILURE_TIMEOUT);
+        self.weather.disturb(self.now() + 6 * FAILURE_TIMEOUT);
         self.watch_directory();
         self.living().iter().for_each(|process| process.kill());
+        let buffers: Vec<_> = self.machines.iter().filter_map(|machine| Some(machine.log()?.id)).collect();
         self.machines.iter().for_each(|machine| machine.wipe());
         let odds = self.rng.pick(&[1, 2, u64::MAX]);
         self.disk.replace_with(|disk| disk.lose_power(|| self.rng.one_in(odds)));
         self.reread_directory();
+        buffers.into_iter().for_each(|buffer| self.watch_loss_of(buffer));
     }
 
-    /// Flips a bit of a step in the first node's memory. False if none of it is there.
+    /// Flips a bit of a step in some node's memory. False if none of it is there.
     pub fn damage(&self, step: &StepKey) -> bool {
-        let Some(log) = self.machines[0].log() else { return false };
-        let extents =
-            log.shadow.borrow().source(step).map(|source| in_memory(&source.records)).unwrap_or_default();
+        let Some(log) = self.machines[self.any_node()].log() else { return false };
+        let manifest = self.history().commits[&step.serial].manifest.clone();
+        let records: Vec<_> =
+            manifest.records.iter().filter_map(|id| log.shadow.borrow().holdings().record(id)).collect();
+        let extents = in_memory(&records);
         if !extents.is_empty() {
             let Extent { offset, len } = self.rng.pick(&extents);
             log.pool.borrow_mut().at(Extent { offset: offset + self.rng.within(0..=len - 1), len: 1 })[0] ^=
                 4;
-            self.history().commits.get_mut(&step.serial).expect("it was committed").damaged = true;
-            self.note("fault", format_args!("{step} is damaged"));
+            self.history().commits.get_mut(&step.serial).expect("it was committed").strike(log.id);
+            self.note("fault", format_args!("{step} is damaged in {:?}", log.id));
         }
         !extents.is_empty()
     }

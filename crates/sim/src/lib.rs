@@ -8,6 +8,7 @@ pub mod check;
 pub mod client;
 pub mod faults;
 mod machine;
+mod nodes;
 mod pool;
 mod probes;
 mod process;
@@ -17,14 +18,25 @@ mod tasks;
 mod wire;
 pub mod workload;
 
+pub use millpond_protocol::node::Sabotage;
 pub use probes::Probe;
 pub use process::{Blow, Point, Process};
 pub use world::{FAILURE_TIMEOUT, Report, Setup, World};
 
 /// Runs the setup, workloads and faults that `seed` draws.
 pub fn run(seed: u64, traced: bool) -> Report {
-    World::run(seed, Setup::draw, traced, |world| async move {
-        faults::unleash(&world);
-        workload::drive(&world).await;
-    })
+    run_sabotaged(seed, traced, None)
+}
+
+/// The same, with servers that break a rule.
+pub fn run_sabotaged(seed: u64, traced: bool, sabotage: Option<Sabotage>) -> Report {
+    World::run(
+        seed,
+        |rng| Setup { sabotage, ..Setup::draw(rng) },
+        traced,
+        |world| async move {
+            faults::unleash(&world);
+            workload::drive(&world).await;
+        },
+    )
 }

@@ -7,11 +7,12 @@ use std::{
 };
 
 use millpond_model::{BufferId, ClientId};
-use millpond_protocol::node::Buffer;
+use millpond_protocol::{node::Buffer, peer::Peer};
 
 use crate::{
     Process,
     pool::Pool,
+    server::Shared,
     tasks::Bell,
     wire::{self, End},
 };
@@ -22,11 +23,24 @@ pub(crate) struct Log {
     /// The sum of all frames that were ever appended, for the checkers.
     pub shadow: RefCell<Buffer>,
     pub pool: RefCell<Pool>,
+    pub spilled: RefCell<BTreeMap<u64, Vec<u8>>>,
+    /// Its last server was embedded.
+    pub embedded: Cell<bool>,
+    /// Some server of it has asked to leave.
+    pub was_leaving: Cell<bool>,
 }
 
 pub(crate) struct Listener {
     pub bell: Bell,
-    pub backlog: Vec<End>,
+    pub backlog: Vec<(End, Caller)>,
+    pub server: Rc<Shared>,
+}
+
+/// Who has connected.
+#[derive(Clone, Copy)]
+pub(crate) enum Caller {
+    Client { local: bool },
+    Server(Peer),
 }
 
 pub(crate) struct Lock {
@@ -36,7 +50,7 @@ pub(crate) struct Lock {
 
 #[derive(Default)]
 pub(crate) struct Machine {
-    pub name: &'static str,
+    pub index: usize,
     pub log: RefCell<Option<Rc<Log>>>,
     /// The process whose server has the folder.
     pub seat: Cell<Option<u32>>,
@@ -45,8 +59,8 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    pub fn new(name: &'static str) -> Self {
-        Self { name, ..Self::default() }
+    pub fn new(index: usize) -> Self {
+        Self { index, ..Self::default() }
     }
 
     pub fn log(&self) -> Option<Rc<Log>> {
@@ -62,12 +76,12 @@ impl Machine {
     }
 
     /// `None` if nobody listens.
-    pub fn connect(&self, process: &Process, bell: Bell) -> Option<End> {
+    pub fn connect(&self, process: &Process, bell: Bell, caller: Caller) -> Option<End> {
         let mut listener = self.listener.borrow_mut();
         let listener = listener.as_mut()?;
-        let [own, theirs] = wire::pair([bell, listener.bell]);
+        let [own, theirs] = wire::pair([(bell, process.machine.index), (listener.bell, self.index)]);
         process.own(&own);
-        listener.backlog.push(theirs);
+        listener.backlog.push((theirs, caller));
         Some(own)
     }
 
@@ -76,7 +90,7 @@ impl Machine {
             .take()
             .iter()
             .flat_map(|listener| &listener.backlog)
-            .for_each(|end| end.close(&process.world));
+            .for_each(|(end, _)| end.close(&process.world));
     }
 
     /// The client can touch the pool no more.
@@ -96,6 +110,16 @@ impl Machine {
             self.seat.set(None);
             self.stop_listening(process);
         }
+    }
+
+    pub fn server(&self) -> Option<Rc<Shared>> {
+        self.listener.borrow().as_ref().map(|listener| listener.server.clone())
+    }
+
+    /// At the end of a run, since these hold the world.
+    pub fn clear(&self) {
+        self.listener.take();
+        self.wipe();
     }
 
     pub fn wipe(&self) {

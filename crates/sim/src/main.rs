@@ -12,7 +12,7 @@ use std::{
 use clap::Parser;
 use millpond_sim::{Probe, run};
 
-/// A seed takes milliseconds. One that takes this long is in a loop that the virtual clock cannot see.
+/// A seed takes well under a second. One that takes this long is in a loop that the virtual clock cannot see.
 const SEED_TIME_MAX: Duration = Duration::from_secs(60);
 
 static CURRENT: AtomicU64 = AtomicU64::new(0);

@@ -1,12 +1,15 @@
-//! The pool's bytes, and reading records and steps from it and from overflow files.
+//! The pool's bytes, and reading records and steps from a log or from other servers.
 
-use std::{cell::RefCell, collections::BTreeMap, path::PathBuf};
+use std::collections::BTreeMap;
 
 use millpond_archive::{Fs, model::ModelFs};
-use millpond_model::{CHECKSUM_SPAN_BYTES, Error, Extent, Place, Region, Result, StoredRecord, bail};
-use millpond_protocol::node::Source;
+use millpond_model::{
+    BufferId, CHECKSUM_SPAN_BYTES, Error, ErrorKind, Extent, Place, Region, Result, StoredRecord, Tier, bail,
+    error,
+};
+use millpond_protocol::{manifest::Manifest, node::Located};
 
-use crate::check::Uses;
+use crate::{Probe, World, check::Uses, machine::Log, world::ROOT};
 
 #[derive(Default)]
 pub(crate) struct Pool {
@@ -18,9 +21,12 @@ pub(crate) struct Pool {
 impl Pool {
     /// Zeroes the pages, as the real one may.
     pub fn grow(&mut self, extent: Extent) {
-        let added = (extent.end() as usize).saturating_sub(self.bytes.len());
-        self.bytes.extend_from_slice(&vec![0; added]);
+        self.extend_to(extent.end());
         self.at(extent).copy_from_slice(&vec![0; extent.len as usize]);
+    }
+
+    pub fn extend_to(&mut self, end: u64) {
+        self.bytes.extend_from_slice(&vec![0; (end as usize).saturating_sub(self.bytes.len())]);
     }
 
     pub fn at(&mut self, extent: Extent) -> &mut [u8] {
@@ -35,66 +41,89 @@ pub(crate) fn checksums(bytes: &[u8]) -> Vec<u32> {
 pub(crate) fn in_memory(records: &[StoredRecord]) -> Vec<Extent> {
     let extent = |record: &StoredRecord| match record.place {
         Place::Memory { offset } => Some(Extent { offset, len: record.len }),
-        Place::Overflow { .. } => None,
+        Place::File { .. } => None,
     };
     records.iter().filter_map(extent).collect()
 }
 
-/// Reads records wherever they are.
-pub(crate) struct Records<'a> {
-    pub pool: &'a RefCell<Pool>,
-    pub fs: ModelFs,
-    pub overflow_dir: PathBuf,
+pub(crate) fn overflow_dir(buffer: BufferId) -> std::path::PathBuf {
+    format!("{ROOT}/.millpond/staging/overflow-{buffer}").into()
 }
 
-impl Records<'_> {
-    pub fn unverified(&self, record: &StoredRecord) -> Result<Vec<u8>> {
-        match record.place {
+impl Log {
+    pub fn read(&self, fs: &ModelFs, record: &StoredRecord) -> Result<Vec<u8>> {
+        let len = record.len as usize;
+        let bytes = match record.place {
             Place::Memory { offset } => {
-                Ok(self.pool.borrow_mut().at(Extent { offset, len: record.len }).to_vec())
+                self.pool.borrow_mut().at(Extent { offset, len: record.len }).to_vec()
             }
-            Place::Overflow { file, offset } => {
-                let (path, mut bytes) =
-                    (self.overflow_dir.join(file.to_string()), vec![0; record.len as usize]);
-                match self.fs.open(&path).and_then(|(file, _)| self.fs.read_at(&file, offset, &mut bytes)) {
-                    Ok(()) => Ok(bytes),
-                    Err(cause) => Err(Error::io(format_args!("cannot read {}", path.display()), cause)),
-                }
+            Place::File { tier: Tier::Spill, file, offset } => match self.spilled.borrow().get(&file) {
+                Some(file) => file[offset as usize..][..len].to_vec(),
+                None => bail!(NotFound, "spill file {file} is missing"),
+            },
+            Place::File { tier: Tier::Overflow, file, offset } => {
+                let (path, mut bytes) = (overflow_dir(self.id).join(file.to_string()), vec![0; len]);
+                let read = fs.open(&path).and_then(|(file, _)| fs.read_at(&file, offset, &mut bytes));
+                read.map(|()| bytes)
+                    .map_err(|cause| Error::io(format_args!("cannot read {}", path.display()), cause))?
             }
-        }
-    }
-
-    pub fn verified(&self, record: &StoredRecord) -> Result<Vec<u8>> {
-        let bytes = self.unverified(record)?;
+        };
         if checksums(&bytes) != record.checksums {
             bail!(Corrupt, "the record at {:?} does not match its checksum", record.place);
         }
         Ok(bytes)
     }
+}
 
-    /// A box of a variable, in C order.
-    pub fn read(&self, source: &Source, variable: usize, region: &Region, out: &mut [u8]) -> Result<()> {
-        if let Some(fill) = source.manifest.fill_for(variable, region) {
-            out.copy_from_slice(&fill.repeat(region.elements() as usize));
+impl World {
+    /// A record from the first holder that gives it whole to a machine. `damage` is set if one gives it damaged.
+    pub(crate) fn fetch(&self, machine: usize, record: &Located, damage: &mut bool) -> Result<Vec<u8>> {
+        let mut failure = error!(Unavailable, "no server that can be reached has {:?}", record.id);
+        for server in record.holders.iter().filter_map(|&holder| self.reach(machine, holder)) {
+            let stored = server.log.shadow.borrow().holdings().record(&record.id);
+            match stored.map(|stored| server.log.read(&self.disk.borrow(), &stored)) {
+                Some(Ok(bytes)) => return Ok(bytes),
+                Some(Err(error)) if error.kind() == ErrorKind::Corrupt => {
+                    self.probe(Probe::BadCopyRefused);
+                    (failure, *damage) = (error, true);
+                }
+                _ => {}
+            }
         }
-        let mut loaded = BTreeMap::new();
-        for position in source.manifest.records_in(variable, region) {
-            loaded.insert(position, self.verified(&source.records[position])?);
-        }
-        source.manifest.plan(variable, region, |fetch| {
-            let [from, to, len] = [fetch.from_byte, fetch.to_byte, fetch.len].map(|bytes| bytes as usize);
-            out[to..to + len].copy_from_slice(&loaded[&fetch.record][from..from + len]);
-            Ok(())
-        })
+        Err(failure)
     }
+}
 
-    /// Every variable of a step.
-    pub fn read_all(&self, source: &Source) -> Result<Vec<Vec<u8>>> {
-        let variables = source.manifest.meta.variables.iter().enumerate();
-        let read = variables.map(|(position, variable)| {
-            let mut out = vec![0; variable.bytes() as usize];
-            self.read(source, position, &Region::whole(&variable.shape), &mut out).map(|()| out)
-        });
-        read.collect()
+/// A box of a variable, in C order. `load` is given a record's position in the manifest.
+pub(crate) fn read_box(
+    manifest: &Manifest,
+    variable: usize,
+    region: &Region,
+    out: &mut [u8],
+    mut load: impl FnMut(usize) -> Result<Vec<u8>>,
+) -> Result<()> {
+    if let Some(fill) = manifest.fill_for(variable, region) {
+        out.copy_from_slice(&fill.repeat(region.elements() as usize));
     }
+    let mut loaded = BTreeMap::new();
+    for position in manifest.records_in(variable, region) {
+        loaded.insert(position, load(position)?);
+    }
+    manifest.plan(variable, region, |fetch| {
+        let [from, to, len] = [fetch.from_byte, fetch.to_byte, fetch.len].map(|bytes| bytes as usize);
+        out[to..to + len].copy_from_slice(&loaded[&fetch.record][from..from + len]);
+        Ok(())
+    })
+}
+
+/// Every variable of a step.
+pub(crate) fn read_all(
+    manifest: &Manifest,
+    mut load: impl FnMut(usize) -> Result<Vec<u8>>,
+) -> Result<Vec<Vec<u8>>> {
+    let read = manifest.meta.variables.iter().enumerate().map(|(position, variable)| {
+        let mut out = vec![0; variable.bytes() as usize];
+        read_box(manifest, position, &Region::whole(&variable.shape), &mut out, &mut load).map(|()| out)
+    });
+    read.collect()
 }

@@ -17,8 +17,12 @@ probes! {
     // Servers
     Takeover, TakeoverWithUndrained, VoteAnsweredBySuccessor, Snapshot, Retired, LogKept, ServerFenced,
     LogSetAside, KilledStarting, KilledDraining, KilledStopping, KilledUnlogged, KilledUnsent,
+    // Nodes
+    NodeWiped, Partitioned, DeclaredDead, Rejoined, Left, RootChanged, Recovered, Adrift, WentRemote, Pulled,
+    Replicated, BadCopyRefused, Repaired, ReadRemotely, DrainShared, ShareTakenOver,
     // Room
-    GrewAgain, GrowthFailed, Recall, Stalled, EarlyDrain, Overflow, OverflowFailed, DrainFromOverflow,
+    Spilled, SpillFailed, SentElsewhere,
+    GrewAgain, GrowthFailed, Recall, Stalled, EarlyDrain, Overflow, OverflowFailed,
     // The directory
     DirectoryFull, DrainFailed, DrainUnfinished, DrainCancelled, DrainFoundDamage, Blackout, DrainPromised,
     // Steps

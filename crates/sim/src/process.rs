@@ -37,6 +37,8 @@ pub enum Blow {
     Pause(Duration),
     /// Also starts a run on the other node, which takes the silence for death.
     Usurp,
+    /// Its node is lost, with all its processes and its log.
+    Wipe,
     /// Every node is lost, and the directory loses power.
     Blackout,
 }
@@ -56,9 +58,9 @@ pub struct Process {
 }
 
 impl World {
-    /// A new process on the first node.
+    /// A new process on any node.
     pub fn process(self: &Rc<Self>, name: impl Into<String>) -> Rc<Process> {
-        self.process_on(0, name)
+        self.process_on(self.any_node(), name)
     }
 
     pub fn process_on(self: &Rc<Self>, machine: usize, name: impl Into<String>) -> Rc<Process> {

@@ -1,4 +1,4 @@
-//! A local socket: encoded messages in order, and then the end.
+//! A connection: encoded messages in order, and then the end. Nothing arrives while its route is cut.
 
 use std::{
     cell::{Cell, RefCell},
@@ -12,6 +12,8 @@ struct Pipe {
     frames: RefCell<VecDeque<Vec<u8>>>,
     closed: Cell<bool>,
     reader: Bell,
+    /// From one machine to another.
+    route: (usize, usize),
 }
 
 #[derive(Clone)]
@@ -20,10 +22,12 @@ pub(crate) struct End {
     outgoing: Rc<Pipe>,
 }
 
-/// Each end rings its bell when something arrives.
-pub(crate) fn pair(bells: [Bell; 2]) -> [End; 2] {
-    let [a, b] =
-        bells.map(|reader| Rc::new(Pipe { frames: RefCell::default(), closed: Cell::new(false), reader }));
+/// Each end is on a machine, and rings its bell when something arrives.
+pub(crate) fn pair([a, b]: [(Bell, usize); 2]) -> [End; 2] {
+    let pipe = |(reader, to), from| {
+        Rc::new(Pipe { frames: RefCell::default(), closed: Cell::new(false), reader, route: (from, to) })
+    };
+    let (a, b) = (pipe(a, b.1), pipe(b, a.1));
     [End { incoming: a.clone(), outgoing: b.clone() }, End { incoming: b, outgoing: a }]
 }
 
@@ -35,17 +39,22 @@ impl End {
         }
     }
 
-    pub fn receive(&self) -> Option<Vec<u8>> {
-        self.incoming.frames.borrow_mut().pop_front()
+    pub fn receive(&self, world: &World) -> Option<Vec<u8>> {
+        self.has_input(world).then(|| self.incoming.frames.borrow_mut().pop_front())?
     }
 
-    pub fn has_input(&self) -> bool {
-        !self.incoming.frames.borrow().is_empty()
+    pub fn has_input(&self, world: &World) -> bool {
+        !self.incoming.frames.borrow().is_empty() && !world.is_cut(self.incoming.route)
     }
 
     /// The other side has closed. What it sent may still be there to read.
-    pub fn is_hung_up(&self) -> bool {
-        self.incoming.closed.get()
+    pub fn is_hung_up(&self, world: &World) -> bool {
+        self.incoming.closed.get() && !world.is_cut(self.incoming.route)
+    }
+
+    /// Whether what it has sent cannot arrive.
+    pub fn is_blocked(&self, world: &World) -> bool {
+        world.is_cut(self.outgoing.route) && !self.outgoing.frames.borrow().is_empty()
     }
 
     pub fn close(&self, world: &World) {

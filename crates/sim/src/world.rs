@@ -10,10 +10,12 @@ use std::{
 };
 
 use millpond_archive::model::ModelFs;
+use millpond_model::Placement;
+use millpond_protocol::node::Sabotage;
 
 use crate::{
     Probe, Process,
-    check::{Checked, History, Invariant, Violation, Watcher},
+    check::{Catalogs, Checked, History, Invariant, Violation, Watcher},
     faults::Weather,
     machine::Machine,
     rng::Rng,
@@ -49,22 +51,39 @@ pub struct Setup {
     pub job_delay_max: Duration,
     /// One file operation in this many lets other threads run first.
     pub linger_odds: u64,
-}
-
-impl Default for Setup {
-    fn default() -> Self {
-        Self { capacity: 64 << 10, grown: false, job_delay_max: Duration::from_millis(1), linger_odds: 64 }
-    }
+    pub nodes: usize,
+    pub copies: u32,
+    pub placement: Placement,
+    pub spill_bytes: u64,
+    /// Servers are started before the jobs, and are not embedded in them.
+    pub dedicated: bool,
+    /// Clients use the network even on their server's node.
+    pub over_tcp: bool,
+    pub sabotage: Option<Sabotage>,
 }
 
 impl Setup {
     pub(crate) fn draw(rng: &Rng) -> Self {
+        // Only a large pool grows in several pieces, and has records of several checksum spans.
+        let capacity = if rng.one_in(48) { 5 << 20 } else { rng.pick(&[16, 32, 64, 256]) << 10 };
+        let nodes = rng.pick(&[1, 1, 2, 3, 3, 4, 5, 6]);
         Self {
-            // Only a large pool grows in several pieces, and has records of several checksum spans.
-            capacity: if rng.one_in(48) { 5 << 20 } else { rng.pick(&[16, 32, 64, 256]) << 10 },
+            capacity,
             grown: rng.one_in(3),
-            job_delay_max: Duration::from_millis(rng.pick(&[1, 10, 150])),
+            job_delay_max: Duration::from_millis(rng.pick(&[1, 10, if nodes == 1 { 150 } else { 30 }])),
             linger_odds: rng.pick(&[4, 32, 256]),
+            nodes,
+            copies: rng.pick(&[1, 2, 2, 2, 3]),
+            placement: rng.pick(&[
+                Placement::Local,
+                Placement::Local,
+                Placement::Ketama,
+                Placement::Isolated,
+            ]),
+            spill_bytes: capacity * rng.pick(&[0, 0, 1, 16]),
+            dedicated: rng.one_in(3) != (nodes > 1),
+            over_tcp: rng.one_in(8),
+            sabotage: None,
         }
     }
 }
@@ -84,11 +103,13 @@ pub struct World {
     pub(crate) tasks: Tasks,
     /// The shared file system. Its own view has no hook, and is the checkers'.
     pub(crate) disk: RefCell<ModelFs>,
-    pub(crate) machines: [Rc<Machine>; 2],
+    /// The cluster's nodes, and then a rival's, which no network reaches.
+    pub(crate) machines: Vec<Rc<Machine>>,
     pub(crate) processes: RefCell<Vec<Rc<Process>>>,
     pub weather: Weather,
     pub(crate) history: RefCell<History>,
     pub(crate) watcher: RefCell<Watcher>,
+    pub(crate) catalogs: RefCell<Catalogs>,
     violation: RefCell<Option<Violation>>,
     over: Cell<bool>,
     probes: RefCell<BTreeSet<Probe>>,
@@ -105,16 +126,18 @@ impl World {
         main: impl FnOnce(Rc<Self>) -> F,
     ) -> Report {
         let rng = Rng::new(seed);
+        let setup = setup(&rng);
         let world = Rc::new(Self {
-            setup: setup(&rng),
+            machines: (0..=setup.nodes).map(|index| Rc::new(Machine::new(index))).collect(),
+            setup,
             rng,
             tasks: Tasks::default(),
             disk: RefCell::default(),
-            machines: ["n0", "n1"].map(|name| Rc::new(Machine::new(name))),
             processes: RefCell::default(),
             weather: Weather::default(),
             history: RefCell::default(),
             watcher: RefCell::default(),
+            catalogs: RefCell::default(),
             violation: RefCell::default(),
             over: Cell::new(false),
             probes: RefCell::default(),
@@ -137,7 +160,7 @@ impl World {
         // These hold the world in turn.
         world.tasks.clear();
         world.processes.take();
-        world.machines.iter().for_each(|machine| machine.wipe());
+        world.machines.iter().for_each(|machine| machine.clear());
         Report {
             violation: world.violation.take(),
             probes: world.probes.take(),
@@ -145,15 +168,6 @@ impl World {
             commits: world.history.borrow().commits.len(),
             trace: world.trace.as_ref().map(RefCell::take).unwrap_or_default(),
         }
-    }
-
-    /// Runs a script under all checkers. The seed only varies the schedule.
-    pub fn script<F: Future<Output = ()> + 'static>(
-        seed: u64,
-        setup: Setup,
-        main: impl FnOnce(Rc<Self>) -> F,
-    ) -> Report {
-        Self::run(seed, |_| setup, true, main)
     }
 
     pub(crate) fn current() -> Rc<Self> {

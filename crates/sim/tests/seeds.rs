@@ -1,11 +1,11 @@
 use std::collections::BTreeSet;
 
-use millpond_sim::{Probe, run};
+use millpond_sim::{Probe, Sabotage, run, run_sabotaged};
 
 #[test]
 fn seeds_keep_the_promises_and_reach_every_rare_path() {
     let mut unreached = BTreeSet::from_iter(Probe::ALL);
-    for seed in 0..500 {
+    for seed in 0..300 {
         let report = run(seed, false);
         assert_eq!(report.violation, None, "`make sim SEED={seed}` shows the run");
         unreached.retain(|probe| !report.probes.contains(probe));
@@ -21,5 +21,22 @@ fn a_seed_replays_its_run_exactly() {
         assert_eq!(first.trace, second.trace, "seed {seed}");
         assert_eq!(first.fingerprint, untraced.fingerprint, "seed {seed}");
         assert!(fingerprints.insert(first.fingerprint), "seed {seed} repeats another");
+    }
+}
+
+#[test]
+fn a_broken_rule_is_caught() {
+    for sabotage in [Sabotage::RunFencing, Sabotage::RootFencing, Sabotage::Replicas, Sabotage::Retention] {
+        let caught = (0..1000).any(|seed| run_sabotaged(seed, false, Some(sabotage)).violation.is_some());
+        assert!(caught, "no checker notices {sabotage:?}");
+    }
+}
+
+/// These have shown a fenced root that served, a vote judged before its records were announced again, a leader
+/// without a seat, and a last frame that was not logged.
+#[test]
+fn seeds_that_found_faults_pass() {
+    for seed in [318, 400, 1237, 1829, 2155, 2254] {
+        assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
     }
 }

@@ -3,11 +3,11 @@
 use std::{io, path::Path, sync::Arc};
 
 use millpond_archive::{
-    Directory, EpochState, Fs, StepSource,
+    Directory, Fs, StepSource,
     model::{ModelFs, OpKind, Verdict},
 };
 use millpond_model::{BufferId, ErrorKind, Region, Result, StepKey, StepMeta, error};
-use millpond_protocol::journal::{Change, Cursor, Waiter};
+use millpond_protocol::journal::{Change, Cursor, EpochState, Waiter};
 
 use crate::support::*;
 

@@ -4,9 +4,10 @@ use std::{collections::BTreeSet, path::Path, sync::Arc};
 
 use millpond_archive::{Depth, Directory, Epoch, Fs, StepSource, StoredStep, model::ModelFs};
 use millpond_model::{
-    BlockMeta, DType, Json, Region, Result, Serial, ServerId, StepKey, StepMeta, StoreId, VariableMeta,
+    BlockMeta, BufferId, DType, Json, Region, Result, Serial, ServerId, StepKey, StepMeta, StoreId,
+    VariableMeta,
 };
-use millpond_protocol::journal::{Change, Contact, Contents, StreamState};
+use millpond_protocol::journal::{Card, Change, Contact, Contents, Reign, StreamState};
 
 pub const ROOT: &str = "/work/out";
 
@@ -31,8 +32,20 @@ pub fn remove(name: &str) -> Change {
 }
 
 pub fn contact(epoch: u64, server: u64) -> Contact {
-    let (node, folder) = ("n01".into(), "/dev/shm/x".into());
-    Contact { epoch, server: ServerId(server), node, pid: 1, uid: 0, path_hash: 0, folder }
+    let card = Card {
+        buffer: BufferId(server),
+        server: ServerId(server),
+        node: "n01".into(),
+        slot: 0,
+        host: "n01".into(),
+        pid: 1,
+        uid: 0,
+        path_hash: 0,
+        folder: "/dev/shm/x".into(),
+        address: None,
+        embedded: true,
+    };
+    Contact { epoch, reign: Reign::default(), card }
 }
 
 pub fn create<F: Fs>(fs: F, root: impl AsRef<Path>) -> Directory<F> {

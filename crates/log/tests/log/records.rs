@@ -1,7 +1,10 @@
-use std::{fs, os::unix::fs::MetadataExt};
+use std::{
+    fs,
+    os::unix::fs::{FileExt, MetadataExt},
+};
 
-use millpond_log::{ArrayView, ArrayViewMut, Pool, Records, crc32c, page_bytes, write_overflow};
-use millpond_model::{CHECKSUM_SPAN_BYTES as SPAN, ErrorKind, Extent, Place, Result, StoredRecord};
+use millpond_log::{ArrayView, ArrayViewMut, Files, Pool, Records, crc32c, page_bytes};
+use millpond_model::{CHECKSUM_SPAN_BYTES as SPAN, ErrorKind, Extent, Place, Result, StoredRecord, Tier};
 
 use crate::{noise, seated};
 
@@ -28,21 +31,24 @@ fn the_checksum_is_crc32c() {
 }
 
 #[test]
-fn any_range_reads_back_from_memory_and_from_overflow() {
+fn any_range_reads_back_from_memory_and_from_each_tier() {
     let (dir, seat) = seated();
-    let (pool, overflow) = (Pool::create(&seat, 8 << 20).unwrap(), dir.path().join("overflow"));
+    let pool = Pool::create(&seat, 8 << 20).unwrap();
+    let files = Files::new(seat.folder(), dir.path().join("overflow"), Some(dir.path().join("spill")));
     let data = noise(5 * SPAN as usize + 77);
     let (small, large) = (put(&pool, 0, b"small"), put(&pool, 64, &data));
-    write_overflow(&pool, &overflow, 3, std::slice::from_ref(&large)).unwrap();
-    write_overflow(&pool, &overflow, 3, &[small, large.clone()]).unwrap();
-    assert_eq!(overflow.join("3").metadata().unwrap().mode() & 0o777, 0o600);
-    let moved = StoredRecord { place: Place::Overflow { file: 3, offset: 5 }, ..large.clone() };
+    let [spilled, overflowed] = [Tier::Spill, Tier::Overflow].map(|tier| {
+        files.write(&pool, tier, 3, std::slice::from_ref(&large)).unwrap();
+        let offsets = files.write(&pool, tier, 3, &[small.clone(), large.clone()]).unwrap();
+        assert_eq!(files.path(tier, 3).metadata().unwrap().mode() & 0o777, 0o600);
+        StoredRecord { place: Place::File { tier, file: 3, offset: offsets[1] }, ..large.clone() }
+    });
     let other_mapping = Pool::open(seat.folder()).unwrap();
-    let mut records = Records::new(&other_mapping, &overflow);
+    let mut records = Records::new(&other_mapping, &files);
     for (from, len) in
         [(0, large.len), (1, large.len - 2), (SPAN - 1, 2), (SPAN, SPAN), (9, 0), (5 * SPAN, 77)]
     {
-        for record in [&large, &moved] {
+        for record in [&large, &spilled, &overflowed] {
             assert!(read(&mut records, record, from, len).unwrap() == data[from as usize..][..len as usize]);
         }
     }
@@ -53,13 +59,19 @@ fn any_range_reads_back_from_memory_and_from_overflow() {
 fn damage_fails_exactly_the_reads_that_touch_its_span() {
     let (dir, seat) = seated();
     let (pool, overflow) = (Pool::create(&seat, 8 << 20).unwrap(), dir.path().join("overflow"));
+    let files = Files::new(seat.folder(), overflow.clone(), None);
+    let move_out = |file, record| files.write(&pool, Tier::Overflow, file, &[record]);
     let data = noise(6 * SPAN as usize);
     let record = put(&pool, 0, &data);
-    put(&pool, SPAN + 100, &[data[SPAN as usize + 100] ^ 1]);
-    write_overflow(&pool, &overflow, 0, std::slice::from_ref(&record)).unwrap();
-    let moved = StoredRecord { place: Place::Overflow { file: 0, offset: 0 }, ..record.clone() };
+    move_out(0, record.clone()).unwrap();
+    let flipped = [data[SPAN as usize + 100] ^ 1];
+    put(&pool, SPAN + 100, &flipped);
+    let file = fs::File::options().write(true).open(overflow.join("0")).unwrap();
+    file.write_all_at(&flipped, SPAN + 100).unwrap();
+    let moved =
+        StoredRecord { place: Place::File { tier: Tier::Overflow, file: 0, offset: 0 }, ..record.clone() };
     let failure = |record, from, len| {
-        read(&mut Records::new(&pool, &overflow), record, from, len).err().map(|error| error.kind())
+        read(&mut Records::new(&pool, &files), record, from, len).err().map(|error| error.kind())
     };
     for record in [&record, &moved] {
         for (from, len) in [(0, 6 * SPAN), (SPAN, SPAN), (2 * SPAN - 1, 1)] {
@@ -70,8 +82,10 @@ fn damage_fails_exactly_the_reads_that_touch_its_span() {
     fs::write(overflow.join("0"), &data[..10]).unwrap();
     assert_eq!(failure(&moved, 0, 1), Some(ErrorKind::Corrupt));
     let outside = StoredRecord { place: Place::Memory { offset: 8 << 20 }, ..record.clone() };
-    assert!(write_overflow(&pool, &overflow, 0, &[outside]).is_err() && !overflow.join("0").exists());
-    assert_eq!(failure(&moved, 0, 1), Some(ErrorKind::Corrupt));
+    for unfit in [outside, record] {
+        assert_eq!(move_out(1, unfit).unwrap_err().kind(), ErrorKind::Corrupt);
+        assert!(!overflow.join("1").exists());
+    }
 }
 
 #[test]

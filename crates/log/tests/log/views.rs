@@ -1,6 +1,6 @@
 //! The copy kernel against a model that moves one byte at a time.
 
-use millpond_log::{ArrayView, ArrayViewMut, Pool, Records};
+use millpond_log::{ArrayView, ArrayViewMut, Files, Pool, Records};
 use millpond_model::{DType, ErrorKind};
 use proptest::prelude::*;
 
@@ -62,7 +62,8 @@ impl Case {
             let record = put(&pool, 0, &dense);
             got.fill(0);
             let mut to = self.view_mut(&mut got, first);
-            Records::new(&pool, dir.path()).copy(&record, 0, record.len, &mut to, start as u64).unwrap();
+            let files = Files::new(seat.folder(), dir.path().into(), None);
+            Records::new(&pool, &files).copy(&record, 0, record.len, &mut to, start as u64).unwrap();
             assert!(got == expected, "reading into {self:?}");
         }
 

@@ -19,6 +19,12 @@ pub struct LaneKey {
     pub stream: String,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TxKey {
+    pub lane: LaneKey,
+    pub seq: Seq,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LaneState {
     /// Everything before it is decided.

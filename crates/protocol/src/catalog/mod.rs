@@ -3,18 +3,26 @@
 
 pub mod consensus;
 mod lane;
+mod members;
+mod raft_log;
+pub mod replica;
+mod roster;
 mod stream;
+pub mod wire;
 
 use std::collections::BTreeMap;
 
-pub use lane::{LaneKey, LaneState, Outcome, Turned};
-use millpond_model::{ClientId, Result, Serial, StepKey, StreamChange, error};
+pub use lane::{LaneKey, LaneState, Outcome, Turned, TxKey};
+pub use members::{Members, VOTERS_MAX};
+use millpond_model::{BufferId, ClientId, GroupId, Result, Serial, StepKey, StreamChange, error};
+pub use roster::{Arrival, Fate, Roster, Seats};
 use serde::{Deserialize, Serialize};
 pub use stream::{Reader, Stream};
 
 use crate::{
-    journal::{Contents, Cursor, Flow, StepEntry},
-    message::Turn,
+    journal::{Contents, Cursor, Flow, Mark, StepEntry, StreamContents},
+    message::{Role, Turn},
+    peer::Entrant,
     vote::{Failure, Seq},
 };
 
@@ -24,13 +32,24 @@ const LOSSES_MAX: usize = 64;
 pub struct Catalog {
     /// The newest commit's.
     pub serial: Serial,
+    pub members: Members,
+    pub roster: Roster,
     pub streams: BTreeMap<String, Stream>,
+    /// The steps, listed or not, whose records the servers keep.
+    pub buffered: BTreeMap<Serial, Buffered>,
     pub lanes: BTreeMap<LaneKey, LaneState>,
     /// Removals that the directory does not show yet.
     pub cuts: BTreeMap<u64, Cut>,
     cuts_made: u64,
     /// Committed steps that were lost, for the next `resume` to name.
     pub losses: Vec<Loss>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Buffered {
+    pub key: StepKey,
+    pub tx: TxKey,
+    pub bytes: u64,
 }
 
 /// Removes a stream's steps with numbers in `first..=last` that were committed by then, wherever they are.
@@ -58,9 +77,27 @@ pub struct Loss {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
-    /// A new buffer starts from what the directory holds.
-    Load(Contents),
     Epoch(u64),
+    Enlist(Box<Entrant>),
+    /// Makes a member a voter.
+    Seat(BufferId),
+    Dismiss {
+        member: BufferId,
+        dead: bool,
+    },
+
+    /// Clients arrive, or move to new homes. One whose group refuses it is left out.
+    Admit(Vec<Arrival>),
+    Become(ClientId, Role),
+    Close {
+        client: ClientId,
+        clean: bool,
+    },
+    Gone(Vec<ClientId>),
+    Disband(GroupId),
+    /// Whether `millpond run` will start writers that join from now on again if they die.
+    Retrying(bool),
+
     Configure {
         stream: String,
         change: StreamChange,
@@ -139,17 +176,18 @@ pub enum Command {
     Journaled {
         cuts: Vec<u64>,
     },
+    /// The servers need no longer keep these steps.
+    Drop(Vec<Serial>),
 }
 
 /// What a command did, for those who keep the steps' data.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
-    Committed {
-        lane: LaneKey,
-        seq: Seq,
-        step: StepKey,
-    },
+    Committed(StepKey, TxKey),
     Removed(StepKey),
+    Dropped(TxKey),
+    /// A member has left this group.
+    Ailing(GroupId),
     /// The directory may have to change for this stream.
     Changed(String),
     /// A follower moved, which the directory may learn at leisure.
@@ -159,8 +197,25 @@ pub enum Effect {
 impl Catalog {
     pub fn apply(&mut self, command: Command, effects: &mut Vec<Effect>) {
         match command {
-            Command::Load(contents) => self.load(contents),
-            Command::Epoch(epoch) => self.serial = self.serial.max(Serial { epoch, count: 0 }),
+            Command::Epoch(epoch) => {
+                self.serial = self.serial.max(Serial { epoch, count: 0 });
+                self.roster.begin_epoch(epoch);
+            }
+            Command::Enlist(entrant) => self.members.enlist(&entrant),
+            Command::Seat(member) => self.members.seat(member),
+            Command::Dismiss { member, dead } => self.members.dismiss(member, dead),
+            Command::Admit(arrivals) => arrivals.into_iter().for_each(|arrival| self.roster.admit(arrival)),
+            Command::Become(client, role) => self.roster.promote(client, role),
+            Command::Close { client, clean } => {
+                self.roster.depart(client, if clean { Fate::Closed } else { Fate::Died }, effects)
+            }
+            Command::Gone(clients) => clients.into_iter().for_each(|client| self.see_off(client, effects)),
+            Command::Disband(group) => drop(self.roster.groups.remove(&group)),
+            Command::Retrying(retrying) => self.roster.retrying = retrying,
+            Command::Drop(serials) => {
+                let dropped = serials.iter().filter_map(|serial| self.buffered.remove(serial));
+                effects.extend(dropped.map(|step| Effect::Dropped(step.tx)));
+            }
             Command::Configure { stream, change } => self.change(&stream, effects, |stream| {
                 stream.state.options = change.applied_to(stream.state.options);
             }),
@@ -246,6 +301,19 @@ impl Catalog {
         }
     }
 
+    pub fn outcome(&self, tx: &TxKey) -> Outcome<'_> {
+        match self.lanes.get(&tx.lane) {
+            Some(state) => state.outcome(tx.seq),
+            None if self.roster.groups.contains_key(&tx.lane.group) => Outcome::Undecided,
+            None => Outcome::Forgotten,
+        }
+    }
+
+    pub fn lanes_of(&self, group: GroupId) -> impl Iterator<Item = &LaneKey> {
+        let lanes = self.lanes.range(LaneKey { group, stream: String::new() }..).map(|(lane, _)| lane);
+        lanes.take_while(move |lane| lane.group == group)
+    }
+
     /// Whether this very commit of the step is one of its stream's steps.
     pub fn lists(&self, step: &StepKey) -> bool {
         self.find(&step.stream, Some(step.number)).is_some_and(|listed| listed.serial == step.serial)
@@ -269,24 +337,58 @@ impl Catalog {
         self.streams.iter().filter(move |(_, stream)| deserted(stream)).map(|(name, _)| name)
     }
 
-    fn load(&mut self, contents: Contents) {
-        for (name, stored) in contents.streams {
-            if let Some(mark) = contents.mark.as_ref().filter(|_| stored.state.flow == Flow::Open) {
-                let steps = stored
-                    .steps
-                    .keys()
-                    .next_back()
-                    .map_or(String::new(), |last| format!(" after step {last}"));
-                let text = format!(
-                    "any steps of {name:?}{steps} that were committed and not drained are lost: \
-                     their buffer, {} on node {}, is not here",
-                    mark.contact.folder.display(),
-                    mark.contact.node
-                );
-                self.note_loss(None, text);
+    /// A new cluster starts from what the directory holds.
+    fn load(&mut self, contents: &Contents) {
+        for (name, stored) in &contents.streams {
+            self.streams.insert(name.clone(), Stream::from(stored.clone()));
+            if let Some(Mark { card, .. }) =
+                contents.mark.as_ref().filter(|_| stored.state.flow == Flow::Open)
+            {
+                let cause =
+                    format!("their buffer, {} on node {}, is not here", card.folder.display(), card.name());
+                self.note_unknown_losses(name, &cause);
             }
-            self.streams.insert(name, Stream::from(stored));
         }
+    }
+
+    /// Goes on with the `survivors`, of which `leader` is the only voter.
+    fn recover(&mut self, leader: BufferId, survivors: &[BufferId], contents: &Contents) {
+        let newest = self.serial;
+        let is_ahead = |stored: &StreamContents| stored.steps.values().any(|step| step.serial > newest);
+        let outdated = self.members.go_on_with(leader, survivors) || contents.streams.values().any(is_ahead);
+        if !outdated {
+            return;
+        }
+        // Outcomes may have been reported that this catalog lacks, so no writer can go on from where it is.
+        for client in self.roster.clients.keys().copied().collect::<Vec<_>>() {
+            self.see_off(client, &mut Vec::new());
+        }
+        self.lanes.values_mut().for_each(LaneState::fence);
+        for (name, stored) in &contents.streams {
+            if is_ahead(stored) || !self.streams.contains_key(name) {
+                self.streams.insert(name.clone(), Stream::from(stored.clone()));
+            }
+            if stored.state.flow == Flow::Open || self.streams[name].state.flow == Flow::Open {
+                self.note_unknown_losses(name, "more nodes were lost than there were copies");
+            }
+        }
+    }
+
+    fn note_unknown_losses(&mut self, name: &str, cause: &str) {
+        let steps = self.streams[name].highest().map_or(String::new(), |last| format!(" after step {last}"));
+        self.note_loss(
+            None,
+            format!("any steps of {name:?}{steps} that were committed and not drained are lost: {cause}"),
+        );
+    }
+
+    fn see_off(&mut self, client: ClientId, effects: &mut Vec<Effect>) {
+        self.roster.depart(client, Fate::Died, effects);
+        let Some(alone) = self.roster.clients.remove(&client).map(|gone| gone.seats.alone) else { return };
+        if self.lanes_of(alone).next().is_none() {
+            self.roster.groups.remove(&alone);
+        }
+        effects.push(Effect::Ailing(alone));
     }
 
     fn note_loss(&mut self, damaged: Option<String>, text: String) {
@@ -330,7 +432,9 @@ impl Catalog {
         self.serial.count += 1;
         let serial = self.serial;
         let step = StepKey { stream: name.clone(), number, serial };
-        effects.push(Effect::Committed { lane: lane.clone(), seq, step });
+        let tx = TxKey { lane: lane.clone(), seq };
+        self.buffered.insert(serial, Buffered { key: step.clone(), tx: tx.clone(), bytes });
+        effects.push(Effect::Committed(step, tx));
         self.change(name, effects, |stream| stream.insert(number, StepEntry { serial, bytes }));
     }
 

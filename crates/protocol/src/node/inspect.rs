@@ -1,57 +1,121 @@
 //! Looks into a log from outside, for the simulator's checkers.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use millpond_model::{ClientId, RecordId, Result, StepKey, bail};
+use millpond_model::{BufferId, ClientId, ClusterId, RecordId, Result, StepKey, StoredRecord, bail};
 
-use super::{
-    Buffer, Source,
-    state::{Entry, Owner},
+use super::Buffer;
+use crate::{
+    catalog::{TxKey, replica::Replica},
+    keeper::{self, Condition},
+    manifest::Manifest,
 };
-use crate::{catalog::Effect, codec};
 
-impl Buffer {
-    /// Applies one more frame, and shows `observe` each state of the catalog on the way.
-    pub fn apply(&mut self, frame: &[u8], mut observe: impl FnMut(&Self)) -> Result<()> {
-        for entry in codec::decode::<Vec<Entry>>("the node-local log", frame)? {
-            let (shown, mut effects) =
-                (matches!(entry, Entry::Catalog(_) | Entry::Settled { .. }), Vec::new());
-            self.0.apply(entry, &mut effects);
-            // A new step gets its records from the next entry.
-            if shown && !effects.iter().any(|effect| matches!(effect, Effect::Committed { .. })) {
-                observe(self);
-            }
-        }
-        Ok(())
+/// One voter's catalog at one moment.
+pub struct CatalogView<'a> {
+    kept: &'a keeper::State,
+    replica: &'a Replica,
+}
+
+/// Names the transaction of a step.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lot(TxKey);
+
+/// What one log has of steps.
+#[derive(Clone, Copy)]
+pub struct Holdings<'a>(&'a keeper::State);
+
+impl Holdings<'_> {
+    pub fn manifests(&self) -> impl Iterator<Item = (Lot, &Arc<Manifest>)> {
+        self.0.manifests.iter().map(|(tx, manifest)| (Lot(tx.clone()), manifest))
     }
 
-    /// The steps that the catalog lists.
+    pub fn manifest(&self, lot: &Lot) -> Option<Arc<Manifest>> {
+        self.0.manifests.get(&lot.0).cloned()
+    }
+
+    pub fn record(&self, id: &RecordId) -> Option<StoredRecord> {
+        self.0.stored(id)
+    }
+
+    /// The transaction of each record, manifest and vote.
+    pub fn lots(&self) -> impl Iterator<Item = Lot> {
+        let held = self.0.records.values().filter(|record| record.condition == Condition::Held);
+        let others = self.0.manifests.keys().chain(self.0.votes.keys().map(|key| &key.0));
+        held.map(|record| &record.item.tx).chain(others).map(|tx| Lot(tx.clone()))
+    }
+}
+
+impl CatalogView<'_> {
+    pub fn cluster(&self) -> Option<ClusterId> {
+        self.kept.cluster
+    }
+
+    /// Its generation and its place in that. Equal positions have equal catalogs.
+    pub fn position(&self) -> (u64, u64) {
+        (self.replica.generation, self.replica.applied.index)
+    }
+
     pub fn steps(&self) -> impl Iterator<Item = StepKey> {
-        self.0.replica.catalog.streams.iter().flat_map(|(name, stream)| {
+        self.replica.catalog.streams.iter().flat_map(|(name, stream)| {
             let steps = stream.steps.iter();
             steps.map(|(&number, entry)| StepKey { stream: name.clone(), number, serial: entry.serial })
         })
     }
 
-    /// Where a step's bytes are, if they are in the buffer.
-    pub fn source(&self, step: &StepKey) -> Option<Source> {
-        let manifest = self.0.buffered.get(&step.serial)?.manifest.clone();
-        let records = manifest.records.iter().map(|id| self.0.records.get(id)?.stored());
-        Some(Source { records: records.collect::<Option<_>>()?, manifest })
+    pub fn lot_of(&self, step: &StepKey) -> Option<Lot> {
+        Some(Lot(self.replica.catalog.buffered.get(&step.serial)?.tx.clone()))
     }
 
-    /// How many holds, pins and followers a client has.
+    pub fn members(&self) -> impl Iterator<Item = BufferId> {
+        self.replica.catalog.members.all.keys().copied()
+    }
+
+    pub fn holdings(&self) -> Holdings<'_> {
+        Holdings(self.kept)
+    }
+
+    /// How many members have been declared dead.
+    pub fn deaths(&self) -> u64 {
+        self.replica.catalog.members.deaths
+    }
+
+    /// Whether the next `resume` will warn.
+    pub fn has_losses(&self) -> bool {
+        !self.replica.catalog.losses.is_empty()
+    }
+
+    pub fn followers_of(&self, client: ClientId) -> usize {
+        let readers = self.replica.catalog.streams.values().flat_map(|stream| stream.readers.values());
+        readers.filter(|reader| reader.client == Some(client)).count()
+    }
+}
+
+impl Buffer {
+    /// Applies one more frame, and shows `observe` each state of the catalog on the way.
+    pub fn apply(&mut self, frame: &[u8], mut observe: impl FnMut(CatalogView)) -> Result<()> {
+        self.apply_observed(frame, |kept, replica| observe(CatalogView { kept, replica }))
+    }
+
+    pub fn catalog(&self) -> Option<CatalogView<'_>> {
+        self.replica.as_ref().map(|replica| CatalogView { kept: &self.kept, replica })
+    }
+
+    pub fn holdings(&self) -> Holdings<'_> {
+        Holdings(&self.kept)
+    }
+
+    /// How many holds and pins a client has.
     pub fn claims_of(&self, client: ClientId) -> usize {
-        let readers = self.0.replica.catalog.streams.values().flat_map(|stream| stream.readers.values());
-        self.0.holds.keys().filter(|(holder, _)| *holder == client).count()
-            + readers.filter(|reader| reader.client == Some(client)).count()
+        self.kept.clients.get(&client).map_or(0, |client| client.holds.len() + client.pins.len())
     }
 
-    /// Checks that every byte of the pool has exactly one use, and every record the owner that it names.
+    /// Checks that every byte of the pool has exactly one use, and that all counts are right.
     pub fn audit(&self) -> Result<()> {
-        let state = &self.0;
+        let state = &self.kept;
         let leases = state.clients.values().flat_map(|client| client.leased.iter());
-        let records = state.records.values().filter_map(|record| record.memory.map(|at| at..at + record.len));
+        let records =
+            state.records.values().filter_map(|record| record.memory.map(|at| at..at + record.item.len));
         let mut ranges: Vec<_> = state.free.iter().chain(leases).cloned().chain(records).collect();
         ranges.sort_by_key(|range| range.start);
         if ranges.iter().try_fold(0, |at, range| (range.start == at).then_some(range.end))
@@ -63,30 +127,30 @@ impl Buffer {
                 state.grown_bytes
             );
         }
-
-        let voted = state.pending.values().flat_map(BTreeMap::values).flat_map(|pending| pending.records());
-        let committed = state.buffered.values().flat_map(|step| step.manifest.records.iter().copied());
-        let mut owners: BTreeMap<RecordId, _> =
-            voted.map(|id| (id, Owner::Vote)).chain(committed.map(|id| (id, Owner::Step))).collect();
         for (id, record) in &state.records {
-            let owned = match (record.owner, owners.remove(id)) {
-                (Owner::Client, None) => state.clients.contains_key(&id.client),
-                (Owner::Nobody, None) => state.loose.contains(id),
-                (named, found) => Some(named) == found,
-            };
-            let pins = state.holds.values().flat_map(|hold| &hold.pinned).filter(|pinned| *pinned == id);
-            if !owned || pins.count() != record.pins as usize {
-                bail!(Corrupt, "{id:?} has other owners or pins than it says: {record:?}");
+            let pins = state.clients.values().flat_map(|client| client.pins.values().flatten());
+            let is_done_with = matches!(record.condition, Condition::Dropped | Condition::Spoiled);
+            if pins.filter(|pinned| *pinned == id).count() != record.pins as usize
+                || (is_done_with && !state.loose.contains(id))
+                || (record.viewed && !state.clients.contains_key(&id.client))
+            {
+                bail!(Corrupt, "{id:?} has other users than it says: {record:?}");
             }
         }
-        if let Some((id, owner)) = owners.first_key_value() {
-            bail!(Corrupt, "{id:?} of a {owner:?} is missing");
+        for (&number, file) in &state.files {
+            let inside =
+                state.records.values().filter(|record| record.filed.is_some_and(|filed| filed.0 == number));
+            if inside.count() as u64 != file.records {
+                bail!(Corrupt, "file {number} has other records than it says: {file:?}");
+            }
         }
-        if let Some(lane) =
-            state.replica.catalog.lanes.keys().find(|lane| !state.groups.contains_key(&lane.group))
+        let catalog = self.replica.iter().map(|replica| &replica.catalog);
+        match catalog
+            .flat_map(|own| own.lanes.keys().find(|lane| !own.roster.groups.contains_key(&lane.group)))
+            .next()
         {
-            bail!(Corrupt, "{lane:?} has outlived its group");
+            Some(lane) => bail!(Corrupt, "{lane:?} has outlived its group"),
+            None => Ok(()),
         }
-        Ok(())
     }
 }

@@ -1,14 +1,23 @@
 //! Work on bytes and files, which the node asks its driver to do. Each job is answered once, in any order.
-//! The records that a job names stay where they are until then.
+//! The records that a job names by their places stay there until then. Those that it names by their holders
+//! are read through [`super::Node::lend`], on this server or another.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use millpond_model::{Error, Extent, RecordId, Result, Serial, StepKey, StoredRecord};
+use millpond_model::{
+    ClusterId, Error, Extent, Place, RecordId, Result, Serial, StepKey, StoredRecord, Tier,
+};
+use serde::{Deserialize, Serialize};
 
-use crate::{journal::Change, manifest::Manifest, vote::Piece};
+use crate::{
+    journal::{Card, Change, Contents, EpochState, Mark, Reign, Waiter},
+    manifest::Manifest,
+    peer::Peer,
+    vote::Piece,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct JobId(pub(super) u64);
+pub struct JobId(pub(crate) u64, pub(crate) u64);
 
 #[derive(Clone, Debug)]
 pub enum Job {
@@ -16,59 +25,118 @@ pub enum Job {
     Grow(Extent),
     /// → `Checksums`
     Checksum(Extent),
+    /// Reads every byte of each record. → `Checked`
+    Check(Vec<StoredRecord>),
+    /// Writes records from memory to a new file, in order and verified. → `Moved`
+    Move { tier: Tier, file: u64, records: Vec<StoredRecord> },
+    /// The file may be absent. → `Finished`
+    RemoveFile { tier: Tier, file: u64 },
+    /// Takes in a record, verified: from the first of these servers that gives it or, without any, from its
+    /// client, which is asked to send it once this job has begun. A place in a file is the start of a new one.
+    /// It gives up after half of `failure_timeout` without a byte, and when it is cancelled. → `Received`
+    Intake { record: RecordId, len: u64, from: Vec<Peer>, into: Place },
+    /// Calls [`super::Node::handle_gone`] for each local client whose lock is free. → `Finished`
+    RollCall,
+    /// Looks at the directory, and posts this server's card again if that has gone. → `Surveyed`
+    Survey,
+
     /// Hashes the bytes of each list of pieces, whose `record` is a position in `records`. → `Digests`
-    Digest { records: Vec<StoredRecord>, arrays: Vec<Vec<Piece>> },
-    /// Reads every byte of these records or, without any, of the directory's copy. → `Finished`
-    Verify { step: StepKey, records: Option<Vec<StoredRecord>> },
-    /// Writes the records back to back to a new overflow file. → `Finished`
-    Overflow { file: u64, records: Vec<StoredRecord> },
-    /// Deletes an overflow file. → `Finished`
-    RemoveFile(u64),
-    /// Commits the changes to the directory. One runs at a time. → `Drained`
-    Drain { changes: Vec<Change>, sources: BTreeMap<Serial, Source> },
+    Digest { records: Vec<Located>, arrays: Vec<Vec<Piece>> },
+    /// Reads every byte of the directory's copy. → `Finished`
+    Verify(StepKey),
+
+    // These three use the epoch, so they run one at a time and in the order given.
+    /// Wins a new epoch, and starts its heartbeat. → `Opened`
+    Open(Claim),
+    /// Commits the changes to the directory. `servers`, this one first, share the writing. → `Drained`
+    Drain { changes: Vec<Change>, sources: BTreeMap<Serial, Source>, servers: Vec<Peer> },
+    /// Stops the heartbeat and ends the epoch, if there is one. → `Finished`
+    Resign,
+}
+
+/// On what grounds a server takes the directory.
+#[derive(Clone, Copy, Debug)]
+pub enum Claim {
+    /// A majority has elected it.
+    Lead(ClusterId, Reign),
+    /// It has judged the epoch before this one dead, and marks a new cluster.
+    Found { epoch: u64 },
+    /// The same, but it marks a new generation of its cluster.
+    Recover { epoch: u64, cluster: ClusterId },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Located {
+    pub id: RecordId,
+    pub len: u64,
+    pub holders: Vec<Peer>,
 }
 
 /// A buffered step, with its records in the manifest's order.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     pub manifest: Arc<Manifest>,
-    pub records: Vec<StoredRecord>,
+    pub records: Vec<Located>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Report {
     Finished(Result<()>),
     Checksums(Vec<u32>),
+    /// The positions of the records that are damaged.
+    Checked(Vec<(usize, Error)>),
+    /// Where each record begins in the file. `Corrupt` if one failed its checksum.
+    Moved(Result<Vec<u64>>),
+    Received(Received),
+    Surveyed(Result<Survey>),
+    /// `Corrupt` if no copy of a record is whole, and `Unavailable` if none could be reached.
     Digests(Result<Vec<u128>>),
+    /// `None` if a later reign has the directory, or another server won the race.
+    Opened(Result<Option<Opening>>),
     Drained(Drained),
+}
+
+#[derive(Clone, Debug)]
+pub enum Received {
+    /// With its checksums.
+    Whole(Vec<u32>),
+    /// No source gave it, and one gave bytes that failed their checksum.
+    Damaged,
+    Unreachable,
+    Unwritable(Error),
+}
+
+/// The epoch is read before the mark, so the mark is final if the epoch is over.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// It counts as ended if a lock on this node proves its holder dead, or if the directory is a copy.
+    pub epoch: Option<EpochState>,
+    /// `None` also if the store was removed or replaced.
+    pub mark: Option<Mark>,
+    /// The other servers, but for those whose logs are known to be gone.
+    pub cards: Vec<Card>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Opening {
+    pub epoch: u64,
+    pub cluster: ClusterId,
+    /// The journal after roll-forward, and before any new mark.
+    pub contents: Contents,
+    pub waiters: Vec<Waiter>,
+    pub unfinished: bool,
 }
 
 #[derive(Clone, Debug)]
 pub enum Drained {
     /// The changes are in the journal. If `unfinished`, some renames are left for the next job.
+    /// `doubted` are steps of which a copy failed its checksum, while another served.
     Journaled {
         unfinished: bool,
+        doubted: Vec<Serial>,
     },
     Cancelled,
-    /// A record of this step failed its checksum.
-    Damaged(StepKey, Error),
+    /// A record of this step could not be had whole from any of its holders.
+    Unreadable(Serial, Error),
     Failed(Error),
-}
-
-/// What a running job is for.
-#[derive(Debug)]
-pub(super) enum Purpose {
-    Grow { to: u64 },
-    Checksum,
-    Digest(super::commit::TransactionKey),
-    Verify { step: StepKey, buffered: bool },
-    Overflow,
-    RemoveFile,
-    Drain,
-}
-
-#[derive(Debug)]
-pub(super) struct Running {
-    pub purpose: Purpose,
-    pub records: Vec<RecordId>,
 }

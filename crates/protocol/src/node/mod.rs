@@ -1,4 +1,5 @@
-//! One server's state machine.
+//! One server's state machine: a keeper of records, a voter in the catalog's Raft group if it has a seat, and
+//! the root while it leads that group.
 //!
 //! The driver feeds it with `handle_*`, calls [`Node::advance`], appends [`Node::poll_frame`] to the
 //! node-local log, and only then acts on [`Node::poll_output`]. So nothing is acknowledged that a successor
@@ -7,359 +8,375 @@
 //! Handlers only take note. `advance` looks at the state and does what is due, which makes a takeover
 //! nothing special: the successor looks at the same state, and clients send their open requests again.
 
-mod cache;
-mod commit;
-mod drain;
-mod followers;
+mod buffer;
 mod inspect;
 mod job;
-mod plan;
-mod reads;
-mod requests;
-mod roster;
-mod space;
-mod state;
-mod stop;
-mod turns;
+mod office;
+mod search;
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::Arc,
+    net::SocketAddr,
     time::Duration,
 };
 
-pub use job::{Drained, Job, JobId, Report, Source};
-use job::{Purpose, Running};
-use millpond_model::{BufferId, ClientId, RecordId, Result, StoredRecord, error};
-pub(crate) use space::ALIGN_BYTES;
-use state::{Entry, State};
+pub use buffer::Buffer;
+use buffer::Entry;
+pub use inspect::{CatalogView, Holdings, Lot};
+pub use job::{Claim, Drained, Job, JobId, Located, Opening, Received, Report, Source, Survey};
+use millpond_model::{BufferId, ClientId, Placement, RecordId, Result, StoredRecord};
+use serde::{Deserialize, Serialize};
 
+pub use crate::keeper::{INTAKES_MAX, MOVES_MAX};
 use crate::{
-    catalog::{Catalog, Command, Effect, consensus::Consensus},
     codec,
-    journal::{Contact, Contents, Waiter},
-    message::{Answer, ToClient, ToServer},
+    journal::Card,
+    keeper::Keeper,
+    message::{ServerStatus, ToClient, ToServer},
+    peer::{Entrant, Message, Peer, PeerMessage},
 };
+
+/// The longest time between two beats of a root's heartbeat in the directory.
+pub const BEAT_PERIOD_MAX: Duration = Duration::from_millis(500);
+const TICK_MAX: Duration = Duration::from_millis(100);
+const HASTY_TICK: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Debug)]
 pub struct Config {
-    pub contact: Contact,
-    /// It stops by itself when its last keeper has closed.
-    pub embedded: bool,
+    pub card: Card,
     /// The pool and the log's reserve together, for `status`.
     pub memory_bytes: u64,
+    /// 0 turns the tier off.
+    pub spill_bytes: u64,
+    /// If given, these become the cluster's when the server joins.
+    pub copies: Option<u32>,
+    pub placement: Option<Placement>,
     pub timeout: Duration,
     pub failure_timeout: Duration,
+}
+
+impl Config {
+    pub(crate) fn entrant(&self) -> Entrant {
+        Entrant { card: self.card.clone(), copies: self.copies, placement: self.placement }
+    }
+
+    pub(crate) fn heartbeat_period(&self) -> Duration {
+        (self.failure_timeout / 8).min(BEAT_PERIOD_MAX)
+    }
+
+    /// How long a heartbeat in the directory must stand still to show its root dead.
+    pub(crate) fn heartbeat_patience(&self) -> Duration {
+        self.failure_timeout.max(BEAT_PERIOD_MAX * 3)
+    }
+}
+
+/// A rule to break, so that the simulator can show that it notices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sabotage {
+    /// A later run fences nobody.
+    RunFencing,
+    /// A root answers without making sure that it still leads.
+    RootFencing,
+    /// A step commits as soon as it has one copy.
+    Replicas,
+    /// An old step leaves the directory before what displaces it has arrived.
+    Retention,
 }
 
 #[derive(Debug)]
 pub enum Output {
     Send(ClientId, ToClient),
+    /// Close the client's connection, after what was sent on it.
+    HangUp(ClientId),
+    /// Send it if the server can be reached, and else call [`Node::handle_link_down`].
+    Tell(Peer, PeerMessage),
     Run(JobId, Job),
     /// Its result is no longer wanted. It is still answered.
     Cancel(JobId),
     Warn(String),
-    /// Take no more clients, wait for running jobs, and end the epoch. Only then send what follows.
+    /// Take no more clients, wait for running jobs, and end any epoch. Only then send what follows.
     Stop(Ending),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ending {
-    /// The directory holds everything. Remove the log, and then the journal's mark.
+    /// The directory or other servers hold everything. Remove the log, its files and the card.
     Retire,
-    /// Leave the log for a successor: writers are still there, or the drain failed.
+    /// The last server retires. It then also removes what former members left in the directory, and the mark.
+    Dissolve,
+    /// Leave the log for a successor: writers are still there, the drain failed, or the store has gone on
+    /// without this server.
     Keep(Result<()>),
 }
 
-/// What a node-local log holds.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Buffer(State);
+/// Keeps records in their places while their bytes are being read or sent.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Loan(Vec<RecordId>);
 
-impl Buffer {
-    /// An empty one, whose pool has pages up to `grown_bytes`. Its snapshot is the log's first frame.
-    pub fn new(id: BufferId, capacity: u64, grown_bytes: u64, contents: &Contents) -> Self {
-        let (mut state, effects) = (State::new(id, capacity), &mut Vec::new());
-        if grown_bytes > 0 {
-            state.apply(Entry::Grown { to: grown_bytes }, effects);
-        }
-        state.replica.catalog.apply(Command::Load(contents.clone()), effects);
-        Self(state)
+#[derive(Debug)]
+enum Action {
+    Output(Output),
+    /// To any server, this one included.
+    Tell(BufferId, Message),
+}
+
+/// What one part of the node wants done.
+pub(crate) struct Outbox {
+    actions: Vec<Action>,
+    last_job: JobId,
+}
+
+impl Outbox {
+    /// No two parts have the same number.
+    pub fn new(part: u64) -> Self {
+        Self { actions: Vec::new(), last_job: JobId(part, 0) }
     }
 
-    pub fn replay(frames: &[Vec<u8>]) -> Result<Self> {
-        let (snapshot, rest) =
-            frames.split_first().ok_or_else(|| error!(Corrupt, "the node-local log is empty"))?;
-        let mut state: State = codec::decode("the node-local log", snapshot)?;
-        for frame in rest {
-            for entry in codec::decode::<Vec<Entry>>("the node-local log", frame)? {
-                state.apply(entry, &mut Vec::new());
-            }
-        }
-        Ok(Self(state))
+    pub fn output(&mut self, output: Output) {
+        self.actions.push(Action::Output(output));
     }
 
-    pub fn snapshot(&self) -> Vec<u8> {
-        codec::encode(&self.0)
+    pub fn tell(&mut self, to: BufferId, message: Message) {
+        self.actions.push(Action::Tell(to, message));
     }
 
-    pub fn id(&self) -> BufferId {
-        self.0.buffer
-    }
-
-    /// Only the buffer that the journal marks continues the directory's history.
-    pub fn is_marked_in(&self, contents: &Contents) -> bool {
-        contents.mark.as_ref().is_some_and(|mark| mark.buffer == self.0.buffer)
-    }
-
-    /// The sizes of its steps that `contents` lacks, and of those that every member has voted for.
-    pub fn undrained(&self, contents: &Contents) -> Vec<u64> {
-        let State { buffered, replica, pending, groups, records, .. } = &self.0;
-        let committed =
-            buffered.values().filter(|step| replica.catalog.lists(&step.key) && !contents.has(&step.key));
-        let voted = pending.iter().flat_map(|(lane, transactions)| {
-            transactions.values().filter(|transaction| transaction.is_unanimous(groups[&lane.group].size))
-        });
-        let voted = voted.map(|transaction| transaction.records().map(|id| records[&id].len).sum());
-        committed.map(|step| step.manifest.meta.bytes()).chain(voted).collect()
+    pub fn run(&mut self, job: Job) -> JobId {
+        self.last_job.1 += 1;
+        self.output(Output::Run(self.last_job, job));
+        self.last_job
     }
 }
 
 pub struct Node {
     config: Config,
-    state: State,
-    consensus: Consensus,
+    keeper: Keeper,
+    office: office::Office,
+    search: search::Search,
+    outbox: Outbox,
+    /// The last known address of each server.
+    book: BTreeMap<BufferId, Option<SocketAddr>>,
     /// The time for which this server has been running. It stands still while the process is stopped.
     now: Duration,
     unlogged: Vec<Entry>,
     outputs: VecDeque<Output>,
-    /// Something happened that may have made more work due.
-    stirred: bool,
-    jobs: BTreeMap<JobId, Running>,
-    jobs_begun: u64,
-    /// How many running jobs use each record.
-    busy: BTreeMap<RecordId, u32>,
-    waiting: Vec<requests::Waiting>,
-    roster: roster::Roster,
-    space: space::Space,
-    commits: commit::Commits,
-    checks: turns::Checks,
-    cache: cache::Cache,
-    drain: drain::Drain,
-    stop: stop::Stop,
+    sabotage: Option<Sabotage>,
 }
 
 impl Node {
-    /// `contents` is the journal after roll-forward, and marks `buffer`. Before the first `advance`, the
-    /// driver reports each of [`Self::clients`] whose lock is free.
-    pub fn new(config: Config, buffer: Buffer, contents: Contents, waiters: Vec<Waiter>) -> Self {
-        let state = buffer.0;
-        let mut node = Self {
-            consensus: Consensus::new(&state.replica),
+    /// Before the first `advance`, the driver posts the card, and reports each of [`Self::clients`] whose lock is free.
+    pub fn new(config: Config, buffer: Buffer) -> Self {
+        Self {
+            keeper: Keeper::new(config.clone(), buffer.kept),
+            office: office::Office::new(buffer.replica),
+            search: search::Search::default(),
+            outbox: Outbox::new(u64::MAX),
+            book: BTreeMap::new(),
             now: Duration::ZERO,
             unlogged: Vec::new(),
             outputs: VecDeque::new(),
-            stirred: true,
-            jobs: BTreeMap::new(),
-            jobs_begun: 0,
-            busy: BTreeMap::new(),
-            waiting: Vec::new(),
-            roster: roster::Roster::new(&state),
-            space: space::Space::default(),
-            commits: commit::Commits::default(),
-            checks: turns::Checks::default(),
-            cache: cache::Cache::default(),
-            drain: drain::Drain::new(contents),
-            stop: stop::Stop::default(),
+            sabotage: None,
             config,
-            state,
-        };
-        node.pump();
-        node.propose(Command::Epoch(node.config.contact.epoch));
-        node.admit_waiters(waiters);
-        node.take_stock();
-        node.resume_checksums();
-        node.doubt_inherited();
-        node
-    }
-
-    pub fn handle_message(&mut self, client: ClientId, message: ToServer) {
-        if self.stop.is_final() {
-            return;
-        }
-        match message {
-            ToServer::Hello(hello) => self.greet(hello),
-            _ if !self.hear_from(client) => {}
-            ToServer::Ping => self.send(client, ToClient::Pong),
-            ToServer::Request { id, request } => self.accept(client, id, Arc::unwrap_or_clone(request)),
         }
     }
 
-    /// The connection has closed. The process may still be alive, and keeps all that it has.
+    #[cfg(feature = "sabotage")]
+    pub fn sabotage(&mut self, rule: Sabotage) {
+        self.sabotage = Some(rule);
+    }
+
+    /// `local` if it came over the node's own socket, so that the client's lock shows whether it lives.
+    pub fn handle_message(&mut self, client: ClientId, local: bool, message: ToServer) {
+        if !self.keeper.has_ended() {
+            self.keeper.handle_message(client, local, message);
+        }
+    }
+
+    /// The connection has closed. A local process may still be alive, and keeps all that it has.
     pub fn handle_disconnect(&mut self, client: ClientId) {
-        self.roster.disconnect(client);
-        self.waiting.retain(|waiting| waiting.client != client);
+        if !self.keeper.has_ended() {
+            self.keeper.handle_disconnect(client);
+        }
     }
 
-    /// The client's lock is free. The driver has first handled all that it sent.
+    /// A local client's lock is free. The driver has first handled all that it sent.
     pub fn handle_gone(&mut self, client: ClientId) {
-        if !self.stop.is_final() && self.state.clients.contains_key(&client) {
-            self.handle_disconnect(client);
-            self.see_off(client);
+        if !self.keeper.has_ended() {
+            self.keeper.handle_gone(client);
+        }
+    }
+
+    /// `from` has proven that it knows the store's secret.
+    pub fn handle_peer(&mut self, from: Peer, PeerMessage(message): PeerMessage) {
+        self.book.insert(from.buffer, from.address);
+        self.deliver(from.buffer, message);
+    }
+
+    /// A connection to or from that server has closed, or could not be made.
+    pub fn handle_link_down(&mut self, peer: BufferId) {
+        if !self.keeper.has_ended() {
+            self.keeper.handle_link_down(peer);
+            self.lose_link(peer);
         }
     }
 
     pub fn handle_report(&mut self, id: JobId, report: Report) {
-        let Running { purpose, records } = self.jobs.remove(&id).expect("a job is answered once");
-        if self.stop.is_final() {
+        if self.keeper.has_ended() {
             return;
         }
-        self.stirred = true;
-        for record in &records {
-            let users = self.busy.get_mut(record).expect("the job used it");
-            *users -= 1;
-            if *users == 0 {
-                self.busy.remove(record);
+        match self.keeper.handle_report(id, report) {
+            None => {}
+            Some(Report::Surveyed(survey)) => self.surveyed(survey),
+            Some(Report::Opened(opening)) => self.opened(opening),
+            Some(report) => {
+                self.office.root().into_iter().for_each(|root| root.handle_report(id, report.clone()))
             }
-        }
-        match (purpose, report) {
-            (Purpose::Grow { to }, Report::Finished(result)) => self.grown(to, result),
-            (Purpose::Checksum, Report::Checksums(checksums)) => {
-                self.log(Entry::Checksummed { record: records[0], checksums });
-            }
-            (Purpose::Digest(transaction), Report::Digests(digests)) => self.digested(transaction, digests),
-            (Purpose::Verify { step, buffered }, Report::Finished(result)) => {
-                self.verified(step, buffered, result)
-            }
-            (Purpose::Overflow, Report::Finished(result)) => self.overflowed(records, result),
-            (Purpose::RemoveFile, Report::Finished(_)) => {}
-            (Purpose::Drain, Report::Drained(drained)) => self.drained(drained),
-            (purpose, report) => unreachable!("{report:?} is no answer to {purpose:?}"),
         }
     }
 
     /// A long gap means that this process was stopped, which says nothing about its peers.
     pub fn handle_elapsed(&mut self, elapsed: Duration) {
-        self.now += elapsed.min(self.tick_period() * 2);
-        self.stirred = true;
-        self.notice_silence();
+        if !self.keeper.has_ended() {
+            self.now += elapsed.min(self.calm_tick() * 2);
+            self.keeper.handle_time(self.now);
+        }
+        if !self.keeper.has_ended() {
+            self.tick_office();
+        }
+    }
+
+    fn calm_tick(&self) -> Duration {
+        (self.config.failure_timeout / 16).min(TICK_MAX)
     }
 
     /// How soon the driver should call [`Self::handle_elapsed`].
     pub fn tick_period(&self) -> Duration {
-        let period = (self.config.failure_timeout / 8).min(Duration::from_millis(100));
-        if self.space.is_short() { period.min(space::RECALL_WAIT) } else { period }
+        let searching = !self.keeper.has_root() && self.keeper.rootless_time() < 5 * TICK_MAX;
+        let hasty = searching || self.keeper.is_in_haste() || self.office.is_in_haste();
+        if hasty { self.calm_tick().min(HASTY_TICK) } else { self.calm_tick() }
+    }
+
+    /// The heartbeat has found this epoch over. A driver that may have been stopped for long beats before it
+    /// calls `advance` again.
+    pub fn handle_fenced(&mut self, epoch: u64) {
+        if self.sabotage == Some(Sabotage::RootFencing) {
+            return;
+        }
+        self.office.fenced = self.office.fenced.max(epoch);
+        if self.office.root().is_some_and(|root| root.epoch == epoch) {
+            self.abdicate();
+        }
+    }
+
+    /// Hands this server's records to the others, or drains them, and then stops it.
+    pub fn handle_leave(&mut self) {
+        self.keeper.leave();
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.keeper.is_leaving()
+    }
+
+    /// Whether it has a line to a root that lists it.
+    pub fn has_root(&self) -> bool {
+        self.keeper.has_root()
+    }
+
+    /// Whether it has ever joined a cluster. If not, its log holds nothing.
+    pub fn is_enrolled(&self) -> bool {
+        self.keeper.state.cluster.is_some()
+    }
+
+    /// Where these records are, with `None` for those that this server lacks. They stay until the loan's return.
+    pub fn lend(&mut self, records: &[RecordId]) -> (Vec<Option<StoredRecord>>, Loan) {
+        self.keeper.use_records(records);
+        (records.iter().map(|id| self.keeper.state.stored(id)).collect(), Loan(records.to_vec()))
+    }
+
+    pub fn handle_return(&mut self, loan: Loan) {
+        self.keeper.unuse(&loan.0);
     }
 
     pub fn advance(&mut self) {
-        while std::mem::take(&mut self.stirred) && !self.stop.is_final() {
-            self.pump();
-            if self.consensus.is_settled() {
-                self.pass();
+        loop {
+            if self.keeper.has_ended() {
+                self.collect();
+            } else {
+                self.keeper.advance();
+            }
+            // The root hears all that its own keeper has to say before it decides anything.
+            if !self.keeper.has_ended() && self.keeper.outbox.actions.is_empty() {
+                self.advance_office();
+                self.search();
+            }
+            let actions: Vec<_> =
+                self.outbox.actions.drain(..).chain(self.keeper.outbox.actions.drain(..)).collect();
+            if actions.is_empty() {
+                return;
+            }
+            for action in actions {
+                match action {
+                    Action::Output(output) => self.outputs.push_back(output),
+                    Action::Tell(to, message) if to == self.config.card.buffer => self.deliver(to, message),
+                    Action::Tell(buffer, message) => {
+                        let address = self
+                            .book
+                            .get(&buffer)
+                            .copied()
+                            .or_else(|| self.office.address_of(buffer))
+                            .flatten();
+                        self.outputs.push_back(Output::Tell(Peer { buffer, address }, PeerMessage(message)))
+                    }
+                }
             }
         }
     }
 
-    /// Each part reads the catalog, so the pass ends at a proposal that is still undecided.
-    fn pass(&mut self) -> Option<()> {
-        self.decide()?;
-        self.disband()?;
-        self.drop_absent_followers()?;
-        self.reconcile()?;
-        self.serve_waiting();
-        self.consensus.is_settled().then_some(())?;
-        self.evict();
-        self.allot();
-        // The drain and the stop are planned from a state in which all else has come to rest.
-        if !self.stirred {
-            self.start_drain();
-            self.wind_down()?;
+    fn deliver(&mut self, from: BufferId, message: Message) {
+        match message {
+            _ if self.keeper.has_ended() => {}
+            Message::Raft { cluster, generation, message } => {
+                self.step_raft(from, cluster, generation, *message)
+            }
+            Message::Poll { urge } => self.answer_poll(from, urge),
+            Message::Polled(standing) => self.polled(from, standing),
+            Message::Seek => self.office.root().into_iter().for_each(|root| root.call(from, None)),
+            Message::Up(numbered) => match self.office.root().filter(|root| root.epoch == numbered.epoch) {
+                Some(root) => root.handle_keeper(from, numbered),
+                None => self.outbox.tell(from, Message::Abdicated { epoch: numbered.epoch }),
+            },
+            message => self.keeper.handle_peer(from, message),
         }
-        Some(())
     }
 
     /// What must be appended to the log before any output is acted on.
     pub fn poll_frame(&mut self) -> Option<Vec<u8>> {
-        (!self.unlogged.is_empty()).then(|| codec::encode(&std::mem::take(&mut self.unlogged)))
+        let kept = self.keeper.unlogged.drain(..).map(Entry::Kept);
+        let entries: Vec<_> = self.unlogged.drain(..).chain(kept).collect();
+        (!entries.is_empty()).then(|| codec::encode(&entries))
     }
 
     pub fn poll_output(&mut self) -> Option<Output> {
-        assert!(self.unlogged.is_empty(), "log before acting");
+        assert!(self.is_logged(), "log before acting");
         self.outputs.pop_front()
     }
 
     /// One frame that stands for all frames so far.
     pub fn snapshot(&self) -> Vec<u8> {
-        assert!(self.unlogged.is_empty(), "a snapshot follows the last frame");
-        codec::encode(&self.state)
+        assert!(self.is_logged(), "a snapshot follows the last frame");
+        codec::encode(&(&self.keeper.state, self.office.replica()))
     }
 
-    /// All that the log knows, connected or not.
+    fn is_logged(&self) -> bool {
+        self.unlogged.is_empty() && self.keeper.unlogged.is_empty()
+    }
+
+    /// The local clients that the log knows, connected or not.
     pub fn clients(&self) -> impl Iterator<Item = ClientId> {
-        self.state.clients.keys().copied()
+        self.keeper.local_clients()
     }
 
-    fn catalog(&self) -> &Catalog {
-        &self.state.replica.catalog
-    }
-
-    fn log(&mut self, entry: Entry) {
-        let mut effects = Vec::new();
-        self.unlogged.push(entry.clone());
-        self.state.apply(entry, &mut effects);
-        self.stirred = true;
-        for effect in effects {
-            self.cache.review_due = true;
-            match effect {
-                Effect::Committed { lane, seq, step } => {
-                    self.drain.expect(&step);
-                    self.settle(&lane, seq, Some(step));
-                }
-                Effect::Removed(step) => {
-                    self.drain.forget(&step);
-                    self.cache.spare.insert(step.serial);
-                }
-                Effect::Changed(stream) => drop(self.drain.changed.insert(stream)),
-                Effect::Moved(stream) => drop(self.drain.moved.insert(stream)),
-            }
-        }
-    }
-
-    /// `None` while the catalog has not applied the command. The caller then returns, and looks again later.
-    fn propose(&mut self, command: Command) -> Option<()> {
-        self.consensus.propose(&command);
-        self.pump();
-        self.consensus.is_settled().then_some(())
-    }
-
-    fn pump(&mut self) {
-        while let Some(progress) = self.consensus.poll() {
-            self.log(Entry::Catalog(progress));
-        }
-    }
-
-    fn send(&mut self, client: ClientId, message: ToClient) {
-        if self.roster.is_connected(client) {
-            self.outputs.push_back(Output::Send(client, message));
-        }
-    }
-
-    fn reply(&mut self, client: ClientId, id: u64, result: Result<Answer>) {
-        self.send(client, ToClient::Reply { id, result });
-    }
-
-    fn run(&mut self, job: Job, purpose: Purpose, records: Vec<RecordId>) -> JobId {
-        self.jobs_begun += 1;
-        let id = JobId(self.jobs_begun);
-        for &record in &records {
-            *self.busy.entry(record).or_default() += 1;
-        }
-        self.jobs.insert(id, Running { purpose, records });
-        self.outputs.push_back(Output::Run(id, job));
-        id
-    }
-
-    /// Where checksummed records are now.
-    fn locate(&self, records: &[RecordId]) -> Vec<StoredRecord> {
-        records.iter().map(|id| self.state.records[id].stored().expect("it is checksummed")).collect()
+    pub fn status(&mut self) -> ServerStatus {
+        let status = self.keeper.status();
+        self.office.root().map_or(status.clone(), |root| root.describe(status))
     }
 }

@@ -9,14 +9,17 @@ use millpond_model::{
     DType, Extent, Json, Region, Result, bail, byte_count, error, names, units::format_bytes,
 };
 
-use super::{DraftId, Layout, Session, Taker, Ticket, drafts::Draft};
+use super::{DraftId, Layout, Session, Ticket, drafts::Draft, lease};
 use crate::{
-    message::{Handed, Request},
+    keeper::ALIGN_BYTES,
+    message::{Batch, Handed},
     vote::{Contribution, Declared, Piece, Pieces, VotedBlock, VotedVariable},
 };
 
 /// Records are checksummed in parallel and moved whole, so none but a reserved array is larger.
 const RECORD_BYTES_MAX: u64 = 64 << 20;
+/// Those that go over the network are smaller, and leave while the next is written.
+const TRAVELLING_RECORD_BYTES_MAX: u64 = 8 << 20;
 /// What one rank's names, boxes and attributes in one step may come to. It keeps a vote within a frame.
 const DESCRIPTION_BYTES_MAX: usize = 128 << 20;
 
@@ -72,20 +75,25 @@ impl Draft {
             }
             None => {
                 names::check_variable(name)?;
-                let inside = format!("{name}/");
-                let member = self.positions.range(inside.clone()..).next().map(|(other, _)| other.as_str());
                 let holder = names::groups_of(name).find(|group| self.positions.contains_key(*group));
-                if let Some(other) = holder.or(member.filter(|other| other.starts_with(&inside))) {
+                let member =
+                    self.groups.get(name).map(|&member| self.contribution.variables[member].name.as_str());
+                if let Some(other) = holder.or(member) {
                     bail!(Invalid, "it collides with {other:?}, since a variable cannot also be a group");
                 }
                 self.describe(
                     64 + name.len() + declared.dims.iter().flatten().map(|dim| dim.len() + 2).sum::<usize>(),
                 )?;
                 self.positions.insert(name.to_owned(), self.contribution.variables.len());
+                for group in names::groups_of(name) {
+                    if !self.groups.contains_key(group) {
+                        self.groups.insert(group.to_owned(), self.contribution.variables.len());
+                    }
+                }
                 self.contribution.variables.push(VotedVariable {
                     name: name.to_owned(),
                     declared,
-                    blocks: Vec::new(),
+                    blocks: Vec::with_capacity(1),
                 });
                 self.contribution.variables.len() - 1
             }
@@ -96,12 +104,19 @@ impl Draft {
     }
 
     /// Records that the block's next bytes go to `extent`, in a run that is extended if it can be.
-    fn place(&mut self, block: &mut Block, extent: Extent, viewed: bool, records_made: &mut u64) -> Slot {
+    fn place(
+        &mut self,
+        block: &mut Block,
+        extent: Extent,
+        viewed: bool,
+        records_made: &mut u64,
+        bytes_max: u64,
+    ) -> Slot {
         let extends = |run: &Run| {
             let Handed { extent: last, viewed: last_viewed, .. } = run.record;
             !(run.handed || viewed || last_viewed)
                 && last.end() == extent.offset
-                && last.len + extent.len <= RECORD_BYTES_MAX
+                && last.len + extent.len <= bytes_max
         };
         if !self.runs.last().is_some_and(extends) {
             *records_made += 1;
@@ -116,6 +131,7 @@ impl Draft {
         run.record.extent.len += extent.len;
         run.filling += 1;
         self.written_bytes += extent.len;
+        self.unhanded_bytes += extent.len;
         block.placed_bytes += len;
         Slot { to: Extent { offset: extent.offset, len }, from_byte: block.placed_bytes - len }
     }
@@ -126,11 +142,13 @@ impl Draft {
         }
     }
 
-    pub(super) fn take_written(&mut self) -> impl Iterator<Item = Handed> {
-        self.runs.iter_mut().filter(|run| run.filling == 0 && !run.handed).map(|run| {
+    pub(super) fn take_written(&mut self) -> Batch {
+        let written = self.runs.iter_mut().filter(|run| run.filling == 0 && !run.handed).map(|run| {
             run.handed = true;
+            self.unhanded_bytes -= run.record.extent.len;
             run.record
-        })
+        });
+        Batch { records: written.collect(), lane: self.lane.clone(), seq: self.seq }
     }
 }
 
@@ -163,6 +181,10 @@ impl Session {
         self.get(block.draft).filled(block);
         std::task::ready!(self.poll_lease(ticket))?;
         let left = block.bytes - block.placed_bytes;
+        let (own, bytes_max) = (!self.is_resident() || self.lease.elsewhere, self.record_bytes_max());
+        if bytes_max < RECORD_BYTES_MAX && self.drafts[&block.draft].unhanded_bytes >= bytes_max {
+            self.hand_over_written();
+        }
         let draft = self.drafts.get_mut(&block.draft).expect("it is being written");
         if let Some(error) = draft.doom() {
             return Poll::Ready(Err(error));
@@ -171,14 +193,31 @@ impl Session {
             return Poll::Ready(Ok(None));
         }
         let after = draft.runs.last().map(|run| run.record.extent.end());
-        match self.lease.take_some(left.min(RECORD_BYTES_MAX), after) {
-            Some(extent) => Poll::Ready(Ok(Some(draft.place(block, extent, false, &mut self.records_made)))),
-            None => {
-                let written_bytes = draft.written_bytes;
-                self.ask_lease(left, false, written_bytes, ticket);
-                Poll::Pending
-            }
+        let free = if own { &mut self.retention.own_free } else { &mut self.lease.free };
+        if let Some(extent) = lease::take_some(free, left.min(bytes_max), after) {
+            return Poll::Ready(Ok(Some(draft.place(
+                block,
+                extent,
+                false,
+                &mut self.records_made,
+                bytes_max,
+            ))));
         }
+        let written_bytes = draft.written_bytes;
+        if own {
+            self.hand_over_written()
+        } else {
+            self.ask_lease(left, false, written_bytes, ticket)
+        }
+        Poll::Pending
+    }
+
+    fn record_bytes_max(&self) -> u64 {
+        if self.is_resident() && !self.has_company() {
+            return RECORD_BYTES_MAX;
+        }
+        let pool = self.capacity().min(self.retention.own_capacity);
+        TRAVELLING_RECORD_BYTES_MAX.min(pool / 8).next_multiple_of(ALIGN_BYTES)
     }
 
     /// Whole pages for all of a block that is not empty, and the number of their record. The block is
@@ -190,25 +229,32 @@ impl Session {
         ticket: &mut Option<Ticket>,
     ) -> Poll<Result<(Extent, u64)>> {
         std::task::ready!(self.poll_lease(ticket))?;
-        let (viewed_bytes, capacity) = (self.views.values().sum::<u64>(), self.capacity());
+        let (viewed_bytes, own) = (self.views.values().sum::<u64>(), !self.is_resident());
+        let (capacity, setting) =
+            if own { (self.retention.own_capacity, "pool") } else { (self.capacity(), "memory") };
         let draft = self.drafts.get_mut(&block.draft).expect("it is being written");
         if let Some(error) = draft.doom() {
             return Poll::Ready(Err(error));
         }
-        let Some(extent) = self.lease.take_pages(block.bytes, page_bytes) else {
+        let free = if own { &mut self.retention.own_free } else { &mut self.lease.free };
+        let Some(extent) = lease::take_pages(free, block.bytes, page_bytes) else {
             let bytes = block.bytes.next_multiple_of(page_bytes) + page_bytes;
-            if viewed_bytes > 0 && viewed_bytes + bytes > capacity {
+            if (own || viewed_bytes > 0) && viewed_bytes + bytes > capacity {
                 let [bytes, viewed, capacity] = [bytes, viewed_bytes, capacity].map(format_bytes);
                 return Poll::Ready(Err(error!(
                     Full,
                     "{bytes} can never fit the buffer of {capacity} while this process holds {viewed} of reserved \
-                     arrays; drop those of earlier steps, or raise the memory setting"
+                     arrays; drop those of earlier steps, or raise the {setting} setting"
                 )));
             }
-            self.ask_lease(bytes, true, 0, ticket);
+            if own {
+                self.hand_over_written()
+            } else {
+                self.ask_lease(bytes, true, 0, ticket)
+            }
             return Poll::Pending;
         };
-        draft.place(block, extent, true, &mut self.records_made);
+        draft.place(block, extent, true, &mut self.records_made, 0);
         draft.reserved = Some(page_bytes);
         draft.copying -= 1;
         block.reserved = true;
@@ -222,8 +268,8 @@ impl Session {
         let mut runs = self.drafts.values_mut().flat_map(|draft| &mut draft.runs);
         match runs.find(|run| run.record.number == record && !run.handed) {
             Some(run) => run.record.viewed = false,
-            None if self.broken.is_none() => self.post(Request::Unview { record }),
-            None => {}
+            None if self.retention.has(record) => self.let_go([record]),
+            None => self.tell_unviewed(vec![record]),
         }
     }
 
@@ -257,9 +303,14 @@ impl Session {
     }
 
     pub(super) fn hand_over_written(&mut self) {
-        let handed: Vec<_> = self.drafts.values_mut().flat_map(Draft::take_written).collect();
-        if !handed.is_empty() && self.broken.is_none() {
-            self.send(Request::Hand(handed), Taker::Nobody);
+        let batches: Vec<_> = self
+            .drafts
+            .values_mut()
+            .filter(|draft| draft.unhanded_bytes > 0)
+            .map(Draft::take_written)
+            .collect();
+        if self.broken.is_none() {
+            batches.into_iter().for_each(|batch| self.hand_over(batch));
         }
     }
 }

@@ -1,11 +1,11 @@
 //! A transaction on the client's side, from its beginning to its outcome.
 
-use std::{collections::BTreeMap, task::Poll};
+use std::{collections::HashMap, task::Poll};
 
 use millpond_model::{Error, Result, error};
 
 use super::{
-    Event, Session, Taker, Ticket,
+    Event, Residence, Session, Taker, Ticket,
     blocks::{Run, complete},
 };
 use crate::{
@@ -18,17 +18,20 @@ pub struct DraftId(u64);
 
 pub(super) struct Draft {
     pub lane: Lane,
-    seq: Seq,
+    pub seq: Seq,
     pub number: u64,
     stage: Stage,
     pub contribution: Contribution,
-    pub positions: BTreeMap<String, usize>,
+    /// Of each variable in the contribution, and of one in each group.
+    pub positions: HashMap<String, usize>,
+    pub groups: HashMap<String, usize>,
     pub runs: Vec<Run>,
     /// Blocks that are declared and not concluded.
     pub writing: u32,
     /// Those of them that are the program's own arrays.
     pub copying: u32,
     pub written_bytes: u64,
+    pub unhanded_bytes: u64,
     pub description_bytes: usize,
     /// The page size, if it has reserved.
     pub reserved: Option<u64>,
@@ -75,17 +78,24 @@ impl Draft {
 impl Session {
     pub(super) fn draft(&mut self, lane: &Lane, number: u64) -> DraftId {
         self.drafts_made += 1;
+        self.lease.elsewhere = false;
+        if self.residence == Residence::Free {
+            let home = self.welcome.as_ref().filter(|welcome| welcome.local);
+            self.residence = home.map_or(Residence::Remote, |home| Residence::Local(home.buffer));
+        }
         let draft = Draft {
             seq: self.next_seq(lane),
             lane: lane.clone(),
             number,
             stage: Stage::Open,
             contribution: Contribution::default(),
-            positions: BTreeMap::new(),
+            positions: HashMap::new(),
+            groups: HashMap::new(),
             runs: Vec::new(),
             writing: 0,
             copying: 0,
             written_bytes: 0,
+            unhanded_bytes: 0,
             description_bytes: 0,
             reserved: None,
             refused: false,
@@ -185,7 +195,7 @@ impl Session {
                     || Ballot::Yes(complete(std::mem::take(&mut draft.contribution))),
                     Ballot::No,
                 );
-                let handed: Vec<_> = draft.take_written().collect();
+                let written = draft.take_written();
                 let records =
                     std::mem::take(&mut draft.runs).into_iter().map(|run| run.record.number).collect();
                 let request = Request::Vote {
@@ -193,11 +203,8 @@ impl Session {
                     seq: draft.seq,
                     vote: Vote { step: draft.number, records, ballot }.into(),
                 };
-                (draft.stage, draft.positions, draft.contribution) =
-                    (voted, BTreeMap::new(), Contribution::default());
-                if !handed.is_empty() {
-                    self.send(Request::Hand(handed), Taker::Nobody);
-                }
+                (draft.stage, draft.contribution) = (voted, Contribution::default());
+                self.hand_over(written);
                 self.send(request, Taker::Draft(id));
             }
             _ => {}
@@ -205,6 +212,13 @@ impl Session {
     }
 
     pub(super) fn decided(&mut self, id: DraftId, result: Result<Answer>) {
+        let result = result.map_err(|cause| match self.drafts.get(&id) {
+            Some(Draft { number, lane, .. }) if self.broken.is_some() && cause.step().is_none() => {
+                let text = format!("step {number} of {:?} may not have committed: {cause}", lane.stream);
+                Error::new(cause.kind(), text).at_step(*number)
+            }
+            _ => cause,
+        });
         let draft = self.get(id);
         if matches!(draft.stage, Stage::Decided(_)) {
             return;
@@ -215,6 +229,8 @@ impl Session {
             Ok(other) => Err(error!(Corrupt, "the server answered a vote with {other:?}").into()),
             Err(error) => Err(error.at_step(draft.number).into()),
         };
+        // Here, so that freeing them is not on the caller's time.
+        (draft.positions, draft.groups) = Default::default();
         draft.stage = Stage::Decided(outcome.clone().map_err(|failure: Failure| failure.error));
         let (lane, refused, written_bytes, reserved) =
             (draft.lane.clone(), draft.refused, draft.written_bytes, draft.reserved);

@@ -7,8 +7,8 @@ use rangemap::RangeSet;
 
 use super::{Event, Session, Taker, Ticket};
 use crate::{
+    keeper::ALIGN_BYTES,
     message::{Answer, Need, Request},
-    node::ALIGN_BYTES,
 };
 
 /// Leases start this small, so that thousands of clients fit.
@@ -27,6 +27,8 @@ pub(super) struct Lease {
     promised: Option<Ticket>,
     /// The server wants records as soon as they are written.
     pub recalled: bool,
+    /// The home has no room, so the rest of this step goes to the client's own pool.
+    pub elsewhere: bool,
     pub stall: Option<Error>,
 }
 
@@ -37,26 +39,24 @@ impl Lease {
             self.asked = Some((ticket, false));
         }
     }
+}
 
-    /// Up to `bytes`, going on from `after` if that is free.
-    pub fn take_some(&mut self, bytes: u64, after: Option<u64>) -> Option<Extent> {
-        let range = after.and_then(|after| self.free.get(&after)).or_else(|| self.free.first())?;
-        let extent = Extent {
-            offset: range.start,
-            len: bytes.next_multiple_of(ALIGN_BYTES).min(range.end - range.start),
-        };
-        self.free.remove(extent.range());
-        Some(extent)
-    }
+/// Up to `bytes`, going on from `after` if that is free.
+pub(super) fn take_some(free: &mut RangeSet<u64>, bytes: u64, after: Option<u64>) -> Option<Extent> {
+    let range = after.and_then(|after| free.get(&after)).or_else(|| free.first())?;
+    let extent =
+        Extent { offset: range.start, len: bytes.next_multiple_of(ALIGN_BYTES).min(range.end - range.start) };
+    free.remove(extent.range());
+    Some(extent)
+}
 
-    /// Whole pages in one piece.
-    pub fn take_pages(&mut self, bytes: u64, page_bytes: u64) -> Option<Extent> {
-        let len = bytes.next_multiple_of(page_bytes);
-        let pages = |start: u64| Extent { offset: start.next_multiple_of(page_bytes), len };
-        let extent = pages(self.free.iter().find(|range| pages(range.start).end() <= range.end)?.start);
-        self.free.remove(extent.range());
-        Some(extent)
-    }
+/// Whole pages in one piece.
+pub(super) fn take_pages(free: &mut RangeSet<u64>, bytes: u64, page_bytes: u64) -> Option<Extent> {
+    let len = bytes.next_multiple_of(page_bytes);
+    let pages = |start: u64| Extent { offset: start.next_multiple_of(page_bytes), len };
+    let extent = pages(free.iter().find(|range| pages(range.start).end() <= range.end)?.start);
+    free.remove(extent.range());
+    Some(extent)
 }
 
 impl Session {
@@ -108,7 +108,12 @@ impl Session {
     pub(super) fn lease_ahead(&mut self, step_bytes: u64, contiguous: bool) {
         let lens = self.lease.free.iter().map(|range| range.end - range.start);
         let have = if contiguous { lens.max().unwrap_or(0) } else { lens.sum() };
-        if have >= step_bytes || self.lease.asked.is_some() || self.closing || self.broken.is_some() {
+        if have >= step_bytes
+            || self.lease.asked.is_some()
+            || self.closing
+            || self.broken.is_some()
+            || !self.is_resident()
+        {
             return;
         }
         if contiguous && self.lease.promised.is_none() {
@@ -134,6 +139,10 @@ impl Session {
                 if !awaited {
                     self.events.push_back(Event::Leased(extents));
                 }
+                Ok(Answer::Done)
+            }
+            Answer::Elsewhere => {
+                self.lease.elsewhere = true;
                 Ok(Answer::Done)
             }
             other => Err(error!(Corrupt, "the server answered a lease with {other:?}")),

@@ -9,6 +9,7 @@ mod drafts;
 mod lanes;
 mod layout;
 mod lease;
+mod retention;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -20,10 +21,12 @@ use std::{
 pub use blocks::{Block, Slot};
 pub use drafts::DraftId;
 pub use layout::Layout;
-use millpond_model::{ClientId, Error, Extent, Result, error};
+use millpond_model::{BufferId, ClientId, Error, Extent, GroupId, Result, Settings, StepKey, error};
+pub use retention::OWN_POOL_OFFSET;
 
-use crate::message::{
-    Answer, Following, Hello, Join, Lane, Request, Role, ToClient, ToServer, Turn, Welcome,
+use crate::{
+    message::{Answer, Following, Hello, Join, Lane, Request, Role, ToClient, ToServer, Turn, Welcome},
+    peer::Peer,
 };
 
 /// Names a request. It is also the id under which the server holds a step for it.
@@ -36,6 +39,22 @@ pub enum Event {
     Warn(String),
     /// Pages leased ahead of need, which are worth mapping now.
     Leased(Vec<Extent>),
+    /// Send the record there, between [`Session::begin_send`] and [`Session::end_send`].
+    Pull {
+        record: u64,
+        to: Peer,
+    },
+}
+
+/// Where a client's steps go.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Residence {
+    /// It has yet to write, and takes any home.
+    Free,
+    /// Into this buffer's pool.
+    Local(BufferId),
+    /// Into its own pool, for good.
+    Remote,
 }
 
 /// Who takes a request's answer.
@@ -47,6 +66,8 @@ enum Taker {
     Background,
     Lease,
     Draft(DraftId),
+    /// It retains the request's records until then.
+    Retention,
 }
 
 pub struct Session {
@@ -54,6 +75,13 @@ pub struct Session {
     failure_timeout: Duration,
     /// The last server's. `None` before the first, and after the servers have gone.
     welcome: Option<Welcome>,
+    /// The last that a server gave, even if there is none now.
+    tenure: Option<GroupId>,
+    residence: Residence,
+    /// Why its home can answer nothing, and for how long it has known that.
+    adrift: Option<(Error, Duration)>,
+    /// It has said hello on this connection, and whether it has been welcomed.
+    greeting: bool,
     connected: bool,
     closing: bool,
     since_heard: Duration,
@@ -69,7 +97,9 @@ pub struct Session {
     followers: BTreeMap<u64, Following>,
     /// The followers that some server's log may have.
     registered: BTreeSet<u64>,
+    holds: BTreeMap<u64, StepKey>,
     lease: lease::Lease,
+    retention: retention::Retention,
     drafts: BTreeMap<DraftId, drafts::Draft>,
     drafts_made: u64,
     records_made: u64,
@@ -82,11 +112,24 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(client: ClientId, pid: u32, join: Option<Join>, failure_timeout: Duration) -> Self {
+    pub fn new(
+        client: ClientId,
+        pid: u32,
+        join: Option<Join>,
+        settings: &Settings,
+        own_pool_bytes: u64,
+    ) -> Self {
+        let (role, placement) = (Role::Reader, settings.placement);
         Self {
-            hello: Hello { client, pid, role: Role::Reader, join },
-            failure_timeout,
+            hello: Hello { client, pid, role, join, visit: 0, holds: Vec::new(), placement, recover: false },
+            failure_timeout: settings.failure_timeout(),
+            tenure: None,
+            residence: Residence::Free,
+            adrift: None,
+            holds: BTreeMap::new(),
+            retention: retention::Retention::new(own_pool_bytes),
             welcome: None,
+            greeting: false,
             connected: false,
             closing: false,
             since_heard: Duration::ZERO,
@@ -141,9 +184,41 @@ impl Session {
         self.closing && !self.open.values().any(|(request, _)| matches!(**request, Request::Close { .. }))
     }
 
-    /// The server's process is there, and has said nothing for `failure_timeout`.
+    /// Asks the servers to go on without those that are gone, if they have no majority.
+    pub fn demand_recovery(&mut self) {
+        self.hello.recover = true;
+    }
+
+    pub fn residence(&self) -> Residence {
+        self.residence
+    }
+
+    /// Whether it may use the pool of the server that it is connected to.
+    pub fn is_resident(&self) -> bool {
+        self.welcome.as_ref().is_some_and(|welcome| welcome.local) && self.residence != Residence::Remote
+    }
+
+    /// Whether the store had other servers when it last heard.
+    pub fn has_company(&self) -> bool {
+        self.welcome.as_ref().is_some_and(|welcome| welcome.company)
+    }
+
+    /// The server that it is talking to has been silent or adrift for so long that another should be tried.
+    pub fn wants_other_home(&self, connected_for: Duration) -> bool {
+        let limit = self.failure_timeout / 2;
+        connected_for > limit && (self.since_heard > limit || self.adrift.is_some()) && !self.hello.recover
+    }
+
+    /// No server has said anything for so long that no call should go on waiting.
     pub fn is_server_silent(&self) -> bool {
-        self.connected && self.since_heard > self.failure_timeout
+        self.since_heard / if self.has_company() { 3 } else { 1 } > self.failure_timeout
+    }
+
+    /// The servers have been without a majority for so long that no call should go on waiting.
+    pub fn impasse(&self) -> Option<&Error> {
+        let adrift =
+            self.adrift.as_ref().filter(|adrift| adrift.1 > self.failure_timeout && !self.hello.recover);
+        adrift.map(|adrift| &adrift.0)
     }
 
     /// A follower should be registered with any server that appears.
@@ -151,14 +226,21 @@ impl Session {
         !self.followers.is_empty()
     }
 
-    /// The first message on a connection. Nothing else is sent until it is welcomed.
-    pub fn hello(&self) -> ToServer {
-        let join = self
-            .hello
-            .join
-            .clone()
-            .filter(|_| self.hello.role == Role::Writer && !self.closing && self.broken.is_none());
-        ToServer::Hello(Hello { join, ..self.hello.clone() })
+    /// The first message on a connection. Nothing but pings is sent until it is welcomed.
+    pub fn hello(&mut self) -> ToServer {
+        self.hello.visit += 1;
+        self.greeting = true;
+        let is_fresh = self.hello.role == Role::Writer && !self.closing && !self.has_written();
+        let holds = self.holds.iter().map(|(&id, step)| (id, step.clone())).collect();
+        ToServer::Hello(Hello {
+            join: self.hello.join.clone().filter(|_| is_fresh),
+            holds,
+            ..self.hello.clone()
+        })
+    }
+
+    fn has_written(&self) -> bool {
+        self.lanes.values().any(lanes::LaneState::is_used)
     }
 
     /// `Refused` is for the driver, which then calls [`Self::handle_no_server`].
@@ -167,7 +249,15 @@ impl Session {
         match message {
             ToClient::Welcome(welcome) => self.welcomed(welcome),
             ToClient::Reply { id, result } => self.answered(id, result),
-            ToClient::Pong | ToClient::Refused(_) => {}
+            ToClient::Pong | ToClient::Refused(_) | ToClient::Status(_) => {}
+            ToClient::Pull { record, to } => self.events.push_back(Event::Pull { record, to }),
+            ToClient::Adrift(cause) => {
+                let so_far = self.adrift.as_ref().map_or(Duration::ZERO, |adrift| adrift.1);
+                self.adrift = cause.map(|cause| (cause, so_far));
+            }
+            ToClient::Company(company) => {
+                self.welcome.iter_mut().for_each(|welcome| welcome.company = company)
+            }
             ToClient::Recall => self.recall(),
             ToClient::Stalled(cause) => self.lease.stall = Some(cause),
             ToClient::DrainTrouble(trouble) => self.failures.set_trouble(trouble),
@@ -176,23 +266,21 @@ impl Session {
     }
 
     pub fn handle_disconnect(&mut self) {
-        self.connected = false;
+        (self.greeting, self.connected) = (false, false);
     }
 
     /// No server runs, and none will be started. Every open request ends with `cause`.
     ///
     /// A client that has written can no longer tell what became of its lease and votes, and writes no more.
     pub fn handle_no_server(&mut self, cause: Error) {
-        self.connected = false;
-        self.welcome = None;
+        self.handle_disconnect();
+        (self.welcome, self.adrift, self.since_heard) = (None, None, Duration::ZERO);
         self.hello.role = Role::Reader;
         self.break_off(&cause);
         // A later server may adopt the log, and with it what is held for this client.
         let undoings = self.open.iter().filter_map(|(&id, (request, _))| match &**request {
             &Request::Release { id } => Some(Request::Release { id }),
-            Request::Open { .. } | Request::Pin { .. } | Request::Next { .. } => {
-                Some(Request::Release { id })
-            }
+            Request::Pin(_) => Some(Request::Release { id }),
             Request::Unfollow(following) => Some(late_unfollow(following.clone())),
             _ => None,
         });
@@ -208,11 +296,13 @@ impl Session {
     /// As for the server, a long gap means that this process was stopped.
     pub fn handle_elapsed(&mut self, elapsed: Duration) {
         let elapsed = elapsed.min(self.tick_period() * 2);
-        self.since_heard += elapsed;
+        // While it looks for a server, the search has limits of its own.
+        self.since_heard += if self.greeting { elapsed } else { Duration::ZERO };
+        self.adrift.iter_mut().for_each(|adrift| adrift.1 += elapsed);
         self.since_ping += elapsed;
         if self.since_ping >= self.tick_period() {
             self.since_ping = Duration::ZERO;
-            self.ping_due = self.connected;
+            self.ping_due = self.greeting;
         }
     }
 
@@ -222,15 +312,12 @@ impl Session {
     }
 
     pub fn poll_message(&mut self) -> Option<ToServer> {
-        if !self.connected {
-            return None;
-        }
-        match self.open.range(self.sent + 1..).next() {
+        match self.open.range(self.sent + 1..).next().filter(|_| self.connected) {
             Some((&id, (request, _))) => {
                 self.sent = id;
                 Some(ToServer::Request { id, request: request.clone() })
             }
-            None => std::mem::take(&mut self.ping_due).then_some(ToServer::Ping),
+            None => (std::mem::take(&mut self.ping_due) && self.greeting).then_some(ToServer::Ping),
         }
     }
 
@@ -261,6 +348,7 @@ impl Session {
             *taker = Taker::Nobody;
         }
         self.lease.disown(ticket);
+        self.holds.remove(&ticket.0);
         self.send(Request::Release { id: ticket.0 }, Taker::Nobody);
     }
 
@@ -296,7 +384,8 @@ impl Session {
     }
 
     fn welcomed(&mut self, welcome: Welcome) {
-        if !welcome.known {
+        let known = self.tenure.replace(welcome.tenure) == Some(welcome.tenure);
+        if !known {
             // A closing client also meets a new log when the old one retired just before it could say so.
             if self.is_attached() && (!self.closing || welcome.losses) {
                 let lost = error!(
@@ -308,19 +397,26 @@ impl Session {
                 }
             }
         }
-        if !welcome.known || !self.is_attached() {
+        if !known || !self.is_attached() {
             for following in self.followers.values().cloned().collect::<Vec<_>>() {
                 self.registered.insert(following.id);
                 self.send(Request::Follow(following), Taker::Nobody);
             }
         }
         self.failures.set_trouble(None);
-        (self.welcome, self.connected, self.sent) = (Some(welcome), true, 0);
+        let is_moving = self
+            .welcome
+            .as_ref()
+            .is_some_and(|last| (last.buffer, last.local) != (welcome.buffer, welcome.local));
+        (self.welcome, self.connected, self.sent, self.adrift) = (Some(welcome), true, 0, None);
+        if is_moving {
+            self.move_house();
+        }
     }
 
     /// Ends all writing, if there has been any.
     fn break_off(&mut self, cause: &Error) -> bool {
-        if self.broken.is_some() || !self.lanes.values().any(lanes::LaneState::is_used) {
+        if self.broken.is_some() || !self.has_written() {
             return false;
         }
         self.broken = Some(cause.clone());
@@ -329,7 +425,14 @@ impl Session {
             use Request::*;
             matches!(
                 request,
-                Lease(_) | Hand(_) | GiveBack(_) | Unview { .. } | Begin { .. } | Vote { .. } | Turn { .. }
+                Lease(_)
+                    | Hand { .. }
+                    | Announce(_)
+                    | GiveBack(_)
+                    | Unview(_)
+                    | Begin { .. }
+                    | Vote { .. }
+                    | Turn { .. }
             )
         };
         for id in
@@ -354,7 +457,11 @@ impl Session {
             self.turned(lane, *turn, kept);
         }
         match (taker, result) {
-            (Taker::Caller, result) => drop(self.answers.insert(Ticket(id), result)),
+            (Taker::Caller, result) => {
+                self.holds.extend(result.as_ref().ok().and_then(Answer::held).map(|step| (id, step.clone())));
+                self.answers.insert(Ticket(id), result);
+            }
+            (Taker::Retention, _) => self.stop_retaining(&request),
             (Taker::Lease, result) => self.leased(result),
             (Taker::Draft(draft), result) => self.decided(draft, result),
             (Taker::Background, Err(error)) => self.failures.add_loss(error),

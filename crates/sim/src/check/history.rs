@@ -4,10 +4,12 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     ops::RangeInclusive,
     rc::Rc,
+    sync::Arc,
     time::Duration,
 };
 
-use millpond_model::{BufferId, Serial, StepKey};
+use millpond_model::{BufferId, ClientId, ClusterId, Serial, StepKey};
+use millpond_protocol::{manifest::Manifest, node::Lot};
 
 use crate::workload::Plan;
 
@@ -19,17 +21,17 @@ pub struct History {
     /// By tag.
     pub transactions: Vec<Transaction>,
     pub commits: BTreeMap<Serial, Commit>,
-    /// The buffer that continues the directory's history, and the steps that it lists.
-    pub buffer: Option<BufferId>,
+    /// The cluster that continues the directory's history, and the steps that it lists.
+    pub cluster: Option<ClusterId>,
     pub listed: BTreeSet<StepKey>,
-    /// Buffers that handed all their steps to the directory.
-    pub retired: BTreeSet<BufferId>,
+    /// Clusters that handed all their steps to the directory.
+    pub retired: BTreeSet<ClusterId>,
+    /// By the request that asked for each, until that is answered.
+    pub removals: BTreeMap<(ClientId, u64), Removal>,
     /// Each stream's highest step, from each time on.
     pub(super) highest: BTreeMap<String, Vec<(Duration, Option<Serial>)>>,
     /// The groups' runs that have committed to each stream, in order.
     pub(super) owners: BTreeMap<String, Vec<u64>>,
-    /// A loss that the next `resume` must warn of.
-    pub(super) unannounced: Option<StepKey>,
 }
 
 pub struct Transaction {
@@ -37,6 +39,7 @@ pub struct Transaction {
     /// The ranks that called `commit`, with the number that each gave.
     pub votes: BTreeMap<u32, u64>,
     pub commit: Option<Serial>,
+    pub called_committed: bool,
     /// What some rank was told, if it was that the step certainly did not commit.
     pub called_aborted: Option<String>,
 }
@@ -44,9 +47,14 @@ pub struct Transaction {
 pub struct Commit {
     pub step: StepKey,
     pub tag: usize,
-    pub buffer: BufferId,
+    pub cluster: ClusterId,
+    pub lot: Lot,
+    pub manifest: Arc<Manifest>,
     pub fate: Fate,
-    /// A fault changed its bytes.
+    /// On how many nodes it must have been at all times, and those that a fault has struck since.
+    pub copies: usize,
+    pub struck: BTreeSet<BufferId>,
+    /// Faults have struck so many of its copies that it may be lost.
     pub damaged: bool,
     /// A removal that covers it was asked for while it was not listed, and so may have taken place unseen.
     pub doomed: bool,
@@ -74,6 +82,11 @@ impl Removal {
 }
 
 impl Commit {
+    pub fn strike(&mut self, buffer: BufferId) {
+        self.struck.insert(buffer);
+        self.damaged |= self.struck.len() >= self.copies;
+    }
+
     /// Whether a user or a fault may have done away with it.
     pub fn is_forfeit(&self) -> bool {
         self.damaged || self.doomed || matches!(self.fate, Fate::Removed | Fate::Lost)
@@ -84,8 +97,13 @@ impl History {
     /// Notes a transaction. `plan` is given its tag.
     pub fn plan(&mut self, plan: impl FnOnce(usize) -> Plan) -> Rc<Plan> {
         let plan = Rc::new(plan(self.transactions.len()));
-        let transaction =
-            Transaction { plan: plan.clone(), votes: BTreeMap::new(), commit: None, called_aborted: None };
+        let transaction = Transaction {
+            plan: plan.clone(),
+            votes: BTreeMap::new(),
+            commit: None,
+            called_committed: false,
+            called_aborted: None,
+        };
         self.transactions.push(transaction);
         plan
     }

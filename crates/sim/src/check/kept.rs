@@ -2,44 +2,47 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use millpond_model::{BufferId, Error, ErrorKind, StepKey};
+use millpond_model::{ClusterId, Error, ErrorKind, StepKey};
 use millpond_protocol::node::Buffer;
 
 use super::{
     Checked, Fate, History,
-    Invariant::{CommittedIsKept, HeldIsReadable, LogReplays, RemovedStaysRemoved, ResumeGivesHighest},
+    Invariant::{
+        CommittedIsKept, HeldIsReadable, LogReplays, NoSilentFailure, RemovedStaysRemoved, ResumeGivesHighest,
+    },
     Removal,
 };
 
 impl History {
-    /// A new buffer starts from the directory. What only an earlier one had is lost.
+    /// A cluster starts from the directory, or from a catalog that may be out of date. All else is lost.
     ///
-    /// `was_open` tells whether the directory knew that a stream was being written.
-    pub fn start_buffer(
+    /// `must_warn` tells whether the loss of a stream's step must be known, and `warns` whether any is.
+    pub fn start_afresh(
         &mut self,
-        buffer: BufferId,
+        cluster: ClusterId,
         listed: BTreeSet<StepKey>,
-        stored: &BTreeSet<StepKey>,
-        was_open: impl Fn(&str) -> bool,
+        must_warn: impl Fn(&str) -> bool,
+        warns: bool,
     ) -> Checked {
-        CommittedIsKept
-            .demands(listed == *stored, || format!("a new buffer lists {listed:?}, not {stored:?}"))?;
-        self.unannounced = self.listed.difference(&listed).find(|step| was_open(&step.stream)).cloned();
-        let retired = self.buffer.is_some_and(|earlier| self.retired.contains(&earlier));
+        if let Some(step) = self.listed.difference(&listed).find(|step| must_warn(&step.stream) && !warns) {
+            return NoSilentFailure.broken(format!("{step} was lost, and resume will not warn"));
+        }
+        let retired = self.cluster.is_some_and(|earlier| self.retired.contains(&earlier));
         for commit in self.commits.values_mut() {
             if listed.contains(&commit.step) {
                 commit.fate = Fate::Listed;
-            } else if commit.fate == Fate::Listed || (!retired && Some(commit.buffer) == self.buffer) {
+            } else if commit.fate == Fate::Listed || (!retired && Some(commit.cluster) == self.cluster) {
                 commit.fate = Fate::Lost;
             }
         }
-        self.buffer = Some(buffer);
+        self.cluster = Some(cluster);
         self.set_listed(listed);
         Ok(())
     }
 
-    /// The catalog has changed, while `removals` were asked for. Returns what became of each step that it did.
-    pub fn lists(&mut self, listed: BTreeSet<StepKey>, removals: &[Removal]) -> Checked<Vec<Fate>> {
+    /// The catalog has changed, and `warns` of a loss or not. Returns what became of each step that it did.
+    pub fn lists(&mut self, listed: BTreeSet<StepKey>, warns: bool) -> Checked<Vec<Fate>> {
+        let removals: Vec<Removal> = self.removals.values().cloned().collect();
         let covered = |step: &StepKey| removals.iter().any(|removal| removal.covers(step));
         let mut changes = Vec::new();
         for step in self.listed.symmetric_difference(&listed) {
@@ -53,7 +56,7 @@ impl History {
             } else if covered(step) {
                 Fate::Removed
             } else if commit.damaged {
-                self.unannounced = Some(step.clone());
+                NoSilentFailure.demands(warns, || format!("{step} was lost, and resume will not warn"))?;
                 Fate::Lost
             } else {
                 return CommittedIsKept.broken(format!("{step} is gone, and {listed:?} are left"));
@@ -91,7 +94,7 @@ impl History {
         }
     }
 
-    /// `resume` gave `step` to a rank whose group first called it at `since`.
+    /// `resume` or `latest`, first called at `since`, gave `step`.
     pub fn resumed(&self, stream: &str, step: Option<&StepKey>, since: Duration) -> Checked {
         let all = self.highest.get(stream).map_or(&[(Duration::ZERO, None)][..], Vec::as_slice);
         let recent = &all[all.partition_point(|&(at, _)| at < since).saturating_sub(1)..];

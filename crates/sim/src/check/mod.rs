@@ -1,6 +1,7 @@
 //! One checker per invariant. They know what programs asked for and what was observed, and none of the
 //! protocol's rules for getting there.
 
+mod catalog;
 mod directory;
 mod follow;
 mod history;
@@ -12,6 +13,7 @@ mod whole;
 
 use std::fmt;
 
+pub(crate) use catalog::Catalogs;
 pub use follow::Trail;
 pub use history::{Commit, Fate, History, Removal, Transaction};
 pub use told::Inbox;
@@ -27,13 +29,15 @@ pub enum Invariant {
     Fenced,
     /// A step leaves the catalog only by `keep`, by a removal, or because it was damaged.
     CommittedIsKept,
+    /// At its commit, every part of a step is on as many nodes as there are copies.
+    Replicated,
     /// What is called drained survives a power loss.
     DrainedIsDurable,
     /// A step leaves the directory only after those that displace it have arrived.
     DisplacerFirst,
     /// A step that a rewind removed never comes back.
     RemovedStaysRemoved,
-    /// All ranks get the same step from `resume`, and it is the highest.
+    /// All ranks get the same step from `resume`, and it is the highest. So is what `latest` gives.
     ResumeGivesHighest,
     /// A step stays readable while it is held.
     HeldIsReadable,

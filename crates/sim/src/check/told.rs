@@ -37,6 +37,7 @@ impl History {
     /// A rank has waited for a transaction's outcome.
     pub fn heard(&mut self, tag: usize, outcome: &Result<()>) -> Checked {
         let transaction = &mut self.transactions[tag];
+        transaction.called_committed |= outcome.is_ok();
         match outcome {
             Ok(()) => TrueOutcome.demands(transaction.commit.is_some(), || {
                 format!("{:?} is called committed, and was never listed", transaction.plan)
@@ -59,14 +60,6 @@ impl History {
             })?;
         }
         Ok(())
-    }
-
-    /// The catalog has carried out a `resume`, with these warnings.
-    pub fn warned(&mut self, warnings: &[String]) -> Checked {
-        match self.unannounced.take().filter(|_| warnings.is_empty()) {
-            Some(step) => NoSilentFailure.broken(format!("{step} was lost, and resume did not warn")),
-            None => Ok(()),
-        }
     }
 
     /// No fault touched the transactions `tags`, so those that every rank wrote well have committed.

@@ -51,6 +51,14 @@ impl Uses {
         self.unused(extent, view, "written")
     }
 
+    /// The server gives a copy these bytes.
+    pub fn take_in(&self, extent: Extent) -> Checked {
+        PoolExclusive.demands(!self.leases.overlaps(&extent.range()), || {
+            format!("{extent:?} is leased, and gets a copy")
+        })?;
+        self.unused(extent, None, "given to a copy")
+    }
+
     fn unused(&self, extent: Extent, but: Option<User>, verb: &str) -> Checked {
         let overlaps = |used: &Extent| used.offset < extent.end() && extent.offset < used.end();
         match self.users.iter().find(|(user, used)| Some(*user) != but && overlaps(used)) {

@@ -1,20 +1,16 @@
-//! Shows the checkers the log and the directory each time that they change.
+//! Shows the checkers the directory each time that it changes.
 
 use std::{collections::BTreeSet, path::Path};
 
 use millpond_archive::{Depth, Directory, Journal, StoredStep, model::ModelFs};
-use millpond_model::{BufferId, Region, Result, StepKey, StepMeta};
-use millpond_protocol::{
-    journal::{Contents, Flow},
-    node::Buffer,
-};
+use millpond_model::{ClusterId, Region, Result, StepKey};
+use millpond_protocol::journal::Contents;
 
 use super::{
-    Checked, Fate, History,
-    Invariant::{self, DrainedIsDurable, NoLeak, WholeOrAbsent},
-    Removal,
+    Checked, History,
+    Invariant::{self, DrainedIsDurable, WholeOrAbsent},
 };
-use crate::{Probe, World, machine::Log, pool::Records, world::ROOT};
+use crate::{Probe, World, world::ROOT};
 
 #[derive(Default)]
 pub(crate) struct Watcher {
@@ -47,7 +43,7 @@ pub(crate) fn read_stored(stored: &StoredStep<ModelFs>) -> Result<Vec<Vec<u8>>> 
     read.collect()
 }
 
-fn blame<T>(invariant: Invariant, result: Result<T>) -> Checked<T> {
+pub(super) fn blame<T>(invariant: Invariant, result: Result<T>) -> Checked<T> {
     result.or_else(|error| invariant.broken(error.to_string()))
 }
 
@@ -64,8 +60,10 @@ impl Watcher {
         self.directory.as_ref().map(|(_, journal)| journal.contents())
     }
 
-    pub fn marks(&self, buffer: BufferId) -> bool {
-        self.contents().and_then(|contents| contents.mark.as_ref()).is_some_and(|mark| mark.buffer == buffer)
+    pub fn marks(&self, cluster: Option<ClusterId>) -> bool {
+        self.contents()
+            .and_then(|contents| contents.mark.as_ref())
+            .is_some_and(|mark| Some(mark.cluster) == cluster)
     }
 
     fn refresh(&mut self, disk: &ModelFs, history: &History) -> Checked {
@@ -113,10 +111,10 @@ impl World {
     /// Holds a server to its word, against what a power loss would leave now.
     pub(crate) fn check_durable(
         &self,
-        buffer: BufferId,
+        cluster: Option<ClusterId>,
         check: impl FnOnce(&History, &BTreeSet<StepKey>) -> Checked,
     ) {
-        if !self.watcher.borrow().marks(buffer) {
+        if !self.watcher.borrow().marks(cluster) {
             return;
         }
         self.probe(Probe::DrainPromised);
@@ -127,71 +125,5 @@ impl World {
             self.watcher.borrow_mut().promised = journal.position();
             check(&self.history(), &steps_in(journal.contents()))
         }));
-    }
-
-    /// A server starts on this log.
-    pub(crate) fn watch_start(&self, log: &Log) {
-        let (watcher, mut history) = (self.watcher.borrow(), self.history());
-        if history.buffer != Some(log.id) && watcher.marks(log.id) {
-            let streams = &watcher.contents().expect("it marks the buffer").streams;
-            let was_open =
-                |name: &str| streams.get(name).is_some_and(|stream| stream.state.flow == Flow::Open);
-            self.check(history.start_buffer(
-                log.id,
-                log.shadow.borrow().steps().collect(),
-                &watcher.stored,
-                was_open,
-            ));
-        }
-    }
-
-    pub(crate) fn watch_frame(&self, log: &Log, records: &Records, frame: &[u8], removals: &[Removal]) {
-        let mut shadow = log.shadow.borrow_mut();
-        let applied = shadow.apply(frame, |buffer| self.check(self.watch_catalog(buffer, records, removals)));
-        self.check(blame(Invariant::LogReplays, applied));
-        let watcher = self.watcher.borrow();
-        if watcher.marks(log.id) && self.history().buffer == Some(log.id) {
-            self.check(
-                self.history()
-                    .all_exist(|step| watcher.stored.contains(step) || shadow.source(step).is_some()),
-            );
-        }
-        if self.rng.one_in(8) {
-            self.check(blame(NoLeak, shadow.audit()));
-        }
-    }
-
-    fn watch_catalog(&self, buffer: &Buffer, records: &Records, removals: &[Removal]) -> Checked {
-        let (listed, mut history) = (buffer.steps().collect::<BTreeSet<_>>(), self.history());
-        let mut restored = false;
-        for step in listed.iter().filter(|_| !self.is_over()) {
-            if let Some(commit) = history.commits.get(&step.serial) {
-                restored |= commit.fate != Fate::Listed;
-                continue;
-            }
-            let Some(source) = buffer.source(step) else {
-                return WholeOrAbsent.broken(format!("{step} is listed without its records"));
-            };
-            let meta: &StepMeta = &source.manifest.meta;
-            self.note("catalog", format_args!("{step} commits as {}", step.serial));
-            history.committed(buffer.id(), step, meta)?;
-            history.saw(step, meta, &blame(WholeOrAbsent, records.read_all(&source))?)?;
-        }
-        // A server that has been fenced may go on for a moment, but speaks for the store no more.
-        if history.buffer == Some(buffer.id()) {
-            for step in history.listed.difference(&listed) {
-                self.note("catalog", format_args!("{step} leaves"));
-            }
-            self.probe_if(restored, Probe::Restored);
-            for fate in history.lists(listed, removals)? {
-                match fate {
-                    Fate::Listed => {}
-                    Fate::Displaced { .. } => self.probe(Probe::Displaced),
-                    Fate::Removed => self.probe(Probe::Rewound),
-                    Fate::Lost => self.probe(Probe::Lost),
-                }
-            }
-        }
-        Ok(())
     }
 }

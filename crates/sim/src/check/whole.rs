@@ -1,6 +1,9 @@
 //! Promise 1: whole or absent, and never a mix of runs.
 
-use millpond_model::{BufferId, StepKey, StepMeta};
+use std::sync::Arc;
+
+use millpond_model::{ClusterId, StepKey, StepMeta};
+use millpond_protocol::{manifest::Manifest, node::Lot};
 
 use super::{
     Checked, Commit, Fate, History,
@@ -9,8 +12,16 @@ use super::{
 use crate::workload::Plan;
 
 impl History {
-    /// A buffer lists a step that nobody has seen before.
-    pub fn committed(&mut self, buffer: BufferId, step: &StepKey, meta: &StepMeta) -> Checked {
+    /// A catalog lists a step that nobody has seen before. It should be on `copies` nodes.
+    pub fn committed(
+        &mut self,
+        cluster: ClusterId,
+        step: &StepKey,
+        lot: Lot,
+        manifest: Arc<Manifest>,
+        copies: usize,
+    ) -> Checked {
+        let meta = &manifest.meta;
         let Some(tag) = Plan::tag_in(meta).filter(|&tag| tag < self.transactions.len()) else {
             return WholeOrAbsent
                 .broken(format!("{step} has the attributes {:?}, which nobody wrote", meta.attrs));
@@ -35,11 +46,22 @@ impl History {
             })?;
             owners.push(run);
         }
-        // Until it is listed by the buffer that counts.
+        // Until it is listed by the cluster that counts.
         let fate = Fate::Lost;
         self.commits.insert(
             step.serial,
-            Commit { step: step.clone(), tag, buffer, fate, damaged: false, doomed: false },
+            Commit {
+                step: step.clone(),
+                tag,
+                cluster,
+                lot,
+                manifest,
+                copies,
+                struck: Default::default(),
+                fate,
+                damaged: false,
+                doomed: false,
+            },
         );
         Ok(())
     }

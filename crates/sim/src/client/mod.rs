@@ -1,6 +1,7 @@
 //! Drives a [`Session`] as the real library does: one thread keeps the connection, takes over a dead
 //! server, and calls wait on the program's threads.
 
+mod link;
 mod read;
 mod write;
 
@@ -12,28 +13,28 @@ use std::{
 };
 
 use millpond_archive::{Directory, model::ModelFs};
-use millpond_model::{BufferId, ClientId, Error, Result, error};
+use millpond_model::{ClientId, ClusterId, Error, Extent, Result, Settings, error};
 use millpond_protocol::{
     codec,
-    message::{Answer, Join, Request, Role, ToClient, ToServer},
-    session::{Event, Session, Ticket},
+    message::{Answer, Join, Request, Role, ToServer, Turn},
+    session::{Event, OWN_POOL_OFFSET, Session, Ticket},
 };
 pub use read::Step;
 pub use write::Writer;
 
 use crate::{
     FAILURE_TIMEOUT, Probe, Process, World,
-    check::Inbox,
+    check::{Inbox, Removal},
     machine::{Lock, Log},
+    pool::Pool,
     tasks::Bell,
     wire::End,
     world::TIMEOUT,
 };
 
-const RECONNECT_PERIOD: Duration = Duration::from_millis(20);
-
 /// One open store.
 pub struct Client {
+    this: std::rc::Weak<Self>,
     pub process: Rc<Process>,
     pub(crate) id: ClientId,
     pub(crate) rank: u32,
@@ -42,9 +43,12 @@ pub struct Client {
     link: RefCell<Option<End>>,
     /// The log whose pool it has mapped.
     log: RefCell<Option<Rc<Log>>>,
+    own_pool: RefCell<Pool>,
+    /// That of the server that last welcomed it.
+    pub(crate) cluster: Cell<Option<ClusterId>>,
     /// Changes whenever what a server held for it may have been lost.
     pub(crate) tenure: Cell<u64>,
-    /// How many buffers have welcomed it.
+    /// How often it has been welcomed as a stranger.
     pub(crate) buffers_met: Cell<u64>,
     /// A call is waiting for a server, or for word that there is none.
     seeking: Cell<bool>,
@@ -65,12 +69,23 @@ impl Client {
     /// A member of a group joins at once.
     pub async fn open(process: &Rc<Process>, join: Option<Join>) -> Result<Rc<Self>> {
         let (world, id) = (&process.world, ClientId(process.world.id()));
-        let client = Rc::new(Self {
+        let settings = Settings { failure_timeout: Some(FAILURE_TIMEOUT), ..Settings::default() };
+        let directory = process.io(|| process.directory(process.fs(|| None))).await?;
+        let client = Rc::new_cyclic(|this| Self {
+            this: this.clone(),
             process: process.clone(),
             id,
             rank: join.as_ref().map_or(0, |join| join.rank),
-            directory: process.io(|| process.directory(process.fs(|| None))).await?,
-            session: RefCell::new(Session::new(id, process.pid, join.clone(), FAILURE_TIMEOUT)),
+            directory,
+            session: RefCell::new(Session::new(
+                id,
+                process.pid,
+                join.clone(),
+                &settings,
+                world.setup.capacity,
+            )),
+            own_pool: RefCell::default(),
+            cluster: Cell::default(),
             link: RefCell::default(),
             log: RefCell::default(),
             tenure: Cell::new(0),
@@ -132,10 +147,24 @@ impl Client {
             if let ToServer::Request { id, request } = &message {
                 trace!(self.process, "  -> {id} {}", brief(request));
                 let surrendered = match &**request {
-                    Request::Hand(records) => records.iter().map(|record| record.extent).collect(),
+                    Request::Hand { batch, .. } => batch.records.iter().map(|record| record.extent).collect(),
                     Request::GiveBack(extents) => extents.clone(),
                     _ => Vec::new(),
                 };
+                let removal = match &**request {
+                    Request::Turn { lane, turn: Turn::Rewind(kept), .. } => {
+                        Some((&lane.stream, kept.map_or(0, |kept| kept + 1)..=u64::MAX))
+                    }
+                    Request::Remove { stream, number } => {
+                        Some((stream, number.map_or(0..=u64::MAX, |one| one..=one)))
+                    }
+                    _ => None,
+                };
+                self.world().history().removals.extend(
+                    removal.map(|(stream, numbers)| {
+                        ((self.id, *id), Removal { stream: stream.clone(), numbers })
+                    }),
+                );
                 for extent in surrendered {
                     self.mapped().pool.borrow_mut().uses.surrender(self.id, *id, extent);
                 }
@@ -143,16 +172,28 @@ impl Client {
             self.link.borrow().as_ref().expect("it is connected").send(self.world(), codec::encode(&message));
         }
         while let Some(event) = session.poll_event() {
-            if let Event::Warn(text) = event {
-                trace!(self.process, "warns: {text}");
-                self.world().probe_if(text.contains("passed over it"), Probe::PassedOver);
-                self.inbox.borrow_mut().texts.push(text);
+            match event {
+                Event::Warn(text) => {
+                    trace!(self.process, "warns: {text}");
+                    self.world().probe_if(text.contains("passed over it"), Probe::PassedOver);
+                    self.inbox.borrow_mut().texts.push(text);
+                }
+                Event::Pull { record, to } => self
+                    .world()
+                    .spawn(Some(&self.process), self.this.upgrade().expect("it is in use").push(record, to)),
+                Event::Leased(_) => {}
             }
         }
     }
 
-    pub(crate) fn buffer(&self) -> BufferId {
-        self.mapped().id
+    /// Lends some bytes of the pool that the session's extent lies in.
+    fn with_bytes<T>(&self, extent: Extent, look: impl FnOnce(&mut [u8]) -> T) -> T {
+        let Some(offset) = extent.offset.checked_sub(OWN_POOL_OFFSET) else {
+            return look(self.mapped().pool.borrow_mut().at(extent));
+        };
+        let mut pool = self.own_pool.borrow_mut();
+        pool.extend_to(offset + extent.len.next_multiple_of(256));
+        look(pool.at(Extent { offset, ..extent }))
     }
 
     fn mapped(&self) -> Rc<Log> {
@@ -177,13 +218,17 @@ impl Client {
         loop {
             let polled = poll(&mut self.session.borrow_mut());
             self.flush();
+            let impasse = self.session().impasse().cloned();
             match (polled, deadline.saturating_sub(self.world().now())) {
                 (Poll::Ready(result), _) => return result,
+                (Poll::Pending, _) if impasse.is_some() => return Err(impasse.expect("there is one")),
                 (Poll::Pending, Duration::ZERO) => {
                     let (name, stall) = (&self.process.name, self.session().stall().cloned());
                     return Err(error!(Timeout, "{name} waited {timeout:?} for {what}; stall: {stall:?}"));
                 }
-                (Poll::Pending, left) => self.world().listen(self.calls_bell, left).await,
+                (Poll::Pending, left) => {
+                    self.world().listen(self.calls_bell, left.min(FAILURE_TIMEOUT / 2)).await
+                }
             }
         }
     }
@@ -230,99 +275,6 @@ impl Client {
         })
     }
 
-    async fn keep_link(self: Rc<Self>) {
-        let (world, mut ticked_at) = (self.world(), self.world().now());
-        while !self.closed.get() {
-            let link = self.link.borrow().clone();
-            let Some(end) = link else {
-                if (!self.seeking.get() && !self.session().is_attached()) || self.session().has_left() {
-                    world.listen(self.link_bell, TIMEOUT).await;
-                } else if !self.connect().await {
-                    world.dawdle(RECONNECT_PERIOD).await;
-                    world.sleep(RECONNECT_PERIOD / 4).await;
-                }
-                continue;
-            };
-            while let Some(frame) = end.receive() {
-                self.handle(codec::decode("a message", &frame).expect("it was encoded"));
-                if world.rng.one_in(8) {
-                    world.breathe().await;
-                }
-            }
-            if end.is_hung_up() {
-                self.hang_up();
-                continue;
-            }
-            let elapsed = world.now() - std::mem::replace(&mut ticked_at, world.now());
-            self.session.borrow_mut().handle_elapsed(elapsed);
-            self.flush();
-            let period = self.session().tick_period();
-            world.listen(self.link_bell, period).await;
-        }
-    }
-
-    fn handle(&self, message: ToClient) {
-        match &message {
-            ToClient::Pong => return self.session.borrow_mut().handle_message(message),
-            ToClient::Reply { id, result: Ok(answer) } => trace!(self.process, "  <- {id} {}", brief(answer)),
-            other => trace!(self.process, "  <- {other:?}"),
-        }
-        match &message {
-            ToClient::Refused(cause) => {
-                self.hang_up();
-                return self.go_without(cause.clone());
-            }
-            ToClient::Welcome(welcome) => {
-                // The folder may have gone since, and then the connection is about to end.
-                let Some(log) = self.process.machine.log().filter(|log| log.id == welcome.buffer) else {
-                    return self.hang_up();
-                };
-                self.log.replace(Some(log));
-                self.tenure.set(self.tenure.get() + u64::from(!welcome.known));
-                self.buffers_met.set(self.buffers_met.get() + u64::from(!welcome.known));
-                self.absence.take();
-                self.seeking.set(false);
-            }
-            _ => {}
-        }
-        self.with(|session| session.handle_message(message));
-    }
-
-    fn hang_up(&self) {
-        if let Some(end) = self.link.take() {
-            end.close(self.world());
-            while end.receive().is_some() {}
-        }
-        self.session.borrow_mut().handle_disconnect();
-    }
-
-    /// False if there is nothing to do but to look again soon.
-    async fn connect(&self) -> bool {
-        let machine = &self.process.machine;
-        if let Some(end) = machine.connect(&self.process, self.link_bell) {
-            end.send(self.world(), codec::encode(&self.session().hello()));
-            self.link.replace(Some(end));
-        } else if self.session().role() >= Role::Keeper {
-            match self.process.serve(true).await {
-                Ok(started) => return started,
-                Err(cause) => self.go_without(error!(Unavailable, "{cause}")),
-            }
-        } else if machine.seat.get().is_some() || (machine.has_keeper() && machine.log().is_some()) {
-            return false;
-        } else {
-            self.go_without(error!(Unavailable, "no server runs"));
-        }
-        true
-    }
-
-    fn go_without(&self, cause: Error) {
-        self.process.machine.locks.borrow_mut().entry(self.id).and_modify(|lock| lock.keeper = false);
-        self.tenure.set(self.tenure.get() + 1);
-        self.absence.replace(Some(cause.clone()));
-        self.seeking.set(false);
-        self.with(|session| session.handle_no_server(cause));
-    }
-
     /// Ends the session after its last answer.
     fn shut(&self) {
         self.closed.set(true);
@@ -332,13 +284,13 @@ impl Client {
 }
 
 /// The start of a value's `Debug` text.
-fn brief(value: &impl std::fmt::Debug) -> String {
+pub(crate) fn brief(value: &impl std::fmt::Debug) -> String {
     use std::fmt::Write;
     struct Start(String);
     impl Write for Start {
         fn write_str(&mut self, text: &str) -> std::fmt::Result {
             self.0.push_str(text);
-            if self.0.len() < 160 { Ok(()) } else { Err(std::fmt::Error) }
+            if self.0.len() < 260 { Ok(()) } else { Err(std::fmt::Error) }
         }
     }
     let mut start = Start(String::new());

@@ -7,7 +7,6 @@ use millpond_protocol::{
     journal::StreamContents,
     manifest::Manifest,
     message::{Answer, Opened, Request, Role},
-    node::Source,
     session::Ticket,
 };
 
@@ -15,7 +14,7 @@ use super::Client;
 use crate::{
     Probe,
     check::{Fate, User, read_stored},
-    pool::{Records, in_memory},
+    pool::{in_memory, read_all},
 };
 
 pub struct Step {
@@ -25,6 +24,8 @@ pub struct Step {
     /// The server's hold, and the client's tenure when it was given.
     hold: Option<(Ticket, u64)>,
 }
+
+const TRIES_MAX: u32 = 4;
 
 type Arrays = (Arc<StepMeta>, Vec<Vec<u8>>);
 
@@ -38,9 +39,16 @@ impl Client {
     /// A step by number, or the highest. It asks a server if one runs.
     pub async fn step(self: &Rc<Self>, stream: &str, number: Option<u64>) -> Result<Option<Step>> {
         if self.attach(Role::Reader).await.is_ok() {
-            let tenure = self.tenure.get();
+            let (tenure, since) = (self.tenure.get(), self.world().now());
             match self.ask(Request::Open { stream: stream.to_owned(), number }).await {
                 Ok((Answer::Step(opened), ticket)) => {
+                    if number.is_none() {
+                        self.world().check(self.world().history().resumed(
+                            stream,
+                            opened.as_ref().map(|opened| &opened.key),
+                            since,
+                        ));
+                    }
                     return Ok(opened.map(|opened| Step::held(self, opened, ticket, tenure)));
                 }
                 Ok((other, _)) => panic!("{other:?} is no answer to an open"),
@@ -87,7 +95,7 @@ impl Step {
         // A server that stops lets go of all holds, and only one that is embedded stops under a reader.
         let held = self.hold.is_some_and(|(_, tenure)| tenure == client.tenure.get())
             && (client.session().role() >= Role::Keeper || world.weather.standing.get())
-            && world.watcher.borrow().marks(client.mapped().id);
+            && world.watcher.borrow().marks(client.cluster.get());
         let history = world.history();
         world.check(match &read {
             Ok((meta, arrays)) => history.saw(&self.key, meta, arrays),
@@ -104,25 +112,27 @@ impl Step {
     async fn fetch(&self, time: Duration) -> Result<Arrays> {
         let client = &self.client;
         let mut pin = None;
-        if self.hold.is_some() && client.session().is_attached() {
-            let records = self.manifest.as_ref().map(|manifest| manifest.records.clone()).unwrap_or_default();
-            match client.ask(Request::Pin { step: self.key.clone(), records }).await {
-                Ok((Answer::Pinned(records), ticket)) => {
-                    pin = Some(ticket);
-                    if let Some((manifest, records)) = self.manifest.clone().zip(records) {
-                        let read = self.fetch_pinned(Source { manifest, records }, time).await;
-                        client.release(pin.take());
-                        // Overflow files go with a buffer that retires.
-                        if !read.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-                            return read;
-                        }
-                    }
+        for tries in 0.. {
+            if self.hold.is_none() || !client.session().is_attached() {
+                break;
+            }
+            client.release(pin.take());
+            match self.fetch_buffered(time, tries > 0, &mut pin).await {
+                Ok(Some(read)) => {
+                    client.release(pin);
+                    return Ok(read);
                 }
-                Ok((other, _)) => panic!("{other:?} is no answer to a pin"),
+                Ok(None) => break,
                 Err(error)
-                    if error.kind() == ErrorKind::Unavailable
-                        && client.world().watcher.borrow().stored.contains(&self.key) => {}
-                Err(error) => return Err(error),
+                    if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Unavailable)
+                        && tries < TRIES_MAX =>
+                {
+                    client.world().sleep(crate::FAILURE_TIMEOUT / 4).await
+                }
+                Err(error) => {
+                    client.release(pin);
+                    return Err(error);
+                }
             }
         }
         client.world().dawdle(time).await;
@@ -140,21 +150,69 @@ impl Step {
         }
     }
 
-    async fn fetch_pinned(&self, source: Source, time: Duration) -> Result<Arrays> {
-        let (client, world, log) = (&self.client, self.client.world(), self.client.mapped());
-        let (user, seat) = (User::Pin(client.id, world.id()), client.process.machine.seat.get());
-        log.pool.borrow_mut().uses.add(user, in_memory(&source.records));
-        world.dawdle(time).await;
-        let (fs, overflow_dir) = (client.process.fs(|| None), client.directory.overflow_dir(log.id));
-        let read =
-            client.process.io(|| Records { pool: &log.pool, fs, overflow_dir }.read_all(&source)).await;
-        log.pool.borrow_mut().uses.remove(user);
-        world.probe_if(client.process.machine.seat.get() != seat, Probe::PinOutlivedServer);
-        if read.as_ref().is_err_and(|error| error.kind() == ErrorKind::Corrupt) {
+    /// `None` if it is only in the directory, where `hold` then keeps it.
+    async fn fetch_buffered(
+        &self,
+        time: Duration,
+        everywhere: bool,
+        hold: &mut Option<Ticket>,
+    ) -> Result<Option<Arrays>> {
+        let (client, world, machine) = (&self.client, self.client.world(), &self.client.process.machine);
+        let records = self.manifest.as_ref().map(|manifest| manifest.records.clone()).unwrap_or_default();
+        let log = client
+            .log
+            .borrow()
+            .clone()
+            .filter(|_| client.session().is_resident() && !everywhere && self.manifest.is_some());
+        let (user, mut pin, mut here) = (User::Pin(client.id, world.id()), None, vec![None; records.len()]);
+        if let Some(log) = &log {
+            let (Answer::Pinned(places), ticket) = client.ask(Request::Pin(records.clone())).await? else {
+                panic!("a pin gets places")
+            };
+            pin = Some(ticket);
+            if client.log.borrow().as_ref().is_some_and(|now| now.id == log.id) {
+                here = places;
+            }
+            log.pool
+                .borrow_mut()
+                .uses
+                .add(user, in_memory(&here.iter().flatten().cloned().collect::<Vec<_>>()));
+        }
+        let (seat, mut damage) = (machine.seat.get(), false);
+        let read = async {
+            let mut located = Vec::new();
+            if log.is_none() || here.contains(&None) {
+                let (Answer::Located(found), ticket) =
+                    client.ask(Request::Locate { step: self.key.clone(), records }).await?
+                else {
+                    panic!("it is located")
+                };
+                *hold = Some(ticket);
+                let Some(found) = found.filter(|_| self.manifest.is_some()) else { return Ok(None) };
+                world.probe(Probe::ReadRemotely);
+                located = found;
+            }
+            world.dawdle(time).await;
+            let manifest = self.manifest.as_ref().expect("it is buffered");
+            let load = |position: usize| match log.as_ref().zip(here[position].as_ref()) {
+                Some((log, record)) => log.read(&world.disk.borrow(), record).map_err(|error| {
+                    // Files go with a buffer that retires.
+                    damage |= error.kind() == ErrorKind::Corrupt;
+                    if damage { error } else { millpond_model::error!(Unavailable, "{error}") }
+                }),
+                None => world.fetch(machine.index, &located[position], &mut damage),
+            };
+            Ok(Some((manifest.meta.clone(), read_all(manifest, load)?)))
+        };
+        let read = read.await;
+        log.iter().for_each(|log| log.pool.borrow_mut().uses.remove(user));
+        client.release(pin);
+        world.probe_if(pin.is_some() && machine.seat.get() != seat, Probe::PinOutlivedServer);
+        if damage {
             world.probe(Probe::ReadFoundDamage);
             client.with(|session| session.post(Request::Doubt { step: self.key.clone() }));
         }
-        Ok((source.manifest.meta.clone(), read?))
+        read
     }
 
     pub fn close(self) {
@@ -165,7 +223,19 @@ impl Step {
 impl Client {
     /// The program holds no step and follows nothing. How much the server keeps for it all the same.
     pub(crate) async fn stale_claims(&self) -> usize {
-        let synced = self.attach(Role::Reader).await.is_ok() && self.call(Request::Status).await.is_ok();
-        if synced { self.mapped().shadow.borrow().claims_of(self.id) } else { 0 }
+        let sync = || self.call(Request::List { stream: None, steps: false });
+        if self.attach(Role::Reader).await.is_err() || sync().await.is_err() || sync().await.is_err() {
+            return 0;
+        }
+        let claims = |server: Rc<crate::server::Shared>| {
+            let (shadow, is_root) = (server.log.shadow.borrow(), server.node.borrow_mut().status().steady);
+            let is_home = self.session().welcome().is_some_and(|welcome| welcome.buffer == server.log.id);
+            let followers = shadow
+                .catalog()
+                .filter(|_| is_root && is_home)
+                .map_or(0, |catalog| catalog.followers_of(self.id));
+            followers + if is_home { shadow.claims_of(self.id) } else { 0 }
+        };
+        self.world().nodes().iter().filter_map(|node| node.server()).map(claims).sum()
     }
 }

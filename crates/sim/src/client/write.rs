@@ -5,14 +5,13 @@ use std::{cell::RefCell, rc::Rc, task::Poll, time::Duration};
 use millpond_model::{ErrorKind, Extent, Result, error};
 use millpond_protocol::{
     message::{Answer, Lane, Request, Role, Turn},
-    session::{Block, DraftId, Ticket},
+    session::{Block, DraftId, OWN_POOL_OFFSET, Ticket},
 };
 
 use super::{Client, Step};
 use crate::{
     Probe,
-    check::User,
-    machine::Log,
+    check::{User, Uses},
     workload::{DTYPE, Mode, Plan, Variable},
 };
 
@@ -34,8 +33,7 @@ pub struct Writer {
     pub number: u64,
     reserved: RefCell<Vec<Reserved>>,
     /// The records of the arrays from `reserve` that the program still has.
-    views: RefCell<Vec<u64>>,
-    log: Rc<Log>,
+    views: RefCell<Vec<(u64, Extent)>>,
 }
 
 impl Client {
@@ -50,15 +48,7 @@ impl Client {
         }
         let draft = self.tell(begun)?;
         let (reserved, views) = Default::default();
-        Ok(Writer {
-            client: self.clone(),
-            draft,
-            plan: plan.clone(),
-            number,
-            reserved,
-            views,
-            log: self.mapped(),
-        })
+        Ok(Writer { client: self.clone(), draft, plan: plan.clone(), number, reserved, views })
     }
 
     /// Writes and commits this rank's part, and aborts if that fails.
@@ -170,7 +160,7 @@ impl Client {
         left
     }
 
-    async fn copy(&self, log: &Log, block: &mut Block, bytes: &[u8]) -> Result<()> {
+    async fn copy(&self, block: &mut Block, bytes: &[u8]) -> Result<()> {
         loop {
             let mut ticket = None;
             let slot = self
@@ -184,14 +174,20 @@ impl Client {
             self.release(ticket);
             let Some(slot) = slot? else { return Ok(()) };
             self.world().dawdle(Duration::from_millis(2)).await;
-            self.store(log, slot.to, &bytes[slot.from_byte as usize..][..slot.to.len as usize], None);
+            self.store(slot.to, &bytes[slot.from_byte as usize..][..slot.to.len as usize], None);
         }
     }
 
-    fn store(&self, log: &Log, to: Extent, bytes: &[u8], view: Option<User>) {
-        let mut pool = log.pool.borrow_mut();
-        self.world().check(pool.uses.write(self.id, to, view));
-        pool.at(to).copy_from_slice(bytes);
+    fn store(&self, to: Extent, bytes: &[u8], view: Option<User>) {
+        self.with_uses(to, |uses| self.world().check(uses.write(self.id, to, view)));
+        self.with_bytes(to, |place| place.copy_from_slice(bytes));
+    }
+
+    /// Nobody else uses the client's own pool.
+    fn with_uses(&self, extent: Extent, look: impl FnOnce(&mut Uses)) {
+        if let Some(log) = self.log.borrow().as_ref().filter(|_| extent.offset < OWN_POOL_OFFSET) {
+            look(&mut log.pool.borrow_mut().uses);
+        }
     }
 }
 
@@ -212,7 +208,7 @@ impl Writer {
     }
 
     async fn put(&self, variable: &Variable, position: usize) -> Result<()> {
-        let (client, draft, log) = (self.client.clone(), self.draft, self.log.clone());
+        let (client, draft) = (self.client.clone(), self.draft);
         let (part, bytes) = (&variable.blocks[position], variable.bytes_of(position));
         let layout = variable.layout(position);
         let mut block = client
@@ -224,7 +220,7 @@ impl Writer {
                     let client = client.clone();
                     async move {
                         client.world().dawdle(Duration::from_millis(50)).await;
-                        if let Err(error) = client.copy(&log, &mut block, &bytes).await {
+                        if let Err(error) = client.copy(&mut block, &bytes).await {
                             client.with(|session| session.fail(draft, error));
                         }
                         client.copies.set(client.copies.get() - 1);
@@ -246,13 +242,13 @@ impl Writer {
                         return Err(error);
                     }
                 };
-                log.pool.borrow_mut().uses.add(User::View(client.id, record), [extent]);
-                self.views.borrow_mut().push(record);
+                client.with_uses(extent, |uses| uses.add(User::View(client.id, record), [extent]));
+                self.views.borrow_mut().push((record, extent));
                 self.reserved.borrow_mut().push(Reserved { block, extent, record, bytes });
                 Ok(())
             }
             Mode::Now | Mode::Reserve => {
-                let copied = client.copy(&log, &mut block, &bytes).await;
+                let copied = client.copy(&mut block, &bytes).await;
                 client.with(|session| session.conclude(block));
                 copied
             }
@@ -264,7 +260,7 @@ impl Writer {
         trace!(client.process, "commits step {} of {:?}", self.number, self.plan.stream);
         for Reserved { extent, record, bytes, .. } in self.reserved.borrow().iter() {
             let to = Extent { len: bytes.len() as u64, ..*extent };
-            client.store(&self.log, to, bytes, Some(User::View(client.id, *record)));
+            client.store(to, bytes, Some(User::View(client.id, *record)));
         }
         world.history().transactions[self.plan.tag].votes.insert(client.rank, self.number);
         client.committed.borrow_mut().push(self.plan.tag);
@@ -288,8 +284,8 @@ impl Writer {
     }
 
     pub fn drop_views(&self) {
-        for record in self.views.take() {
-            self.log.pool.borrow_mut().uses.remove(User::View(self.client.id, record));
+        for (record, extent) in self.views.take() {
+            self.client.with_uses(extent, |uses| uses.remove(User::View(self.client.id, record)));
             self.client.with(|session| session.unview(record));
         }
     }

@@ -10,10 +10,7 @@ use millpond_protocol::{
 };
 
 use super::Shared;
-use crate::{
-    Probe,
-    check::{Fate, Removal},
-};
+use crate::{Probe, check::Fate};
 
 pub(super) struct Promises {
     shared: Rc<Shared>,
@@ -30,7 +27,7 @@ impl Promises {
         let ToServer::Request { id, request } = message else { return };
         let history = self.shared.process.world.history();
         let owed = match &**request {
-            Request::Drain { step: None } | Request::Stop => history.listed.iter().cloned().collect(),
+            Request::Drain { step: None } => history.listed.iter().cloned().collect(),
             Request::Drain { step: Some((stream, number)) } => {
                 let mut steps = history.commits.values().map(|commit| &commit.step);
                 steps
@@ -59,20 +56,6 @@ impl Promises {
         self.open.retain(|&(asker, _), _| asker != client);
     }
 
-    pub fn removals(&self) -> Vec<Removal> {
-        let removal = |(request, _): &(Arc<Request>, _)| {
-            let (stream, numbers) = match &**request {
-                Request::Turn { lane, turn: Turn::Rewind(kept), .. } => {
-                    (&lane.stream, kept.map_or(0, |kept| kept + 1)..=u64::MAX)
-                }
-                Request::Remove { stream, number } => (stream, number.map_or(0..=u64::MAX, |one| one..=one)),
-                _ => return None,
-            };
-            Some(Removal { stream: stream.clone(), numbers })
-        };
-        self.open.values().filter_map(removal).collect()
-    }
-
     pub fn given(&mut self, output: &Output) {
         let world = &self.shared.process.world;
         match output {
@@ -81,6 +64,7 @@ impl Promises {
                     self.answered(*client, *id, &request, &owed, answer);
                 }
             }
+            Output::Send(_, ToClient::Adrift(Some(_))) => world.probe(Probe::Adrift),
             Output::Send(_, ToClient::Recall) => world.probe(Probe::Recall),
             Output::Send(_, ToClient::Stalled(_)) => world.probe(Probe::Stalled),
             Output::Run(_, Job::Drain { changes, .. }) => {
@@ -96,25 +80,23 @@ impl Promises {
 
     fn answered(&self, client: ClientId, id: u64, request: &Request, owed: &[StepKey], answer: &Answer) {
         let (world, log) = (&self.shared.process.world, &self.shared.log);
+        let cluster = log.shadow.borrow().cluster();
         match (request, answer) {
             (_, Answer::Leased(extents)) if self.shared.process.machine.is_present(client) => {
                 for &extent in extents {
                     world.check(log.pool.borrow_mut().uses.lease(client, id, extent));
                 }
             }
-            (Request::Turn { turn: Turn::Resume, .. }, Answer::Turned { warnings, .. })
-                if world.history().buffer == Some(log.id) =>
-            {
-                let checked = world.history().warned(warnings);
-                world.check(checked);
+            (_, Answer::Elsewhere) => world.probe(Probe::SentElsewhere),
+            (Request::Drain { .. }, _) => {
+                world.check_durable(cluster, |history, durable| history.drained(owed, durable))
             }
-            (Request::Drain { .. } | Request::Stop, _) => {
-                world.check_durable(log.id, |history, durable| history.drained(owed, durable));
-            }
+            // Through another home the answer takes so long that a later rewind may be under way.
             (Request::Turn { lane, turn: Turn::Rewind(_), .. }, _)
-                if world.history().commits.values().any(|commit| commit.fate == Fate::Removed) =>
+                if world.history().commits.values().any(|commit| commit.fate == Fate::Removed)
+                    && self.shared.node.borrow_mut().status().root =>
             {
-                world.check_durable(log.id, |history, durable| history.rewound(&lane.stream, durable));
+                world.check_durable(cluster, |history, durable| history.rewound(&lane.stream, durable));
             }
             _ => {}
         }

@@ -1,7 +1,8 @@
-//! How a server wins the directory and the node's log, and how it gives them up.
+//! How a server takes its node's log, and how it gives that up.
 
 use std::{
     cell::{Cell, RefCell},
+    net::Ipv4Addr,
     rc::Rc,
     sync::{
         Arc,
@@ -9,14 +10,14 @@ use std::{
     },
 };
 
-use millpond_archive::{Directory, Epoch, model::ModelFs};
-use millpond_model::{BufferId, Extent, Result, ServerId, bail, error};
+use millpond_archive::NoSteps;
+use millpond_model::{BufferId, Extent, Result, ServerId};
 use millpond_protocol::{
-    journal::{Change, Contact, Contents, Mark},
-    node::{Buffer, Config, Node},
+    journal::{Card, Change},
+    node::{Buffer, Config, Ending, Node},
 };
 
-use super::{Server, Shared, jobs::NoSteps};
+use super::{Server, Shared};
 use crate::{
     FAILURE_TIMEOUT, Point, Probe, Process,
     machine::{Listener, Log},
@@ -29,8 +30,8 @@ use crate::{
 pub(super) struct Phase(Arc<AtomicU8>);
 
 impl Phase {
-    pub fn advance(&self) {
-        self.0.fetch_add(1, Ordering::Relaxed);
+    pub fn set(&self, point: Point) {
+        self.0.store(point as u8, Ordering::Relaxed);
     }
 
     fn point(&self) -> Point {
@@ -58,118 +59,115 @@ async fn start(process: &Rc<Process>, embedded: bool) -> Result<()> {
     let (world, machine, phase) = (&process.world, &process.machine, Phase::default());
     let (own_phase, server) = (phase.clone(), ServerId(world.id()));
     let directory = process.io(|| process.directory(process.fs(move || Some(own_phase.point())))).await?;
-    let contact = Contact {
-        epoch: next_epoch(process, &directory).await?,
+    let journal = process.io(|| directory.journal()).await?;
+    let is_current = |log: &Rc<Log>| {
+        log.shadow.borrow().cluster().is_none() || log.shadow.borrow().is_marked_in(journal.contents())
+    };
+    let adopted = machine.log().filter(is_current);
+    world.probe_if(adopted.is_some(), Probe::Takeover);
+    world.probe_if(adopted.is_none() && machine.log().is_some(), Probe::LogSetAside);
+    let log = adopted.clone().unwrap_or_else(|| create_log(process));
+    let card = Card {
+        buffer: log.id,
         server,
-        node: machine.name.to_owned(),
+        node: format!("n{}", machine.index),
+        slot: 0,
+        host: String::new(),
         pid: process.pid,
         uid: 0,
         path_hash: 0,
         folder: "/shm".into(),
+        address: Some((Ipv4Addr::LOCALHOST, process.pid as u16).into()),
+        embedded,
     };
-    let epoch = process.io(|| directory.begin_epoch(&contact)).await?;
-    let mut epoch = epoch.ok_or_else(|| error!(Unavailable, "another node has begun an epoch"))?;
-
-    let adopted = machine.log().filter(|log| log.shadow.borrow().is_marked_in(epoch.contents()));
-    let log = match &adopted {
-        Some(log) => log.clone(),
-        None => {
-            world.probe_if(machine.log().is_some(), Probe::LogSetAside);
-            let log = create_log(process, epoch.contents());
-            let mark = [Change::Mark(Some(Mark { buffer: log.id, contact: contact.clone() }))];
-            if let Err(error) = process.io(|| epoch.commit(&mark, &mut NoSteps)).await {
-                machine.wipe();
-                let _ = process.io(|| epoch.end()).await;
-                return Err(error);
-            }
-            log
-        }
-    };
-    let waiters = process.io(|| epoch.take_waiters()).await;
-    world.probe_if(!waiters.is_empty(), Probe::WaiterAdmitted);
+    log.embedded.set(embedded);
+    process.io(|| directory.post_card(&card)).await?;
     trace!(
         process,
-        "serves epoch {} with the {} {:?}",
-        contact.epoch,
-        ["new", "old"][adopted.is_some() as usize],
+        "serves node {} with the {} {:?}",
+        machine.index,
+        ["new", "old"][usize::from(adopted.is_some())],
         log.id
     );
 
     let buffer = Buffer::replay(&log.frames.borrow())?;
-    world.probe_if(adopted.is_some(), Probe::Takeover);
-    world.probe_if(!buffer.undrained(epoch.contents()).is_empty(), Probe::TakeoverWithUndrained);
-    world.watch_start(&log);
+    world.probe_if(!buffer.undrained(journal.contents()).is_empty(), Probe::TakeoverWithUndrained);
     log.pool.borrow_mut().uses.forget_jobs();
-    let memory_bytes = world.setup.capacity;
-    let config =
-        Config { contact, embedded, memory_bytes, timeout: TIMEOUT, failure_timeout: FAILURE_TIMEOUT };
-    let node = Node::new(config, buffer, epoch.contents().clone(), waiters);
-
-    phase.advance();
-    let (heart, bell) = (epoch.heart(), world.bell());
+    let setup = &world.setup;
+    let config = Config {
+        card: card.clone(),
+        memory_bytes: setup.capacity,
+        spill_bytes: setup.spill_bytes,
+        copies: Some(setup.copies),
+        placement: Some(setup.placement),
+        timeout: TIMEOUT,
+        failure_timeout: FAILURE_TIMEOUT,
+    };
+    let mut node = Node::new(config, buffer);
+    setup.sabotage.into_iter().for_each(|rule| node.sabotage(rule));
+    let (bell, (epoch, heart, reports, running, epoch_jobs, expected)) = (world.bell(), Default::default());
+    let (process, node) = (process.clone(), RefCell::new(node));
     let shared = Rc::new(Shared {
-        process: process.clone(),
+        process,
         log,
+        card,
+        node,
         directory,
-        epoch: RefCell::new(Some(epoch)),
+        epoch,
+        heart,
         phase,
         bell,
-        reports: RefCell::default(),
-        running: RefCell::default(),
-        fenced: Cell::new(false),
+        reports,
+        running,
+        epoch_jobs,
+        expected,
     });
-    machine.listener.replace(Some(Listener { bell, backlog: Vec::new() }));
-    world.spawn(Some(process), Server::new(shared.clone(), node).run());
-    world.spawn(Some(process), async move {
-        let world = &shared.process.world;
-        while !shared.fenced.get() {
-            world.sleep(FAILURE_TIMEOUT / 4).await;
-            world.weather.steady.set(true);
-            shared.fenced.set(heart.beat() == Ok(false));
-            world.weather.steady.set(false);
-        }
-    });
+    machine.listener.replace(Some(Listener { bell, backlog: Vec::new(), server: shared.clone() }));
+    world.spawn(Some(&shared.process), Server::new(shared.clone()).run());
     Ok(())
 }
 
-/// On its own node the free seat proves a server dead. One on another node is if its heartbeat stands still.
-async fn next_epoch(process: &Process, directory: &Directory<ModelFs>) -> Result<u64> {
-    let Some(newest) = process.io(|| directory.newest_epoch()).await? else { return Ok(1) };
-    if !newest.ended && newest.contact.as_ref().is_none_or(|contact| contact.node != process.machine.name) {
-        process.world.sleep(FAILURE_TIMEOUT).await;
-        let later = process.io(|| directory.newest_epoch()).await?;
-        if later.is_none_or(|later| later != newest && !(later.ended && later.number == newest.number)) {
-            bail!(Unavailable, "a server on another node has the store");
-        }
-    }
-    Ok(newest.number + 1)
-}
-
-fn create_log(process: &Process, contents: &Contents) -> Rc<Log> {
+fn create_log(process: &Process) -> Rc<Log> {
     let (world, mut pool) = (&process.world, Pool::default());
     let (id, capacity) = (BufferId(world.id()), world.setup.capacity);
     let grown_bytes = if world.setup.grown { capacity } else { 0 };
     pool.grow(Extent { offset: 0, len: grown_bytes });
-    let buffer = Buffer::new(id, capacity, grown_bytes, contents);
-    let frames = RefCell::new(vec![buffer.snapshot()]);
-    let log = Rc::new(Log { id, frames, shadow: RefCell::new(buffer), pool: RefCell::new(pool) });
+    let buffer = Buffer::new(id, capacity, grown_bytes);
+    let log = Rc::new(Log {
+        id,
+        frames: RefCell::new(vec![buffer.snapshot()]),
+        shadow: RefCell::new(buffer),
+        pool: RefCell::new(pool),
+        spilled: RefCell::default(),
+        embedded: Cell::new(false),
+        was_leaving: Cell::new(false),
+    });
     process.machine.log.replace(Some(log.clone()));
     log
 }
 
 impl Shared {
     /// No job is running.
-    pub(super) async fn end_epoch(&self, retire: bool) {
-        let (process, world) = (&self.process, &self.process.world);
-        let mut epoch: Epoch<ModelFs> = self.epoch.take().expect("an epoch ends once");
-        self.phase.advance();
+    pub(super) async fn end(&self, ending: &Ending) {
+        let (process, world, cluster) =
+            (&self.process, &self.process.world, self.log.shadow.borrow().cluster());
+        let (mut epoch, retire) =
+            (self.epoch.take(), !matches!(ending, Ending::Keep(_)) || cluster.is_none());
+        self.phase.set(Point::Stopping);
+        if *ending == Ending::Dissolve {
+            world.check_durable(cluster, |history, durable| history.retiring(durable));
+            world.history().retired.extend(cluster);
+        }
         if retire {
-            world.check_durable(self.log.id, |history, durable| history.retiring(durable));
-            world.history().retired.insert(self.log.id);
             process.machine.wipe();
-            let _ = process.io(|| self.directory.remove_overflow(self.log.id)).await;
+        }
+        if let Some(epoch) = epoch.as_mut().filter(|_| *ending == Ending::Dissolve) {
+            let _ = process.io(|| self.directory.remove_members_but(&self.card)).await;
             let _ = process.io(|| epoch.commit(&[Change::Mark(None)], &mut NoSteps)).await;
         }
-        let _ = process.io(|| epoch.end()).await;
+        let _ = process.io(|| epoch.map(|epoch| epoch.end())).await;
+        if retire {
+            let _ = process.io(|| self.directory.remove_member(&self.card)).await;
+        }
     }
 }

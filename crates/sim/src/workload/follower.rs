@@ -142,10 +142,14 @@ impl Follower<'_> {
             let idle = working.get() == 0;
             let polled =
                 |session: &mut millpond_protocol::session::Session| session.poll_answer(ticket).map(Ok);
-            if let Ok(answer) = client.wait_for("a step", 2 * FAILURE_TIMEOUT, polled).await {
-                break Poll::Ready(answer);
-            } else if idle {
-                break Poll::Pending;
+            match client.wait_for("a step", 2 * FAILURE_TIMEOUT, polled).await {
+                Ok(answer) => break Poll::Ready(answer),
+                Err(error) if error.kind() != ErrorKind::Timeout => {
+                    client.release(Some(ticket));
+                    return Next::Later;
+                }
+                Err(_) if idle => break Poll::Pending,
+                Err(_) => {}
             }
         };
         match answer {

@@ -21,9 +21,9 @@ pub(crate) struct Job {
     alone: bool,
     /// Its runs have tokens. Without them, only the death of all ranks keeps two runs apart.
     tokens: bool,
-    standalone: bool,
     step_bytes: u64,
-    machine: usize,
+    /// It runs on the node that no network reaches.
+    rival: bool,
 }
 
 /// What all ranks of a run do, in order.
@@ -68,11 +68,11 @@ pub(super) struct Run {
 }
 
 impl Job {
-    pub fn draw(world: &Rc<World>, name: &'static str, streams: Vec<Stream>, standalone: bool) -> Self {
+    pub fn draw(world: &Rc<World>, name: &'static str, streams: Vec<Stream>) -> Self {
         let (rng, capacity) = (&world.rng, world.setup.capacity);
         let step_bytes = (capacity / rng.pick(&[1, 2, 4, 16, 64]) * rng.pick(&[1, 1, 2])).min(3 << 20);
         let (alone, tokens) = (rng.one_in(5), rng.one_in(2));
-        Self { world: world.clone(), name, streams, alone, tokens, standalone, step_bytes, machine: 0 }
+        Self { world: world.clone(), name, streams, alone, tokens, step_bytes, rival: false }
     }
 
     /// One run on the other node.
@@ -80,9 +80,9 @@ impl Job {
         let job = Self {
             alone: false,
             tokens: true,
-            machine: 1,
+            rival: true,
             step_bytes: 1024,
-            ..Self::draw(world, "rival", streams, false)
+            ..Self::draw(world, "rival", streams)
         };
         Rc::new(job).run_once().await;
     }
@@ -103,16 +103,19 @@ impl Job {
     /// Returns the ranks that the launcher has failed to kill.
     async fn run_once(self: &Rc<Self>) -> Vec<Rc<Process>> {
         let (world, rng) = (&self.world, &self.world.rng);
-        if self.standalone {
-            world.up().await;
+        if world.setup.dedicated && !self.rival && world.weather.outages.get() == 0 {
+            world.mend().await;
         }
         let (id, size) =
             (rng.within(0..=0xffff_ffff), if self.alone { 1 } else { rng.pick(&[1, 2, 2, 3, 4]) });
         let run = Rc::new(self.draw_run(id, size));
+        let first = world.any_node();
+        let node = |rank: u32| {
+            if self.rival { world.setup.nodes } else { (first + rank as usize) % world.setup.nodes }
+        };
         let ranks: Vec<_> = (0..size)
             .map(|rank| {
-                let process =
-                    world.process_on(self.machine, format!("{}.{:02x}.{rank}", self.name, id & 0xff));
+                let process = world.process_on(node(rank), format!("{}.{:02x}.{rank}", self.name, id & 0xff));
                 let token = self.tokens.then(|| id.to_string());
                 let join = (!self.alone).then(|| Join { name: self.name.to_owned(), run: token, rank, size });
                 process.vital.set(true);
@@ -136,7 +139,7 @@ impl Job {
         }
         world.weather.disturb(world.now());
         run.note_departure();
-        if self.tokens && self.machine == 0 && rng.one_in(2) && !world.weather.has_cleared(world.now()) {
+        if self.tokens && !self.rival && rng.one_in(2) && !world.weather.has_cleared(world.now()) {
             world.spawn(None, linger(world.clone(), ranks.clone()));
             return ranks;
         }

@@ -17,7 +17,7 @@ use crate::{
     Process, World,
     check::{Invariant, nothing_left},
     client::Client,
-    world::ROOT,
+    world::{ROOT, TIMEOUT},
 };
 
 #[derive(Clone)]
@@ -43,11 +43,6 @@ impl World {
         Stream { name, options }
     }
 
-    /// A transaction of one array, for a script.
-    pub fn plan(&self, run: Option<u64>, stream: &Stream, ranks: u32, bytes: u64) -> Rc<Plan> {
-        self.history().plan(|tag| Plan::simple(tag, run, &stream.name, ranks, bytes))
-    }
-
     /// Runs `main` as a process that then exits.
     pub(crate) fn launch(&self, process: &Rc<Process>, main: impl Future<Output = ()> + 'static) {
         let own = process.clone();
@@ -55,20 +50,6 @@ impl World {
             main.await;
             own.kill();
         });
-    }
-
-    /// `millpond up`, unless a server runs.
-    pub async fn up(self: &Rc<Self>) -> Rc<Process> {
-        let (process, done) = (self.process("server"), Rc::new(Cell::new(false)));
-        let (own, own_done) = (process.clone(), done.clone());
-        self.launch(&process, async move {
-            let (world, started) = (&own.world, own.serve(false).await == Ok(true));
-            own_done.set(true);
-            world.weather.standing.set(started || world.weather.standing.get());
-            world.until(|| !started || own.machine.seat.get() != Some(own.pid)).await;
-        });
-        self.until(|| done.get() || process.is_dead()).await;
-        process
     }
 }
 
@@ -82,18 +63,18 @@ impl Client {
 /// Runs the jobs and readers that the seed draws, then a last run in fair weather, and a clean stop.
 pub(crate) async fn drive(world: &Rc<World>) {
     let rng = &world.rng;
-    let standalone = rng.one_in(3);
     let stream = |name: String| {
         world.stream(&name, rng.pick(&[None, Some(1), Some(1), Some(2), Some(3)]), rng.one_in(4))
     };
     let mut jobs = Vec::new();
     for name in ["a", "b"].into_iter().take(rng.pick(&[1, 1, 2])) {
         let streams = (0..rng.within(1..=2)).map(|position| stream(format!("{name}{position}"))).collect();
-        jobs.push(Rc::new(Job::draw(world, name, streams, standalone)));
+        jobs.push(Rc::new(Job::draw(world, name, streams)));
     }
-    if rng.one_in(3) && standalone {
-        world.up().await;
+    if world.setup.dedicated && (world.setup.nodes > 1 || rng.one_in(3)) {
+        world.mend().await;
     }
+    world.spawn(None, excuse_lost_majorities(world.clone()));
     let streams: Vec<_> = jobs.iter().flat_map(|job| job.streams.clone()).collect();
     world.weather.streams.replace(streams.clone());
     let (working, mut readers) = (Rc::new(Cell::new(jobs.len())), Vec::new());
@@ -114,46 +95,78 @@ pub(crate) async fn drive(world: &Rc<World>) {
     world.wind_up().await;
 }
 
+/// A run whose ranks died may have taken most embedded servers with it, which then fails the next.
+async fn excuse_lost_majorities(world: Rc<World>) {
+    if world.setup.nodes == 1 || world.setup.dedicated {
+        return;
+    }
+    loop {
+        let has_no_root = |server: Rc<crate::server::Shared>| {
+            !server.node.borrow().has_root()
+                || server.node.borrow_mut().status().root && !server.node.borrow_mut().status().steady
+        };
+        if !world.weather.is_calm_since(Duration::ZERO)
+            && world.nodes().iter().any(|node| node.log().is_some() && node.seat.get().is_none())
+            && world.nodes().iter().filter_map(|node| node.server()).any(has_no_root)
+        {
+            world.weather.disturb(world.now() + crate::FAILURE_TIMEOUT);
+        }
+        world.sleep(Duration::from_millis(100)).await;
+    }
+}
+
 impl World {
-    /// Stops whatever server runs, drains whatever log is left, and checks that nothing else is.
+    /// Gives every log a server, drains, stops them all, and checks that nothing is left.
     pub async fn wind_up(self: &Rc<Self>) {
+        self.until(|| {
+            self.weather.outages.get() == 0
+                && self.living().iter().all(|process| process.name.starts_with("server"))
+        })
+        .await;
         self.weather.standing.set(false);
-        let admin = self.process("admin");
+        let (admin, deadline) = (self.process("admin"), self.now() + TIMEOUT);
         let stopped = async {
-            let client = Client::open(&admin, None).await?;
-            if client.attach(Role::Reader).await.is_ok() {
-                // An embedded server refuses, and stops by itself.
-                let _ = client.call(Request::Stop).await;
+            while !self.is_steady() && self.now() < deadline {
+                self.mend().await;
             }
-            client.close().await?;
-            self.until(|| admin.machine.seat.get().is_none()).await;
+            self.check(
+                Invariant::NoHang
+                    .demands(self.now() < deadline, || "the cluster never becomes steady".into()),
+            );
             let client = Client::open(&admin, None).await?;
-            client.drain().await?;
+            client.attach(Role::Reader).await?;
+            client.call(Request::Drain { step: None }).await?;
+            if !self.weather.latecomers.get() && self.weather.is_calm_since(Duration::ZERO) {
+                self.sleep(Duration::from_millis(400)).await;
+                self.check_tidy();
+            }
+            // Its home may stop before it can answer.
+            let _ = client.call(Request::Stop).await;
             client.close().await
         };
         if let Err(error) = stopped.await {
             let checked = self.history().failed(&error, true, true);
             self.check(checked);
         }
-        self.until(|| admin.machine.seat.get().is_none()).await;
+        self.until(|| {
+            self.nodes().iter().all(|node| node.seat.get().is_none()) || self.now() > deadline + TIMEOUT
+        })
+        .await;
         self.reread_directory();
         self.check(nothing_left(&self.leftovers()));
-        self.check(
-            Invariant::NoLeak.demands(admin.machine.log().is_none(), || "a clean stop left the log".into()),
-        );
+        self.check(Invariant::NoLeak.demands(self.nodes().iter().all(|node| node.log().is_none()), || {
+            "a clean stop left a log".into()
+        }));
     }
 
-    /// What is in the directory that should not be. Another buffer's overflow stays until `millpond clean`.
+    /// What is in the directory that should not be.
     fn leftovers(&self) -> Vec<PathBuf> {
-        let (root, watcher, history) = (PathBuf::from(ROOT), self.watcher.borrow(), self.history());
+        let (root, watcher) = (PathBuf::from(ROOT), self.watcher.borrow());
         let is_left = |path: &PathBuf| {
             let parts: Vec<_> =
                 path.strip_prefix(&root).into_iter().flatten().filter_map(|part| part.to_str()).collect();
             match parts[..] {
-                [".millpond", "staging", name] => {
-                    !name.starts_with("overflow-")
-                        || history.buffer.is_some_and(|own| name.ends_with(&own.to_string()))
-                }
+                [".millpond", "staging" | "servers", _] => true,
                 [".millpond", ..] | [_, "zarr.json"] => false,
                 [stream, number] => !watcher
                     .stored
@@ -164,7 +177,7 @@ impl World {
         };
         let mut left: Vec<_> = self.disk.borrow().dump().into_keys().filter(is_left).collect();
         left.extend(
-            watcher.contents().and_then(|contents| Some(contents.mark.as_ref()?.contact.folder.clone())),
+            watcher.contents().and_then(|contents| Some(contents.mark.as_ref()?.card.folder.clone())),
         );
         left
     }

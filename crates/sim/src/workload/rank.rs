@@ -112,7 +112,7 @@ impl Rank {
             let (since, first) = resumes.get_mut(&position).expect("it was noted above");
             (*since, first.get_or_insert(key.clone()).clone())
         };
-        if self.run.is_complete() && world.history().buffer == Some(client.buffer()) {
+        if self.run.is_complete() && world.history().cluster == client.cluster.get() {
             world.check(world.history().resumed(&lane.stream, key.as_ref(), since));
             world.check(
                 Invariant::ResumeGivesHighest

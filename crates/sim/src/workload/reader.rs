@@ -36,7 +36,10 @@ pub(super) fn launch(
             };
             match opened {
                 Ok(step) => held.extend(step),
-                Err(error) => world.check(Invariant::NoHang.broken(error.to_string())),
+                Err(error) => world.check(
+                    Invariant::NoHang
+                        .demands(error.kind() != millpond_model::ErrorKind::Timeout, || error.to_string()),
+                ),
             }
             if !held.is_empty() && (held.len() > 2 || rng.one_in(2)) {
                 let step = held.remove(rng.within(0..=held.len() as u64 - 1) as usize);

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use millpond_model::{ClientId, Extent, RecordId, Result, Serial, bail, error, names};
+use millpond_model::{ClientId, Result, Serial, error, names};
 
-use super::{Node, state::Entry};
+use super::Root;
 use crate::{
     catalog::Command,
     message::{Answer, Attempt, Request},
 };
 
-/// A request that has not been answered. It is not logged: its client sends it again to a successor.
+/// A request that has not been answered. It is not logged: its client's home sends it again to the next root.
 pub(super) struct Waiting {
     pub client: ClientId,
     pub id: u64,
@@ -21,6 +21,10 @@ pub(super) struct Waiting {
     pub drains_begun: u64,
     /// Its command has gone to the catalog.
     pub proposed: bool,
+    /// It has come to wait for the drain.
+    pub wants_drain: bool,
+    /// It is not served before this round has shown that the root still leads, so no answer is stale.
+    round: u64,
 }
 
 /// `None` means that the request goes on waiting.
@@ -37,62 +41,48 @@ macro_rules! or_answer {
 }
 pub(super) use or_answer;
 
-impl Node {
-    pub(super) fn accept(&mut self, client: ClientId, id: u64, request: Request) {
-        self.stirred = true;
-        let repeated = id <= self.state.clients[&client].applied;
-        if !repeated && matches!(request, Request::Hand(_) | Request::GiveBack(_) | Request::Vote { .. }) {
-            self.log(Entry::Applied { client, id });
+impl Root {
+    pub(super) fn accept(&mut self, client: ClientId, id: u64, request: Arc<Request>) {
+        match &*request {
+            Request::Hand { batch, .. } => return self.await_copies(client, id, batch, false),
+            Request::Announce(batch) => return self.await_copies(client, id, batch, true),
+            &Request::Release { id: held } => self.release(client, held),
+            Request::Doubt { step } => self.doubt(step.serial),
+            _ => return self.park(client, id, request),
         }
-        let mut done = Ok(());
-        match request {
-            Request::Hand(_) | Request::GiveBack(_) if repeated => {}
-            Request::Hand(records) => done = self.take_records(client, records),
-            Request::GiveBack(extents) => done = self.take_back(client, extents),
-            Request::Vote { lane, seq, vote } => {
-                match self.take_vote(client, id, &lane, seq, vote.step, (!repeated).then_some(vote)) {
-                    Ok(()) => return,
-                    refused => done = refused,
-                }
-            }
-            Request::Become(role) => self.promote(client, role),
-            Request::Unview { record } => self.unview(RecordId { client, number: record }),
-            Request::Release { id } => self.release(client, id),
-            Request::Doubt { step } => self.doubt(&step),
-            request => match check(&request) {
-                Ok(()) => return self.park(client, id, request),
-                refused => done = refused,
-            },
-        }
-        self.reply(client, id, done.map(|()| Answer::Done));
+        self.reply(client, id, Ok(Answer::Done));
     }
 
-    fn park(&mut self, client: ClientId, id: u64, request: Request) {
-        match request {
-            Request::Close { clean } => {
-                self.close(client, clean);
-                self.drain.hurry();
-            }
-            Request::Drain { .. } | Request::Stop | Request::Turn { .. } | Request::Remove { .. } => {
-                self.drain.hurry()
-            }
-            _ => {}
+    fn park(&mut self, client: ClientId, id: u64, request: Arc<Request>) {
+        if let Err(error) = check(&request) {
+            return self.reply(client, id, Err(error));
         }
-        let (serial, drains_begun) = (self.catalog().serial, self.drain.begun);
+        if matches!(
+            *request,
+            Request::Close { .. } | Request::Drain { .. } | Request::Turn { .. } | Request::Remove { .. }
+        ) {
+            self.drain.hurry();
+        }
+        let (serial, drains_begun, round) =
+            (self.catalog().serial, self.drain.begun, self.consensus.next_round());
         self.waiting.push(Waiting {
             client,
             id,
-            request: Arc::new(request),
+            request,
             serial,
             drains_begun,
             proposed: false,
+            wants_drain: false,
+            round,
         });
     }
 
     pub(super) fn serve_waiting(&mut self) {
         let mut position = 0;
         while position < self.waiting.len() && self.consensus.is_settled() {
-            match self.serve(position) {
+            let Waiting { client, round, .. } = self.waiting[position];
+            let is_due = self.is_confirmed(round) && self.guests.is_admitted(client);
+            match if is_due { self.serve(position) } else { None } {
                 Some(result) => {
                     let Waiting { client, id, .. } = self.waiting.remove(position);
                     self.reply(client, id, result);
@@ -105,7 +95,17 @@ impl Node {
     fn serve(&mut self, position: usize) -> Served {
         let Waiting { client, id, ref request, .. } = self.waiting[position];
         match &*request.clone() {
+            &Request::Become(role) => {
+                if role > self.catalog().roster.clients[&client].role {
+                    self.propose(Command::Become(client, role))?;
+                }
+                self.tell_of_trouble(client, role);
+            }
             Request::Configure { stream, change } => {
+                let known = self.catalog().streams.get(stream).map(|known| known.state.options);
+                if known.is_some_and(|options| change.applied_to(options) == options) {
+                    return Some(Ok(Answer::Done));
+                }
                 self.propose_once(position, Command::Configure { stream: stream.clone(), change: *change })?;
             }
             Request::Begin { lane, round, step } => return self.begin(client, lane, *round, *step),
@@ -113,7 +113,7 @@ impl Node {
             Request::Turn { lane, round, turn } => return self.turn(position, lane, *round, *turn),
             Request::Finish { stream } => {
                 if self
-                    .state
+                    .commits
                     .pending
                     .keys()
                     .any(|lane| lane.stream == *stream && self.votes_of(client, lane).next().is_some())
@@ -123,8 +123,8 @@ impl Node {
                 self.propose_once(position, Command::Finish { stream: stream.clone() })?;
             }
             Request::List { stream, steps } => return Some(Ok(self.list(stream.as_deref(), *steps))),
-            Request::Open { stream, number } => return Some(Ok(self.open(client, id, stream, *number))),
-            Request::Pin { step, records } => return Some(self.pin(client, id, step, records)),
+            Request::Open { stream, number } => return self.open(client, id, stream, *number),
+            Request::Locate { step, records } => return self.locate(client, id, step, records),
             Request::Follow(following) => return Some(self.follow(position, following)?.map(Answer::Cursor)),
             Request::Next { following, until_finish } => {
                 return self.next_step(position, following, *until_finish);
@@ -138,20 +138,17 @@ impl Node {
             }
             Request::Drain { step } => return self.await_drain(position, step.as_ref()),
             Request::Remove { stream, number } => return self.remove(position, stream, *number),
-            Request::Close { .. } => return self.await_close(position),
+            &Request::Close { clean } => return self.close(position, clean),
             Request::Attempt(attempt) => {
                 let retrying = *attempt == Attempt::Retried;
-                if retrying != self.state.retrying {
-                    self.log(Entry::Retrying(retrying));
+                if retrying != self.catalog().roster.retrying {
+                    self.propose(Command::Retrying(retrying))?;
                 }
                 if *attempt == Attempt::Over {
                     self.propose_once(position, Command::GiveUp)?;
                 }
             }
-            Request::Status => return Some(Ok(Answer::Status(Box::new(self.status())))),
-            Request::Stop => return self.ask_stop(),
-            // Leases are answered together, by `allot`.
-            Request::Lease(_) => return None,
+            Request::Stop => return Some(self.ask_stop(client)),
             request => unreachable!("{request:?} is answered when it arrives"),
         }
         Some(Ok(Answer::Done))
@@ -176,12 +173,6 @@ impl Node {
         }
         self.let_go(client, id);
     }
-
-    fn take_back(&mut self, client: ClientId, extents: Vec<Extent>) -> Result<()> {
-        self.check_leased(client, extents.iter().copied())?;
-        self.log(Entry::GivenBack { client, extents });
-        Ok(())
-    }
 }
 
 /// Names go into the directory's paths, so they are checked here as well as at the call.
@@ -192,9 +183,6 @@ fn check(request: &Request) -> Result<()> {
         Request::Finish { stream } => names::check_stream(stream),
         Request::Follow(following) | Request::Next { following, .. } | Request::Unfollow(following) => {
             names::check_stream(&following.stream)
-        }
-        Request::Lease(need) if need.bytes_min == 0 || need.bytes_min > need.bytes_wanted => {
-            bail!(Invalid, "a lease of {} to {} bytes makes no sense", need.bytes_min, need.bytes_wanted)
         }
         _ => Ok(()),
     }

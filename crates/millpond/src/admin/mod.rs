@@ -1,8 +1,10 @@
 //! What the `millpond` command does. This is no part of the stable interface.
 //!
-//! Every function fills `settings` from the environment, and none but [`Server::start`] creates a store.
+//! Every function fills `settings` from the environment, and none but those that start servers creates a store.
 
-use std::{path::Path, time::Duration};
+mod servers;
+
+use std::path::Path;
 
 use millpond_archive::{Directory, Disk};
 use millpond_client::{Interrupt, Reply};
@@ -10,51 +12,18 @@ use millpond_model::{Error, ErrorKind, Result, bail, names};
 pub use millpond_model::{Settings, settings, units};
 use millpond_protocol::{
     journal::Contents,
-    message::{Answer, Request, Role},
+    message::{Request, Role},
 };
 pub use millpond_protocol::{
     journal::Flow,
     message::{Attempt, ServerStatus, StepListing, StreamListing},
 };
 use millpond_server::leftovers;
-pub use millpond_server::leftovers::Leftover;
+pub use millpond_server::{Control, leftovers::Leftover};
 use serde::Serialize;
+pub use servers::{Server, await_steady, vacant_slots};
 
-use crate::{
-    Store,
-    access::{Access, unexpected},
-    open,
-};
-
-const RETRY_PERIOD: Duration = Duration::from_millis(10);
-
-/// A server that runs until it is stopped.
-pub struct Server(millpond_server::Server);
-
-impl Server {
-    /// Returns when it takes clients. `Exists` if the store has a server.
-    pub fn start(path: &Path, settings: &Settings) -> Result<Self> {
-        let site = open::site(path, settings, true)?;
-        loop {
-            if let Some(server) = millpond_server::Server::start(&site, false, &|| false)? {
-                return Ok(Self(server));
-            }
-            if let Some(running) = Inspection::open(path, settings)?.server()? {
-                bail!(Exists, "{} has a server already, process {}", path.display(), running.pid);
-            }
-            std::thread::sleep(RETRY_PERIOD);
-        }
-    }
-
-    pub fn is_running(&self) -> bool {
-        self.0.is_running()
-    }
-
-    /// Until someone stops it. An error means that it left its buffer undrained.
-    pub fn wait(self) -> Result<()> {
-        self.0.wait()
-    }
-}
+use crate::{Store, access::Access, open};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Status {
@@ -62,7 +31,7 @@ pub struct Status {
     pub undrained_bytes: u64,
     pub servers: Vec<ServerStatus>,
     pub leftovers: Vec<Leftover>,
-    /// The server, if it is on another node or is another user's, and has not stopped cleanly.
+    /// Servers on other nodes, or another user's, that cannot be reached and have not stopped cleanly.
     pub elsewhere: Option<String>,
 }
 
@@ -97,15 +66,6 @@ impl Inspection {
             Err(error) => Err(error),
         }
     }
-
-    fn server(&self) -> Result<Option<ServerStatus>> {
-        // Unlike a read, this must not pass over a server that is there and does not answer.
-        match self.0.access.client()?.request(Request::Status)? {
-            Some((Answer::Status(status), _)) => Ok(Some(*status)),
-            Some((other, _)) => Err(unexpected(&other)),
-            None => check_no_server(&self.0).map(|()| None),
-        }
-    }
 }
 
 fn existing(path: &Path, settings: &Settings, read_only: bool) -> Result<Store> {
@@ -120,52 +80,74 @@ fn check_no_server(store: &Store) -> Result<()> {
     store.access.client()?.search_failure().map_or(Ok(()), Err)
 }
 
-/// Names the marked buffer if only another node or user can adopt it.
-fn elsewhere(store: &Store) -> Result<Option<String>> {
-    let (site, mark) = (&store.access.host.site, store.access.contents(|contents| contents.mark.clone())?);
-    let contact =
-        mark.map(|mark| mark.contact).filter(|contact| site.is_own(contact) && !site.is_local(contact));
-    Ok(contact
-        .map(|contact| format!("process {} of user {} on node {}", contact.pid, contact.uid, contact.node)))
+fn elsewhere(store: &Store, servers: &[ServerStatus]) -> Result<Option<String>> {
+    let is_reached = |id: String| servers.iter().any(|server| server.id == id && server.is_reached());
+    let cards = store
+        .access
+        .host
+        .site
+        .roll()?
+        .foreign
+        .into_iter()
+        .filter(|card| !is_reached(card.server.to_string()));
+    let names: Vec<_> = cards
+        .map(|card| format!("process {} of user {} on node {}", card.pid, card.uid, card.name()))
+        .collect();
+    Ok((!names.is_empty() && store.access.contents(|contents| contents.mark.is_some())?)
+        .then(|| names.join(", ")))
 }
 
-/// A server started here would cut that buffer off for good.
+/// A server started here would cut those buffers off for good.
 fn check_not_elsewhere(store: &Store) -> Result<()> {
-    if let Some(server) = elsewhere(store)? {
-        bail!(Unavailable, "the buffer of {} belongs to {server}; run this there", store.path().display());
+    let site = &store.access.host.site;
+    let servers = if site.roll()?.foreign.is_empty() { Vec::new() } else { servers::statuses(site)? };
+    if let Some(others) =
+        elsewhere(store, &servers)?.filter(|_| !servers.iter().any(ServerStatus::is_reached))
+    {
+        bail!(
+            Unavailable,
+            "the buffer of {} belongs to {others}; run this there, with `millpond up` on any other of those nodes, \
+             or go on without them with `millpond recover`",
+            store.path().display()
+        );
     }
     Ok(())
 }
 
 pub fn status(path: &Path, settings: &Settings) -> Result<Status> {
-    let inspection = Inspection::open(path, settings)?;
-    let (store, servers) = (&inspection.0, Vec::from_iter(inspection.server()?));
-    let mut leftovers = leftovers::find(
-        store.path(),
-        &store.access.host.site.settings,
-        &store.access.contents(Contents::clone)?,
-    )?;
+    let store = &existing(path, settings, true)?;
+    let site = &store.access.host.site;
+    let mut leftovers =
+        leftovers::find(store.path(), &site.settings, &store.access.contents(Contents::clone)?)?;
     leftovers.retain(|leftover| !leftover.in_use);
-    let undrained = servers
-        .iter()
-        .map(|server| server.undrained_bytes)
-        .chain(leftovers.iter().map(|left| left.undrained_bytes));
-    Ok(Status {
-        undrained_bytes: undrained.fold(0, u64::saturating_add),
-        servers,
-        leftovers,
-        elsewhere: elsewhere(store)?,
-    })
+    let servers = servers::statuses(site)?;
+    // Leftovers of one cluster hold copies of the same steps.
+    let undrained_bytes = match servers.iter().find(|server| server.root) {
+        Some(root) => root.undrained_bytes,
+        None => leftovers.iter().map(|left| left.undrained_bytes).max().unwrap_or(0),
+    };
+    Ok(Status { undrained_bytes, elsewhere: elsewhere(store, &servers)?, servers, leftovers })
 }
 
-/// Drains and stops a server that is not embedded, and returns when it is gone. False if none ran.
-/// If the drain fails, the server stops all the same and leaves its buffer.
+/// Drains and stops the servers that are not embedded, and returns when they are gone. False if none ran.
+/// If the drain fails, they stop all the same and leave their buffers.
 pub fn stop(path: &Path, settings: &Settings) -> Result<bool> {
     let store = existing(path, settings, true)?;
     let client = store.access.client()?;
     let Some(mut asked) = client.ask(Request::Stop)? else { return check_no_server(&store).map(|()| false) };
     let stopped = matches!(asked.wait(None)?, Reply::Answer(_));
+    servers::await_stop(&store.access.host.site)?;
     client.report().map(|()| stopped)
+}
+
+/// Returns when the store has a root: if need be a new one, from the newest catalog that is left. It adopts this
+/// node's leftover buffers if no server runs, and then drains them.
+pub fn recover(path: &Path, settings: &Settings) -> Result<()> {
+    let store = existing(path, settings, false)?;
+    let client = store.writer()?;
+    client.demand_recovery()?;
+    client.attach(Role::Keeper)?;
+    store.close()
 }
 
 /// Adopts a leftover buffer if no server runs.
@@ -210,5 +192,6 @@ pub fn clean(path: &Path, settings: &Settings, force: bool) -> Result<Vec<Cleane
             && leftover.remove(directory.as_ref())?;
         Ok(Cleaned { leftover, removed })
     };
+    leftovers::remove_orphaned_spills(&root, &settings)?;
     found.into_iter().map(clean).collect()
 }

@@ -3,7 +3,7 @@
 use millpond_model::{ClientId, Result, error};
 
 use super::{
-    Node,
+    Root,
     requests::{Served, Waiting, or_answer},
 };
 use crate::{
@@ -12,11 +12,11 @@ use crate::{
     message::{Answer, Following},
 };
 
-impl Node {
+impl Root {
     pub(super) fn admit_waiters(&mut self, waiters: Vec<Waiter>) {
         for Waiter { id, stream, cursor } in waiters {
             if self.catalog().streams.get(&stream).is_none_or(|known| !known.readers.contains_key(&id)) {
-                self.propose(Command::Follow { stream, id, name: None, client: None, cursor });
+                self.chores.push_back(Command::Follow { stream, id, name: None, client: None, cursor });
             }
         }
     }
@@ -64,7 +64,7 @@ impl Node {
             return Some(Ok(Answer::Missed { error, cursor }));
         }
         match stream.next_for(&cursor) {
-            Some(number) => Some(Ok(self.open(client, id, name, Some(number)))),
+            Some(number) => self.open(client, id, name, Some(number)),
             None => Some(stream.state.flow.ending(name, until_finish)?.map(|()| Answer::Step(None))),
         }
     }
@@ -87,8 +87,8 @@ impl Node {
     /// One that left word in the directory has `failure_timeout` to connect.
     fn is_following(&self, client: Option<ClientId>) -> bool {
         match client {
-            Some(client) => self.state.clients.get(&client).is_some_and(|client| !client.closed),
-            None => self.now < self.config.failure_timeout,
+            Some(client) => self.catalog().roster.clients.get(&client).is_some_and(|client| !client.closed),
+            None => self.now - self.began_at < self.config.failure_timeout,
         }
     }
 

@@ -5,24 +5,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use millpond_model::{ClientId, ErrorKind, Keep, Result, Serial, StepKey, error};
 
 use super::{
-    Job, Node,
+    Purpose, Root,
     commit::FENCED,
-    job::Purpose,
     requests::{Served, Waiting, or_answer},
-    state::{Entry, Fate},
 };
 use crate::{
-    catalog::{Command, LaneKey, Turned},
+    catalog::{Command, Fate, LaneKey, Turned},
     message::{Answer, Lane, Request, Turn},
+    node::{Job, Sabotage},
 };
 
 /// `resume` gives only a step that is known to be whole.
 #[derive(Default)]
 pub(super) struct Checks {
-    /// Buffered steps that this server did not see committed, or that a reader found damaged.
-    doubted: BTreeSet<Serial>,
-    /// By serial, and whether it was the buffer's copy. `None` while the job runs. They serve one `resume`.
-    results: BTreeMap<(Serial, bool), Option<Result<()>>>,
+    /// Buffered steps that this root did not see committed, and has not had checked.
+    pub doubted: BTreeSet<Serial>,
+    /// Whether the highest of those have been sent to be checked.
+    begun: bool,
+    /// Of the directory's copies. `None` while the job runs. They serve one `resume`.
+    results: BTreeMap<Serial, Option<Result<()>>>,
 }
 
 impl Checks {
@@ -31,7 +32,7 @@ impl Checks {
     }
 }
 
-impl Node {
+impl Root {
     pub(super) fn begin(&mut self, client: ClientId, lane: &Lane, round: u64, number: u64) -> Served {
         let (lane, _) = or_answer!(self.seat_in(client, lane));
         let state = self.catalog().lanes.get(&lane);
@@ -72,24 +73,23 @@ impl Node {
 
     /// A step for which a dead run had all its votes in still commits, and its successor must see it.
     fn earlier_run_is_deciding(&self, lane: &LaneKey) -> bool {
-        self.state.pending.keys().any(|other| {
+        self.commits.pending.keys().any(|other| {
             other.stream == lane.stream
-                && self.roster.ailing.contains_key(&other.group)
+                && self.guests.ailing.contains_key(&other.group)
                 && self.is_deciding(other)
         })
     }
 
     fn take_stream(&mut self, lane: &LaneKey) -> Option<Result<()>> {
-        let group = &self.state.groups[&lane.group];
+        let group = &self.catalog().roster.groups[&lane.group];
         let owner = self.catalog().streams.get(&lane.stream).and_then(|stream| stream.owner);
-        if group.key.is_none() || owner == Some(lane.group) {
+        if group.key.is_none() || owner == Some(lane.group) || self.breaks(Sabotage::RunFencing) {
             return Some(Ok(()));
         }
         // A straggler of an old run must not fence the run that replaced it.
-        let rival = owner.map(|owner| &self.state.groups[&owner]);
-        if rival.is_some_and(|rival| {
-            rival.order > group.order && rival.members.values().any(|m| m.fate == Fate::Present)
-        }) {
+        let rival =
+            owner.filter(|&owner| owner > lane.group).map(|owner| &self.catalog().roster.groups[&owner]);
+        if rival.is_some_and(|rival| rival.has(Fate::Present)) {
             self.propose(Command::Yield(lane.clone()))?;
             return Some(Err(fenced(lane)));
         }
@@ -138,7 +138,10 @@ impl Node {
         if turn != Turn::Resume && self.catalog().cuts.values().any(|cut| cut.stream == *stream) {
             return self.drain_failure(position).map(Err);
         }
-        let step = or_answer!(step).map(|step| self.hold(client, id, step));
+        let step = match or_answer!(step) {
+            Some(step) => Some(or_answer!(self.hold(client, id, step)?)),
+            None => None,
+        };
         Some(Ok(Answer::Turned { step, warnings }))
     }
 
@@ -152,12 +155,12 @@ impl Node {
             matches!(&*waiting.request, Request::Turn { lane: own, round: at, .. } if own.stream == lane.stream && *at >= round)
         });
         let arrived: BTreeSet<_> = arrivals.map(|waiting| waiting.client).collect();
-        let mut members = self.state.groups[&lane.group].members.values();
+        let mut members = self.catalog().roster.groups[&lane.group].members.values();
         self.awaits_latecomers(lane.group)
             || members.any(|member| {
                 member.fate == Fate::Present
                     && !arrived.contains(&member.client)
-                    && !self.roster.silent.contains(&member.client)
+                    && !self.guests.silent.contains(&member.client)
             })
     }
 
@@ -209,54 +212,48 @@ impl Node {
         })
     }
 
-    /// `None` while the step is being read through.
+    /// `None` while the step is being read through, or may yet come back with a server.
     fn check(&mut self, step: &StepKey) -> Option<Result<()>> {
-        let buffered = self.state.buffered.get(&step.serial);
-        if buffered.is_some() && !self.checks.doubted.contains(&step.serial) {
-            return Some(Ok(()));
+        if let Some(tx) = self.catalog().buffered.get(&step.serial).map(|buffered| buffered.tx.clone()) {
+            if self.checks.doubted.contains(&step.serial) {
+                self.doubt(step.serial);
+            }
+            let lot = self.lots.all.get(&tx);
+            if lot.is_some_and(|lot| !lot.checking.is_empty()) {
+                return None;
+            } else if lot.is_some_and(|lot| lot.is_whole()) {
+                return Some(Ok(()));
+            } else if !self.drain.directory.has(step) {
+                let cause = self.cause_of_loss(&tx).filter(|_| !self.drain.is_publishing(step.serial))?;
+                return self
+                    .propose(Command::Lose { step: step.clone(), cause: cause.to_string() })
+                    .and(None);
+            }
         }
-        let key = (step.serial, buffered.is_some());
-        if let Some(result) = self.checks.results.get(&key) {
+        if let Some(result) = self.checks.results.get(&step.serial) {
             return result.clone();
         }
-        self.checks.results.insert(key, None);
-        let records = buffered.map(|buffered| buffered.manifest.records.clone());
-        let job = Job::Verify {
-            step: step.clone(),
-            records: records.as_deref().map(|records| self.locate(records)),
-        };
-        self.run(job, Purpose::Verify { step: step.clone(), buffered: key.1 }, records.unwrap_or_default());
+        self.checks.results.insert(step.serial, None);
+        self.run(Job::Verify(step.clone()), Purpose::Verify(step.clone()));
         None
     }
 
-    pub(super) fn verified(&mut self, step: StepKey, buffered: bool, result: Result<()>) {
-        self.checks.results.remove(&(step.serial, buffered));
-        match result {
-            Ok(()) if buffered => self.checks.forget(step.serial),
-            Err(error) if buffered && error.kind() == ErrorKind::Corrupt => {
-                if !self.drain.directory.has(&step) {
-                    self.propose(Command::Lose { step, cause: error.to_string() });
-                } else if self.state.buffered.contains_key(&step.serial) {
-                    self.log(Entry::Dropped(step.serial));
-                }
-            }
-            result => drop(self.checks.results.insert((step.serial, buffered), Some(result))),
+    pub(super) fn verified(&mut self, step: &StepKey, result: Result<()>) {
+        self.checks.results.insert(step.serial, Some(result));
+    }
+
+    pub(super) fn doubt(&mut self, serial: Serial) {
+        if let Some(tx) = self.catalog().buffered.get(&serial).map(|buffered| buffered.tx.clone()) {
+            self.checks.forget(serial);
+            self.check_copies(&tx);
         }
     }
 
-    pub(super) fn doubt(&mut self, step: &StepKey) {
-        if self.state.buffered.contains_key(&step.serial) {
-            self.checks.doubted.insert(step.serial);
-        }
-    }
-
-    /// A crash left this buffer, so `resume` is likely next: its check starts while clients are connecting.
-    pub(super) fn doubt_inherited(&mut self) {
-        self.checks.doubted = self.state.buffered.keys().copied().collect();
-        let highest = self.catalog().streams.keys().filter_map(|name| self.catalog().find(name, None));
-        for step in highest.filter(|step| self.state.buffered.contains_key(&step.serial)).collect::<Vec<_>>()
-        {
-            self.check(&step);
+    /// A crash left these steps, so `resume` is likely next: its check starts while clients are connecting.
+    pub(super) fn check_inherited(&mut self) {
+        if !std::mem::replace(&mut self.checks.begun, true) {
+            let highest = self.catalog().streams.keys().filter_map(|name| self.catalog().find(name, None));
+            highest.collect::<Vec<_>>().into_iter().for_each(|step| self.doubt(step.serial));
         }
     }
 }

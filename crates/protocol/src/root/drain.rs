@@ -8,16 +8,18 @@ use std::{
 use millpond_model::{ClientId, Error, Serial, StepKey, error};
 
 use super::{
-    Drained, Job, JobId, Node, Output, Source,
-    job::Purpose,
+    Purpose, Root,
     requests::{Served, Waiting},
 };
 use crate::{
-    catalog::Command,
+    catalog::{Command, Fate},
     journal::{Change, Contents},
     message::{Answer, Request, Role, ToClient},
+    node::{Drained, Job, JobId, Output, Source},
 };
 
+/// A drain that cannot read a step this often in a row counts as failing.
+const UNREADABLE_MAX: u32 = 5;
 const RETRY_DELAY_MIN: Duration = Duration::from_millis(100);
 const RETRY_DELAY_MAX: Duration = Duration::from_secs(3);
 /// How often the places of named followers are written when nothing else is.
@@ -37,19 +39,21 @@ pub(super) struct Drain {
     /// The newest commit of each stream that this server has drained.
     reached: BTreeMap<String, Serial>,
     running: Option<(JobId, Vec<Change>)>,
+    cancelled: Option<JobId>,
     /// The last drain is in the journal, but some of its renames failed.
     unfinished: bool,
     pub begun: u64,
     pub trouble: Option<Error>,
     /// The value of `begun` when a drain last failed.
     failed: u64,
+    unreadable: u32,
     retry_at: Duration,
     retry_delay: Duration,
 }
 
 impl Drain {
-    pub fn new(directory: Contents) -> Self {
-        Self { directory, ..Self::default() }
+    pub fn new(directory: Contents, unfinished: bool) -> Self {
+        Self { directory, unfinished, ..Self::default() }
     }
 
     pub fn expect(&mut self, step: &StepKey) {
@@ -85,6 +89,16 @@ impl Drain {
         self.changes().iter().any(|change| change.stream() == Some(name))
     }
 
+    pub fn is_publishing(&self, serial: Serial) -> bool {
+        self.changes()
+            .iter()
+            .any(|change| matches!(change, Change::Publish { step, .. } if step.serial == serial))
+    }
+
+    pub fn is_publishing_any(&self) -> bool {
+        self.changes().iter().any(|change| matches!(change, Change::Publish { .. }))
+    }
+
     fn is_settled(&self, name: &str) -> bool {
         !self.unfinished
             && !self.undrained.contains_key(name)
@@ -114,13 +128,26 @@ impl Drain {
     }
 }
 
-impl Node {
-    /// Compares the catalog with the buffer and the journal, as a new server must.
+impl Root {
+    /// Compares the catalog with the journal, as a new root must.
     pub(super) fn take_stock(&mut self) {
-        self.cache.spare = self.state.buffered.keys().copied().collect();
+        self.cache.spare = self.catalog().buffered.keys().copied().collect();
+        self.checks.doubted = self.cache.spare.clone();
         self.cache.review_due = true;
+        self.guests.note_census();
+        let catalog = &self.consensus.replica.catalog;
+        self.lots.steps = catalog.buffered.iter().map(|(&serial, step)| (step.tx.clone(), serial)).collect();
+        let ailing = catalog
+            .roster
+            .groups
+            .iter()
+            .filter(|(_, group)| group.has(Fate::Closed) || group.has(Fate::Died));
+        self.guests.ailing = ailing.map(|(&id, _)| (id, self.now)).collect();
+        if !catalog.members.fallen.is_empty() {
+            self.lines.mourn_until = self.now + self.config.failure_timeout;
+        }
         let mut lost = Vec::new();
-        for (name, stream) in &self.state.replica.catalog.streams {
+        for (name, stream) in &self.consensus.replica.catalog.streams {
             self.drain.changed.insert(name.clone());
             for (&number, entry) in &stream.steps {
                 let step = StepKey { stream: name.clone(), number, serial: entry.serial };
@@ -136,7 +163,7 @@ impl Node {
         }
         self.drain.changed.extend(self.drain.directory.streams.keys().cloned());
         for step in lost {
-            self.propose(Command::Lose {
+            self.chores.push_back(Command::Lose {
                 step,
                 cause: "it was drained, and the directory no longer has it".to_owned(),
             });
@@ -146,12 +173,14 @@ impl Node {
     /// Brings the catalog up to date about the directory: cuts that it shows, and steps to list again.
     pub(super) fn reconcile(&mut self) -> Option<()> {
         let mut shown = Vec::new();
-        for (&id, cut) in &self.state.replica.catalog.cuts {
+        for (&id, cut) in &self.consensus.replica.catalog.cuts {
             let covered = |change: &Change| matches!(change, Change::Publish { step, .. } if cut.covers(&step.stream, step.number, step.serial));
             if let Some((job, _)) =
                 self.drain.running.as_ref().filter(|(_, changes)| changes.iter().any(covered))
             {
-                self.outputs.push_back(Output::Cancel(*job));
+                if self.drain.cancelled.replace(*job) != Some(*job) {
+                    self.outbox.output(Output::Cancel(*job));
+                }
                 continue;
             }
             let stored = self.drain.directory.streams.get(&cut.stream).into_iter();
@@ -179,7 +208,7 @@ impl Node {
     }
 
     pub(super) fn start_drain(&mut self) {
-        if self.drain.running.is_some() || (self.drain.trouble.is_some() && self.now < self.drain.retry_at) {
+        if self.drain.running.is_some() || self.now < self.drain.retry_at {
             return;
         }
         if self.now - self.drain.moves_written_at >= MOVES_PERIOD {
@@ -190,16 +219,26 @@ impl Node {
         if changes.is_empty() && !self.drain.unfinished {
             return self.set_trouble(None);
         }
-        let (mut sources, mut records) = (BTreeMap::new(), Vec::new());
+        let mut sources = BTreeMap::new();
         for change in &changes {
             if let Change::Publish { step, .. } = change {
-                let manifest = self.state.buffered[&step.serial].manifest.clone();
-                records.extend(&manifest.records);
-                sources.insert(step.serial, Source { records: self.locate(&manifest.records), manifest });
+                let tx = &self.catalog().buffered[&step.serial].tx;
+                let manifest = self.lots.all[tx].manifest.clone().expect("only a whole step is planned");
+                sources
+                    .insert(step.serial, Source { records: self.located(tx, &manifest.records), manifest });
             }
         }
+        let own = self.config.card.buffer;
+        let others = self
+            .catalog()
+            .members
+            .all
+            .keys()
+            .copied()
+            .filter(|&member| member != own && !self.is_suspect(member));
+        let servers = [own].into_iter().chain(others).map(|server| self.peer(server)).collect();
         self.drain.begun += 1;
-        let job = self.run(Job::Drain { changes: changes.clone(), sources }, Purpose::Drain, records);
+        let job = self.run(Job::Drain { changes: changes.clone(), sources, servers }, Purpose::Drain);
         self.drain.running = Some((job, changes));
     }
 
@@ -207,8 +246,9 @@ impl Node {
         let (_, changes) = self.drain.running.take().expect("a drain was running");
         self.drain.changed.extend(changes.iter().filter_map(Change::stream).map(str::to_owned));
         match drained {
-            Drained::Journaled { unfinished } => {
-                self.drain.unfinished = unfinished;
+            Drained::Journaled { unfinished, doubted } => {
+                (self.drain.unfinished, self.drain.unreadable) = (unfinished, 0);
+                doubted.into_iter().for_each(|serial| self.doubt(serial));
                 self.cache.review_due = true;
                 for change in &changes {
                     self.drain.directory.apply(change);
@@ -221,8 +261,13 @@ impl Node {
                 }
             }
             Drained::Cancelled => {}
-            Drained::Damaged(step, cause) => self.report_loss(step, cause),
-            Drained::Failed(error) => {
+            Drained::Unreadable(serial, _) if self.drain.unreadable < UNREADABLE_MAX => {
+                self.drain.retry_at = self.now + RETRY_DELAY_MIN * self.drain.unreadable;
+                self.drain.unreadable += 1;
+                self.doubt(serial);
+            }
+            Drained::Unreadable(_, error) | Drained::Failed(error) => {
+                self.drain.unreadable = 0;
                 self.drain.failed = self.drain.begun;
                 self.drain.retry_delay = (self.drain.retry_delay * 2).clamp(RETRY_DELAY_MIN, RETRY_DELAY_MAX);
                 self.drain.retry_at = self.now + self.drain.retry_delay;
@@ -236,32 +281,36 @@ impl Node {
     fn set_trouble(&mut self, trouble: Option<Error>) {
         if std::mem::replace(&mut self.drain.trouble, trouble.clone()).is_some() != trouble.is_some() {
             self.drain.retry_delay = Duration::ZERO;
-            self.outputs.extend(trouble.as_ref().map(|error| Output::Warn(error.to_string())));
+            trouble.iter().for_each(|error| self.outbox.output(Output::Warn(error.to_string())));
             for client in self.clients_from(Role::Writer) {
                 self.send(client, ToClient::DrainTrouble(trouble.clone()));
             }
         }
     }
 
-    fn report_loss(&mut self, step: StepKey, cause: Error) {
-        if !self.catalog().lists(&step) {
-            return;
-        }
+    pub(super) fn report_loss(&mut self, step: StepKey, cause: Error) {
         let error =
             cause.clone().context(format_args!("{step} was committed, and is lost")).at_step(step.number);
-        let asking = self
-            .waiting
-            .iter()
-            .filter(|waiting| matches!(*waiting.request, Request::Drain { .. } | Request::Stop));
-        let told: BTreeSet<_> =
-            asking.map(|waiting| waiting.client).chain(self.clients_from(Role::Keeper)).collect();
+        let asking = self.waiting.iter().filter(|waiting| matches!(*waiting.request, Request::Drain { .. }));
+        let told: BTreeSet<_> = asking
+            .map(|waiting| waiting.client)
+            .chain(self.stop.asker)
+            .chain(self.clients_from(Role::Keeper))
+            .collect();
         told.into_iter().for_each(|client| self.send(client, ToClient::Loss(error.clone())));
-        self.outputs.push_back(Output::Warn(error.to_string()));
-        self.propose(Command::Lose { step, cause: cause.to_string() });
+        self.outbox.output(Output::Warn(error.to_string()));
+        self.chores.push_back(Command::Lose { step, cause: cause.to_string() });
+        self.stirred = true;
     }
 
     fn clients_from(&self, role: Role) -> Vec<ClientId> {
-        self.state.clients.iter().filter(|(_, client)| client.role >= role).map(|(&id, _)| id).collect()
+        self.catalog()
+            .roster
+            .clients
+            .iter()
+            .filter(|(_, client)| client.role >= role)
+            .map(|(&id, _)| id)
+            .collect()
     }
 
     pub(super) fn drain_failure(&self, position: usize) -> Option<Error> {
@@ -270,6 +319,7 @@ impl Node {
 
     pub(super) fn await_drain(&mut self, position: usize, step: Option<&(String, u64)>) -> Served {
         let Waiting { serial, .. } = self.waiting[position];
+        self.waiting[position].wants_drain = true;
         let reached = match step {
             None => self.drain.has_all_reached(serial),
             Some((name, number)) => match self.catalog().find(name, Some(*number)) {

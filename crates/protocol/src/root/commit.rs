@@ -1,32 +1,43 @@
 //! From votes to outcomes. Within a lane, transactions are decided in the order in which they began.
 
-use std::{collections::BTreeMap, sync::Arc};
-
-use millpond_model::{ClientId, Error, RecordId, Result, STEP_NUMBER_MAX, StepKey, bail, error, names};
-
-use super::{
-    Job, Node,
-    job::Purpose,
-    state::{Entry, Fate, Owner, Transaction},
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
 };
+
+use millpond_model::{BufferId, ClientId, Error, ErrorKind, RecordId, Result, error};
+
+use super::{Purpose, Root};
 use crate::{
     assemble::{self, Part},
-    catalog::{Command, LaneKey, LaneState, Outcome},
+    catalog::{Command, Fate, LaneKey, Outcome, TxKey},
+    manifest::Manifest,
     message::{Answer, Lane},
+    node::Job,
+    peer::ToKeeper,
     vote::{Ballot, Contribution, Failure, Form, Piece, Seq, Vote},
 };
 
 /// Commits wait while this many steps are undrained, which bounds the manifests in the log.
 const UNDRAINED_STEPS_MAX: usize = 16_384;
-
-pub(super) type TransactionKey = (LaneKey, Seq);
+const DIGEST_RETRY_PERIOD: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Commits {
-    /// The requests that each outcome answers, with the step that each voted for.
-    asked: BTreeMap<TransactionKey, Vec<(ClientId, u64, u64)>>,
-    /// `None` while the job runs.
-    digests: BTreeMap<TransactionKey, Option<Result<Vec<u128>>>>,
+    pub pending: BTreeMap<LaneKey, BTreeMap<Seq, Transaction>>,
+}
+
+#[derive(Default)]
+pub(super) struct Transaction {
+    votes: BTreeMap<u32, (ClientId, Arc<Vote>)>,
+    /// The keepers that have each client's vote in their logs.
+    homes: BTreeSet<(ClientId, BufferId)>,
+    /// Those that have it from the client's present connection, and not only from their logs.
+    spoken: BTreeSet<(ClientId, BufferId)>,
+    /// `Some(None)` while the job runs.
+    digests: Option<Option<Result<Vec<u128>>>>,
+    digest_at: Duration,
 }
 
 impl Transaction {
@@ -34,13 +45,13 @@ impl Transaction {
         self.votes.values().next().expect("a transaction begins with a vote").1.step
     }
 
-    pub(super) fn records(&self) -> impl Iterator<Item = RecordId> {
+    fn records(&self) -> impl Iterator<Item = RecordId> {
         self.votes.values().flat_map(|(client, vote)| {
             vote.records.iter().map(|&number| RecordId { client: *client, number })
         })
     }
 
-    pub(super) fn is_unanimous(&self, size: u32) -> bool {
+    fn is_unanimous(&self, size: u32) -> bool {
         self.votes.len() == size as usize && self.contributions().count() == size as usize
     }
 
@@ -71,81 +82,71 @@ fn aborted(stream: &str, number: u64, reason: impl std::fmt::Display) -> Error {
 
 pub(super) const FENCED: &str = "a later run has taken over the stream, so this one must stop writing it";
 
-impl Node {
-    /// `vote` is `None` if the log has had this request before.
+impl Root {
     pub(super) fn take_vote(
         &mut self,
+        home: BufferId,
+        tx: TxKey,
+        rank: u32,
         client: ClientId,
-        id: u64,
-        lane: &Lane,
-        seq: Seq,
-        number: u64,
-        vote: Option<Arc<Vote>>,
-    ) -> Result<()> {
-        let (key, rank) = self.seat_in(client, lane)?;
-        let voted =
-            self.transaction(&key, seq).is_some_and(|transaction| transaction.votes.contains_key(&rank));
-        match vote {
-            Some(vote) if !voted && self.is_valid(client, lane, &vote) => {
-                self.log(Entry::Voted { lane: key.clone(), seq, rank, client, vote });
-            }
-            None if voted => {}
-            None if self.outcome(&key, seq) != Outcome::Undecided => {
-                self.reply(client, id, self.verdict(&key, seq, number));
-                return Ok(());
-            }
-            _ => bail!(Invalid, "the vote for step {number} of {:?} is malformed", lane.stream),
+        vote: Arc<Vote>,
+        spoken: bool,
+    ) {
+        let transaction = self.commits.pending.entry(tx.lane).or_default().entry(tx.seq).or_default();
+        transaction.votes.entry(rank).or_insert((client, vote));
+        transaction.homes.insert((client, home));
+        if spoken {
+            transaction.spoken.insert((client, home));
+        } else {
+            transaction.spoken.remove(&(client, home));
         }
-        self.commits.asked.entry((key, seq)).or_default().push((client, id, number));
-        Ok(())
-    }
-
-    fn is_valid(&self, client: ClientId, lane: &Lane, vote: &Vote) -> bool {
-        let record = |number| {
-            self.state.records.get(&RecordId { client, number }).filter(|r| r.owner == Owner::Client)
-        };
-        let record_len =
-            |number| vote.records.binary_search(&number).ok().and(record(number)).map(|record| record.len);
-        names::check_stream(&lane.stream).is_ok()
-            && vote.step <= STEP_NUMBER_MAX
-            && vote.records.is_sorted_by(|a, b| a < b)
-            && vote.records.iter().all(|&number| record(number).is_some())
-            && match &vote.ballot {
-                Ballot::Yes(contribution) => assemble::is_well_formed(contribution, record_len),
-                Ballot::No(_) => true,
-            }
     }
 
     fn transaction(&self, lane: &LaneKey, seq: Seq) -> Option<&Transaction> {
-        self.state.pending.get(lane)?.get(&seq)
+        self.commits.pending.get(lane)?.get(&seq)
     }
 
-    fn outcome(&self, lane: &LaneKey, seq: Seq) -> Outcome<'_> {
-        self.catalog().lanes.get(lane).map_or(Outcome::Undecided, |state: &LaneState| state.outcome(seq))
+    fn transaction_mut(&mut self, tx: &TxKey) -> Option<&mut Transaction> {
+        self.commits.pending.get_mut(&tx.lane)?.get_mut(&tx.seq)
     }
 
-    /// A client's undecided votes in a lane, with their steps.
+    pub(super) fn has_voted(&self, tx: &TxKey, client: ClientId) -> bool {
+        let homes = self.transaction(&tx.lane, tx.seq).map(|transaction| &transaction.homes);
+        homes
+            .and_then(|homes| homes.range((client, BufferId(0))..).next())
+            .is_some_and(|home| home.0 == client)
+    }
+
+    /// A client's undecided votes in a lane.
     pub(super) fn votes_of(&self, client: ClientId, lane: &LaneKey) -> impl Iterator<Item = (Seq, &Vote)> {
-        let rank =
-            self.state.clients[&client].seat.filter(|seat| seat.0 == lane.group).map_or(0, |seat| seat.1);
-        self.state.pending.get(lane).into_iter().flatten().filter_map(move |(&seq, transaction)| {
+        let seat = self.catalog().roster.clients[&client].seats.group;
+        let rank = seat.filter(|seat| seat.0 == lane.group).map_or(0, |seat| seat.1);
+        self.commits.pending.get(lane).into_iter().flatten().filter_map(move |(&seq, transaction)| {
             transaction.votes.get(&rank).filter(|vote| vote.0 == client).map(|vote| (seq, &*vote.1))
         })
     }
 
     /// Whether the lane's next transaction needs nothing more from any member.
     pub(super) fn is_deciding(&self, lane: &LaneKey) -> bool {
-        let next = self.catalog().lanes.get(lane).map(|state| state.next).unwrap_or_default();
-        self.transaction(lane, next)
-            .is_some_and(|transaction| transaction.is_unanimous(self.state.groups[&lane.group].size))
+        let seq = self.catalog().lanes.get(lane).map(|state| state.next).unwrap_or_default();
+        let tx = TxKey { lane: lane.clone(), seq };
+        self.transaction(lane, seq).is_some_and(|transaction| {
+            transaction.is_unanimous(self.catalog().roster.groups[&lane.group].size)
+                && transaction.records().all(|id| self.has_source(&tx, &id))
+        })
+    }
+
+    fn has_source(&self, tx: &TxKey, record: &RecordId) -> bool {
+        self.lots.all.get(tx).and_then(|lot| lot.records.get(record)).is_some_and(|spot| spot.has_source())
     }
 
     pub(super) fn decide(&mut self) -> Option<()> {
-        for lane in self.state.pending.keys().cloned().collect::<Vec<_>>() {
-            while let Some((&seq, _)) = self.state.pending.get(&lane).and_then(BTreeMap::first_key_value) {
-                if self.outcome(&lane, seq) != Outcome::Undecided {
-                    self.settle(&lane, seq, None);
-                } else if let Some(command) = self.judge(&lane, seq) {
+        for lane in self.commits.pending.keys().cloned().collect::<Vec<_>>() {
+            while let Some((&seq, _)) = self.commits.pending.get(&lane).and_then(BTreeMap::first_key_value) {
+                let tx = TxKey { lane: lane.clone(), seq };
+                if self.catalog().outcome(&tx) != Outcome::Undecided {
+                    self.settle(&tx);
+                } else if let Some(command) = self.judge(&tx) {
                     self.propose(command)?;
                 } else {
                     break;
@@ -156,7 +157,8 @@ impl Node {
     }
 
     /// The proposal for the lane's oldest transaction with votes, once there is one to make.
-    fn judge(&mut self, lane: &LaneKey, seq: Seq) -> Option<Command> {
+    fn judge(&mut self, tx: &TxKey) -> Option<Command> {
+        let (lane, seq) = (&tx.lane, tx.seq);
         let next = self.catalog().lanes.get(lane).map(|state| state.next).unwrap_or_default();
         let transaction = self.transaction(lane, seq)?;
         let number = transaction.number();
@@ -173,7 +175,7 @@ impl Node {
         if let Some(failure) = transaction.votes.values().find_map(|(_, vote)| vote.ballot.failure()) {
             return abort(failure.clone());
         }
-        if transaction.votes.len() < self.state.groups[&lane.group].size as usize {
+        if transaction.votes.len() < self.catalog().roster.groups[&lane.group].size as usize {
             return None;
         }
         if let Some((rank, (_, vote))) = transaction.votes.iter().find(|(_, (_, vote))| vote.step != number) {
@@ -182,34 +184,54 @@ impl Node {
                 "rank {rank} wrote step {other} in its place; all members write the same steps in the same order"
             ));
         }
-        if transaction.records().any(|id| self.state.records[&id].checksums.is_none())
-            || self.drain.backlog_steps() >= UNDRAINED_STEPS_MAX
-        {
+        if let Some(reason) = self.lost_part(tx, transaction) {
+            return abort_for(reason);
+        }
+        let lot = self.lots.all.get(tx);
+        let is_kept =
+            |id| lot.and_then(|lot| lot.records.get(&id)).is_some_and(|spot| self.has_copies(&spot.holders));
+        if !transaction.records().all(is_kept) || self.drain.backlog_steps() >= UNDRAINED_STEPS_MAX {
             return None;
         }
-        if transaction.manifest.is_none() {
-            match self.assemble(lane, seq)? {
-                Ok(manifest) => {
-                    self.log(Entry::Assembled { lane: lane.clone(), seq, manifest: Arc::new(manifest) })
-                }
+        if lot.is_none_or(|lot| lot.manifest.is_none()) {
+            match self.assemble(tx)? {
+                Ok(manifest) => self.lots.lot(tx).manifest = Some(Arc::new(manifest)),
                 Err(reason) => return abort_for(reason),
             }
         }
-        let bytes = self.transaction(lane, seq)?.manifest.as_ref()?.meta.bytes();
-        Some(Command::Commit { lane: lane.clone(), seq, number, bytes })
+        self.place_manifest(tx);
+        let lot = &self.lots.all[tx];
+        let bytes = lot.manifest.as_ref()?.meta.bytes();
+        self.has_copies(&lot.keepers).then(|| Command::Commit { lane: lane.clone(), seq, number, bytes })
+    }
+
+    /// Names a member with a record that no server has, and that it cannot send again.
+    fn lost_part(&self, tx: &TxKey, transaction: &Transaction) -> Option<String> {
+        // A client announces what it retains before it repeats its vote to a new home.
+        let has_spoken = |client| match self.guests.home_of(client) {
+            Some(home) => transaction.spoken.contains(&(client, home)),
+            None => !self.catalog().roster.clients.contains_key(&client),
+        };
+        let lost = transaction.records().find(|id| !self.has_source(tx, id) && has_spoken(id.client))?;
+        let (rank, _) = transaction.votes.iter().find(|(_, vote)| vote.0 == lost.client)?;
+        let damage = self.lots.all.get(tx).and_then(|lot| lot.damage.as_ref());
+        Some(match damage {
+            Some(damage) => format!("a block of rank {rank} was damaged before it had its copies: {damage}"),
+            None => format!("a block of rank {rank} was lost with its server before it had its copies"),
+        })
     }
 
     /// Names a member whose vote will not come. `after_gap` means that an earlier transaction has no vote
     /// at all, so a member that has left dooms this one even though it voted.
     fn absentee(&self, lane: &LaneKey, transaction: &Transaction, after_gap: bool) -> Option<String> {
-        if !self.roster.ailing.contains_key(&lane.group) && self.roster.silent.is_empty() {
+        if !self.guests.ailing.contains_key(&lane.group) && self.guests.silent.is_empty() {
             return None;
         }
-        let (group, node) = (&self.state.groups[&lane.group], &self.config.contact.node);
+        let group = &self.catalog().roster.groups[&lane.group];
         for (rank, member) in &group.members {
             let voted = transaction.votes.contains_key(rank);
             let what = match member.fate {
-                Fate::Present if !voted && self.roster.silent.contains(&member.client) => {
+                Fate::Present if !voted && self.guests.silent.contains(&member.client) => {
                     format!("was silent for {:?} without voting", self.config.failure_timeout)
                 }
                 Fate::Present => continue,
@@ -218,7 +240,7 @@ impl Node {
                 Fate::Closed => "closed the store before voting".to_owned(),
                 Fate::Died => "died before voting".to_owned(),
             };
-            return Some(format!("rank {rank} (node {node}) {what}"));
+            return Some(format!("rank {rank} (node {}) {what}", member.node));
         }
         let missing = (0..group.size).find(|rank| !group.members.contains_key(rank))?;
         (!self.awaits_latecomers(lane.group))
@@ -226,14 +248,25 @@ impl Node {
     }
 
     /// `None` while arrays that several ranks put whole are being compared.
-    fn assemble(&mut self, lane: &LaneKey, seq: Seq) -> Option<Result<crate::manifest::Manifest, String>> {
-        let key = (lane.clone(), seq);
-        let transaction = self.transaction(lane, seq)?;
-        let repeats = transaction.repeats();
+    fn assemble(&mut self, tx: &TxKey) -> Option<Result<Manifest, String>> {
+        let transaction = self.transaction(&tx.lane, tx.seq)?;
         let contributions: Vec<_> = transaction.contributions().collect();
+        for (rank, ((client, contribution), (_, vote))) in
+            contributions.iter().zip(transaction.votes.values()).enumerate()
+        {
+            let record_len = |number| {
+                vote.records.binary_search(&number).ok()?;
+                Some(self.lots.all[tx].records[&RecordId { client: *client, number }].len)
+            };
+            if !assemble::is_well_formed(contribution, record_len) {
+                return Some(Err(format!("the vote of rank {rank} is malformed")));
+            }
+        }
+        let repeats = transaction.repeats();
         let mut digests = BTreeMap::<usize, BTreeMap<usize, u128>>::new();
         if !repeats.is_empty() {
-            let Some(known) = self.commits.digests.get(&key) else {
+            let Some(known) = &transaction.digests else {
+                (self.now >= transaction.digest_at).then_some(())?;
                 let (mut records, mut arrays) = (Vec::new(), Vec::new());
                 for &(rank, position) in &repeats {
                     let (client, contribution) = contributions[rank];
@@ -245,11 +278,10 @@ impl Node {
                         contribution.variables[position].blocks[0].pieces.iter().map(renumber).collect(),
                     );
                 }
-                self.commits.digests.insert(key.clone(), None);
+                self.transaction_mut(tx)?.digests = Some(None);
                 self.run(
-                    Job::Digest { records: self.locate(&records), arrays },
-                    Purpose::Digest(key),
-                    records,
+                    Job::Digest { records: self.located(tx, &records), arrays },
+                    Purpose::Digest(tx.clone()),
                 );
                 return None;
             };
@@ -267,26 +299,36 @@ impl Node {
         Some(assemble::assemble(&contributions.into_iter().enumerate().map(part).collect::<Vec<_>>()))
     }
 
-    pub(super) fn digested(&mut self, key: TransactionKey, digests: Result<Vec<u128>>) {
-        if let Some(slot) = self.commits.digests.get_mut(&key) {
-            *slot = Some(digests);
+    pub(super) fn digested(&mut self, tx: TxKey, digests: Result<Vec<u128>>) {
+        let retry_at = self.now + DIGEST_RETRY_PERIOD;
+        match (self.transaction_mut(&tx), digests) {
+            (None, _) => {}
+            (Some(transaction), Err(error)) if error.kind() == ErrorKind::Unavailable => {
+                (transaction.digests, transaction.digest_at) = (None, retry_at)
+            }
+            (Some(transaction), digests) => transaction.digests = Some(Some(digests)),
         }
     }
 
-    /// Tells the voters the catalog's outcome, and hands their records to `step` or to nobody.
-    pub(super) fn settle(&mut self, lane: &LaneKey, seq: Seq, step: Option<StepKey>) {
-        self.log(Entry::Settled { lane: lane.clone(), seq, step });
-        let key = (lane.clone(), seq);
-        self.commits.digests.remove(&key);
-        for (client, id, number) in self.commits.asked.remove(&key).unwrap_or_default() {
-            self.reply(client, id, self.verdict(lane, seq, number));
+    /// Tells the voters the catalog's outcome.
+    fn settle(&mut self, tx: &TxKey) {
+        let transactions = self.commits.pending.get_mut(&tx.lane).expect("the lane has votes");
+        let Transaction { votes, homes, .. } =
+            transactions.remove(&tx.seq).expect("the transaction has votes");
+        if transactions.is_empty() {
+            self.commits.pending.remove(&tx.lane);
+        }
+        let numbers: BTreeMap<_, _> = votes.into_values().map(|(client, vote)| (client, vote.step)).collect();
+        for (client, home) in homes {
+            let result = self.verdict(tx, numbers.get(&client).copied().unwrap_or_default());
+            self.tell(home, ToKeeper::Decided { tx: tx.clone(), client, result });
         }
     }
 
-    fn verdict(&self, lane: &LaneKey, seq: Seq, number: u64) -> Result<Answer> {
-        let stream = &lane.stream;
+    fn verdict(&self, tx: &TxKey, number: u64) -> Result<Answer> {
+        let stream = &tx.lane.stream;
         let abort_for = |reason| Ok(Answer::Aborted(Failure::from(aborted(stream, number, reason))));
-        match self.outcome(lane, seq) {
+        match self.catalog().outcome(tx) {
             Outcome::Committed => Ok(Answer::Committed),
             Outcome::Aborted(Some(failure)) => Ok(Answer::Aborted(Failure {
                 error: failure.error.clone().at_step(number),
@@ -316,7 +358,14 @@ impl Node {
             return "it waits for an earlier step that has begun, and that no member has committed"
                 .to_owned();
         };
-        let group = &self.state.groups[&lane.group];
+        let Some(group) = self.catalog().roster.groups.get(&lane.group) else {
+            return "it is being decided".to_owned();
+        };
+        let hindrance = self
+            .lots
+            .all
+            .get(&TxKey { lane: lane.clone(), seq: next })
+            .and_then(|lot| lot.hindrance.as_ref());
         let missing = (0..group.size).filter(|rank| !oldest.votes.contains_key(rank));
         let name =
             |rank| format!("{rank}{}", if group.members.contains_key(&rank) { "" } else { " (not joined)" });
@@ -326,7 +375,10 @@ impl Node {
             0 if self.drain.backlog_steps() >= UNDRAINED_STEPS_MAX => {
                 format!("{subject} waits for the drain to catch up")
             }
-            0 => format!("{subject} is being checked"),
+            0 => match hindrance {
+                Some(hindrance) => format!("{subject} waits for room for its copies: {hindrance}"),
+                None => format!("{subject} is being checked and copied"),
+            },
             1 => format!("{subject} waits for rank {}", ranks[0]),
             count => format!(
                 "{subject} waits for {count} ranks: {}{}",

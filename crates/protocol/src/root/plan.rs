@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 
 use millpond_model::{DrainMode, Keep, StepKey};
 
-use super::Node;
+use super::{Root, lines::Leave};
 use crate::{
     journal::{Change, Flow, StepEntry},
     message::Request,
+    node::Sabotage,
+    peer::Pressure,
 };
 
 const BATCH_STEPS_MAX: usize = 64;
@@ -15,7 +17,7 @@ const BATCH_BYTES_MAX: u64 = 256 << 20;
 /// Lazy streams drain too when this many steps are undrained, since each has a manifest in the log.
 const LAZY_STEPS_MAX: usize = 4096;
 
-impl Node {
+impl Root {
     pub(super) fn plan(&mut self) -> Vec<Change> {
         // Removals go alone: they need no room, and their numbers may be about to be published again.
         let obsolete = self.obsolete();
@@ -29,7 +31,7 @@ impl Node {
                 return displaced;
             }
         }
-        let batch = self.batch();
+        let batch = self.readable(self.batch());
         let streams: BTreeSet<_> =
             self.drain.changed.iter().chain(batch.iter().map(|(step, _)| &step.stream)).collect();
         let mut changes: Vec<_> = streams.iter().filter_map(|name| self.state_change(name, &batch)).collect();
@@ -57,12 +59,17 @@ impl Node {
 
     /// The oldest undrained steps of the streams that are due, in commit order, with their sizes.
     fn batch(&self) -> Vec<(StepKey, u64)> {
-        let everything =
-            self.is_stopping() || self.space.is_short() || self.drain.backlog_steps() > LAZY_STEPS_MAX;
+        let needs_drain = |line: &super::lines::Line| {
+            line.load.pressure == Pressure::Full
+                || (line.entrant.card.embedded && matches!(line.leave, Leave::Asked(..)))
+        };
+        let everything = self.is_stopping()
+            || self.lines.all.values().any(needs_drain)
+            || self.drain.backlog_steps() > LAZY_STEPS_MAX;
         let asked = |name: &String| {
             self.waiting.iter().any(|waiting| match &*waiting.request {
                 Request::Drain { step } => step.as_ref().is_none_or(|(stream, _)| stream == name),
-                request => matches!(request, Request::Close { .. }),
+                _ => waiting.wants_drain,
             })
         };
         let eager = |name: &String| self.catalog().streams[name].state.options.drain == DrainMode::Eager;
@@ -72,13 +79,29 @@ impl Node {
         // A directory that refused a batch may have room for one step.
         serials.truncate(if self.drain.trouble.is_some() { 1 } else { BATCH_STEPS_MAX });
         let mut total = 0u64;
-        let sized = serials.into_iter().map(|serial| &self.state.buffered[serial]).enumerate();
+        let sized = serials.into_iter().map(|serial| &self.catalog().buffered[serial]).enumerate();
         let within = sized.map_while(|(position, step)| {
-            let bytes = step.manifest.meta.bytes();
+            let bytes = step.bytes;
             total = total.saturating_add(bytes);
             (position == 0 || total <= BATCH_BYTES_MAX).then(|| (step.key.clone(), bytes))
         });
         within.collect()
+    }
+
+    /// The batch up to its first step that cannot be read now. If it never can, that step is lost.
+    fn readable(&mut self, mut batch: Vec<(StepKey, u64)>) -> Vec<(StepKey, u64)> {
+        let tx_of = |step: &StepKey| &self.catalog().buffered[&step.serial].tx;
+        let is_ready = |step: &StepKey| {
+            self.lots.all.get(tx_of(step)).is_some_and(|lot| lot.checking.is_empty() && lot.is_whole())
+        };
+        if let Some(position) = batch.iter().position(|(step, _)| !is_ready(step)) {
+            let step = batch[position].0.clone();
+            self.cause_of_loss(tx_of(&step))
+                .into_iter()
+                .for_each(|cause| self.report_loss(step.clone(), cause));
+            batch.truncate(position);
+        }
+        batch
     }
 
     /// A reader of the directory must not conclude anything from steps that have not arrived. So the stream
@@ -110,9 +133,15 @@ impl Node {
             return Vec::new();
         };
         let arriving = batch.iter().filter(|(step, _)| step.stream == name).map(|(step, _)| step.number);
-        let numbers: BTreeSet<_> =
+        let mut numbers: BTreeSet<_> =
             self.drain.directory.streams[name].steps.keys().copied().chain(arriving).collect();
+        if self.breaks(Sabotage::Retention) {
+            numbers.extend(self.catalog().streams[name].steps.keys());
+        }
         let Some(&lowest_kept) = numbers.iter().rev().nth(keep as usize - 1) else { return Vec::new() };
+        if self.guests.may_hold_more() && !self.is_stopping() {
+            return Vec::new();
+        }
         let held = if self.is_stopping() { BTreeSet::new() } else { self.held() };
         let free = displaced.filter(|(step, _)| step.number < lowest_kept && !held.contains(&step.serial));
         free.map(|(step, _)| Change::Retract { step, damaged: false }).collect()

@@ -1,0 +1,91 @@
+//! The servers of a cluster, and which of them vote.
+
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use millpond_model::{BufferId, Placement, settings::COPIES_MAX};
+use serde::{Deserialize, Serialize};
+
+use crate::peer::Entrant;
+
+pub const VOTERS_MAX: usize = COPIES_MAX as usize;
+const COPIES_DEFAULT: u32 = 2;
+const FALLEN_MAX: usize = 8;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Members {
+    pub all: BTreeMap<BufferId, Member>,
+    seats_made: u64,
+    copies: Option<u32>,
+    pub placement: Placement,
+    /// The names of the last members that were declared dead.
+    pub fallen: Vec<String>,
+    pub deaths: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub name: String,
+    pub address: Option<SocketAddr>,
+    /// Its id in Raft. None is ever given twice, so a voter that comes back is a new one.
+    pub seat: Option<u64>,
+}
+
+impl Members {
+    pub fn copies(&self) -> usize {
+        self.copies.unwrap_or(COPIES_DEFAULT) as usize
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = (u64, BufferId)> {
+        self.all.iter().filter_map(|(&id, member)| Some((member.seat?, id)))
+    }
+
+    pub fn seat_of(&self, member: BufferId) -> Option<u64> {
+        self.all.get(&member)?.seat
+    }
+
+    pub fn next_seat(&self) -> u64 {
+        self.seats_made + 1
+    }
+
+    /// Whether enlisting it would tell nothing new.
+    pub fn knows(&self, Entrant { card, .. }: &Entrant) -> bool {
+        self.all.get(&card.buffer).is_some_and(|member| member.address == card.address)
+    }
+
+    pub(super) fn enlist(&mut self, Entrant { card, copies, placement }: &Entrant) {
+        let (name, seat) = (card.name(), self.seat_of(card.buffer));
+        self.all.insert(card.buffer, Member { name, address: card.address, seat });
+        self.copies = copies.or(self.copies);
+        self.placement = placement.unwrap_or(self.placement);
+    }
+
+    pub(super) fn seat(&mut self, member: BufferId) {
+        if let Some(member) = self.all.get_mut(&member).filter(|member| member.seat.is_none()) {
+            self.seats_made += 1;
+            member.seat = Some(self.seats_made);
+        }
+    }
+
+    pub(super) fn dismiss(&mut self, member: BufferId, dead: bool) {
+        if let Some(Member { name, .. }) = self.all.remove(&member).filter(|_| dead) {
+            self.fallen.retain(|other| *other != name);
+            self.fallen.push(name);
+            self.deaths += 1;
+            self.fallen.drain(..self.fallen.len().saturating_sub(FALLEN_MAX));
+        }
+    }
+
+    /// True if so many voters are gone that an outcome may have been on none of the `survivors`.
+    pub(super) fn go_on_with(&mut self, leader: BufferId, survivors: &[BufferId]) -> bool {
+        let is_lost = |member: &BufferId| *member != leader && !survivors.contains(member);
+        let voters = self.voters().count();
+        let on_at_least = self.copies().min(voters).max(voters / 2 + 1);
+        let outdated = self.seat_of(leader).is_none()
+            || self.voters().filter(|voter| is_lost(&voter.1)).count() >= on_at_least;
+        for member in self.all.keys().copied().filter(is_lost).collect::<Vec<_>>() {
+            self.dismiss(member, true);
+        }
+        self.all.values_mut().for_each(|member| member.seat = None);
+        outdated
+    }
+}

@@ -1,0 +1,199 @@
+//! Clients, and the groups that they form.
+
+use std::collections::BTreeMap;
+
+use millpond_model::{BufferId, ClientId, GroupId, Result, bail, names};
+use serde::{Deserialize, Serialize};
+
+use super::{Effect, LaneKey};
+use crate::{
+    journal::Flow,
+    message::{Join, Lane, Role},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Roster {
+    pub clients: BTreeMap<ClientId, Client>,
+    /// A later group has a higher id.
+    pub groups: BTreeMap<GroupId, Group>,
+    groups_made: u64,
+    pub retrying: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Client {
+    pub pid: u32,
+    pub role: Role,
+    pub seats: Seats,
+    pub closed: bool,
+    pub home: BufferId,
+    pub visit: u64,
+    /// Its home sees its lock.
+    pub local: bool,
+}
+
+/// A client's groups.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seats {
+    /// With its rank, unless it only writes alone.
+    pub group: Option<(GroupId, u32)>,
+    /// The group of one in which it writes alone.
+    pub alone: GroupId,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    /// The name and run token. `None` for a process that writes alone.
+    pub key: Option<(String, Option<String>)>,
+    pub size: u32,
+    pub joinable: bool,
+    pub members: BTreeMap<u32, Member>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub client: ClientId,
+    /// Of its first home.
+    pub node: String,
+    pub fate: Fate,
+    pub retried: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fate {
+    Present,
+    Closed,
+    Died,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Arrival {
+    pub client: ClientId,
+    pub pid: u32,
+    pub role: Role,
+    pub join: Option<Join>,
+    pub home: BufferId,
+    pub node: String,
+    pub visit: u64,
+    pub local: bool,
+}
+
+impl Seats {
+    /// The catalog's name for a client's lane, and the client's rank in it.
+    pub fn in_lane(&self, lane: &Lane) -> (LaneKey, u32) {
+        let (group, rank) = self.group.filter(|_| !lane.alone).unwrap_or((self.alone, 0));
+        (LaneKey { group, stream: lane.stream.clone() }, rank)
+    }
+}
+
+impl Group {
+    pub fn has(&self, fate: Fate) -> bool {
+        self.members.values().any(|member| member.fate == fate)
+    }
+
+    /// How its streams stand once it writes no more.
+    pub fn ending(&self) -> Flow {
+        match self.members.values().find(|member| member.fate == Fate::Died) {
+            None => Flow::Closed,
+            Some(member) if member.retried => Flow::Open,
+            Some(_) => Flow::Lost,
+        }
+    }
+}
+
+impl Roster {
+    /// The groups of this run that take members, oldest first.
+    pub fn joinable(&self, join: &Join) -> impl Iterator<Item = (&GroupId, &Group)> {
+        let is_ours = |key: &(String, Option<String>)| key.0 == join.name && key.1 == join.run;
+        self.groups.iter().filter(move |(_, group)| group.joinable && group.key.as_ref().is_some_and(is_ours))
+    }
+
+    /// The oldest group of this run that still lacks the rank, or `None` for a new one.
+    ///
+    /// A rank that has left and comes again thus begins the run's next group, and the others follow it there.
+    pub fn group_for(&self, join: &Join) -> Result<Option<GroupId>> {
+        let Join { name, rank, size, .. } = join;
+        names::check_label("group", name)?;
+        if rank >= size {
+            bail!(Invalid, "rank {rank} is not in a group of size {size}");
+        }
+        for (&id, group) in self.joinable(join) {
+            match group.members.get(rank) {
+                Some(member) if member.fate == Fate::Present => bail!(
+                    Conflict,
+                    "rank {rank} of group {name:?} has joined this run already, as process {} on node {}; \
+                     give each process its own rank, and each run its own run token",
+                    self.clients[&member.client].pid,
+                    member.node
+                ),
+                None if group.size == *size => return Ok(Some(id)),
+                None if !group.has(Fate::Died) && group.has(Fate::Present) => bail!(
+                    Invalid,
+                    "group {name:?} has size {}, and rank {rank} gives size {size}; all members give the same",
+                    group.size
+                ),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// No id that a lost catalog gave out comes again, since records in surviving logs name it.
+    pub(super) fn begin_epoch(&mut self, epoch: u64) {
+        self.groups_made = self.groups_made.max(epoch << 32);
+    }
+
+    pub(super) fn admit(&mut self, Arrival { client, pid, role, join, home, node, visit, local }: Arrival) {
+        if let Some(known) = self.clients.get_mut(&client) {
+            (known.home, known.visit, known.local, known.role) = (home, visit, local, known.role.max(role));
+            return;
+        }
+        let member = Member { client, node, fate: Fate::Present, retried: self.retrying };
+        let mut group = None;
+        if let Some(join) = join {
+            let Ok(found) = self.group_for(&join) else { return };
+            let id = found.unwrap_or_else(|| self.form(Some((join.name, join.run)), join.size));
+            self.groups
+                .get_mut(&id)
+                .expect("it was found or formed")
+                .members
+                .insert(join.rank, member.clone());
+            group = Some((id, join.rank));
+        }
+        let alone = self.form(None, 1);
+        self.groups.get_mut(&alone).expect("it was just formed").members.insert(0, member);
+        let seats = Seats { group, alone };
+        self.clients.insert(client, Client { pid, role, seats, closed: false, home, visit, local });
+    }
+
+    fn form(&mut self, key: Option<(String, Option<String>)>, size: u32) -> GroupId {
+        // A token that is used again after a death names a new run, and the old one takes nobody more.
+        if key.is_some() {
+            for earlier in self.groups.values_mut().filter(|group| group.key == key) {
+                earlier.joinable &= !earlier.has(Fate::Died);
+            }
+        }
+        self.groups_made += 1;
+        let id = GroupId(self.groups_made);
+        self.groups.insert(id, Group { key, size, joinable: true, members: BTreeMap::new() });
+        id
+    }
+
+    pub(super) fn promote(&mut self, client: ClientId, role: Role) {
+        self.clients.entry(client).and_modify(|known| known.role = known.role.max(role));
+    }
+
+    pub(super) fn depart(&mut self, client: ClientId, fate: Fate, effects: &mut Vec<Effect>) {
+        let Some(known) = self.clients.get_mut(&client).filter(|known| !known.closed) else { return };
+        known.closed = true;
+        for (id, rank) in known.seats.group.into_iter().chain([(known.seats.alone, 0)]) {
+            let group = self.groups.get_mut(&id).expect("a group outlives its members");
+            group.members.get_mut(&rank).expect("it has a seat").fate = fate;
+            // Without a token, nothing tells a latecomer from the next run.
+            if fate == Fate::Died && matches!(group.key, Some((_, None))) {
+                group.joinable = false;
+            }
+            effects.push(Effect::Ailing(id));
+        }
+    }
+}

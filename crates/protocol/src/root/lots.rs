@@ -1,0 +1,173 @@
+//! Where each transaction's records and manifest are, as the keepers have reported it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use millpond_model::{BufferId, ClientId, Error, RecordId, Serial};
+
+use crate::{catalog::TxKey, manifest::Manifest, peer::Item};
+
+/// After the members have changed, drained steps wait this long for new copies: the job may be ending.
+const CALM_TIME: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(super) struct Lots {
+    pub all: BTreeMap<TxKey, Lot>,
+    /// The catalog's buffered steps, by transaction.
+    pub steps: BTreeMap<TxKey, Serial>,
+    /// Those that were undecided when they were last looked at.
+    pub undecided: BTreeSet<TxKey>,
+    /// What must be looked at now, and after `retry_at`. No record means all of the lot.
+    pub due: BTreeSet<(TxKey, Option<RecordId>)>,
+    pub later: BTreeSet<(TxKey, Option<RecordId>)>,
+    pub retry_at: Duration,
+    pub calm_at: Duration,
+}
+
+#[derive(Default)]
+pub(super) struct Lot {
+    pub records: BTreeMap<RecordId, Spot>,
+    pub manifest: Option<Arc<Manifest>>,
+    /// Who has the manifest, and who has been sent it.
+    pub keepers: BTreeSet<BufferId>,
+    pub storing: BTreeSet<BufferId>,
+    /// Requests that wait for records to have their copies, each with how many still lack them.
+    pub askers: BTreeMap<(ClientId, u64), usize>,
+    /// Who is reading its copies through.
+    pub checking: BTreeSet<BufferId>,
+    /// The last damage that was found, and why the last copy could not be made.
+    pub damage: Option<Error>,
+    pub hindrance: Option<Error>,
+}
+
+pub(super) struct Spot {
+    pub len: u64,
+    pub anchor: u64,
+    pub holders: BTreeSet<BufferId>,
+    /// Who will have it, and whether its client has yet to be told to send it there.
+    pub coming: BTreeMap<BufferId, bool>,
+    /// Who could not take it, until when.
+    pub refusers: BTreeMap<BufferId, Duration>,
+    /// The request of its client's that waits for it, and whether that offers to send it.
+    pub asker: Option<(u64, bool)>,
+}
+
+impl Spot {
+    pub fn is_offered(&self) -> bool {
+        self.asker.is_some_and(|asker| asker.1)
+    }
+
+    pub fn has_source(&self) -> bool {
+        !self.holders.is_empty() || !self.coming.is_empty() || self.is_offered()
+    }
+}
+
+impl Lot {
+    pub fn is_held(&self, record: &RecordId) -> bool {
+        self.records.get(record).is_some_and(|spot| !spot.holders.is_empty())
+    }
+
+    /// Whether every part of its step has a copy.
+    pub fn is_whole(&self) -> bool {
+        self.manifest
+            .as_ref()
+            .is_some_and(|manifest| manifest.records.iter().all(|record| self.is_held(record)))
+    }
+
+    pub fn is_at(&self, keeper: BufferId) -> bool {
+        self.records.values().any(|spot| spot.holders.contains(&keeper))
+    }
+}
+
+impl Lots {
+    pub fn touch(&mut self, tx: &TxKey) {
+        self.due.insert((tx.clone(), None));
+    }
+
+    pub fn touch_all(&mut self, now: Duration) {
+        self.due.extend(self.all.keys().map(|tx| (tx.clone(), None)));
+        self.calm_at = now + CALM_TIME;
+    }
+
+    pub fn lot(&mut self, tx: &TxKey) -> &mut Lot {
+        if !self.all.contains_key(tx) {
+            self.all.insert(tx.clone(), Lot::default());
+            self.touch(tx);
+        }
+        self.all.get_mut(tx).expect("it was just made")
+    }
+
+    pub fn spot(&mut self, Item { tx, id, len, anchor }: Item) -> &mut Spot {
+        self.due.insert((tx.clone(), Some(id)));
+        let (holders, coming, refusers) = Default::default();
+        self.lot(&tx).records.entry(id).or_insert(Spot {
+            len,
+            anchor,
+            holders,
+            coming,
+            refusers,
+            asker: None,
+        })
+    }
+
+    pub fn expect(&mut self, keeper: BufferId, item: Item, pull: bool) {
+        self.spot(item).coming.insert(keeper, pull);
+    }
+
+    pub fn have(&mut self, keeper: BufferId, item: Item) {
+        let spot = self.spot(item);
+        spot.coming.remove(&keeper);
+        spot.holders.insert(keeper);
+    }
+
+    /// A client waits for a record's copies. `offered` if it can send the record.
+    pub fn ask(&mut self, item: Item, id: u64, offered: bool) {
+        *self.lot(&item.tx).askers.entry((item.id.client, id)).or_default() += 1;
+        let spot = self.spot(item);
+        spot.asker = Some((id, offered));
+        // Word to send it may have been lost with the client's last connection.
+        spot.coming.values_mut().for_each(|pull| *pull = offered && spot.holders.is_empty());
+    }
+
+    pub fn have_manifest(&mut self, keeper: BufferId, tx: TxKey, manifest: Option<Arc<Manifest>>) {
+        let lot = self.lot(&tx);
+        let was_sent = lot.storing.remove(&keeper);
+        // Otherwise it has been told to drop it since.
+        if was_sent || manifest.is_some() {
+            lot.keepers.insert(keeper);
+            lot.manifest = lot.manifest.take().or(manifest);
+        }
+    }
+
+    pub fn checked(&mut self, keeper: BufferId, tx: &TxKey) {
+        self.all.get_mut(tx).into_iter().for_each(|lot| _ = lot.checking.remove(&keeper));
+    }
+
+    pub fn forget_keeper(&mut self, keeper: BufferId) {
+        for (tx, lot) in &mut self.all {
+            for set in [&mut lot.keepers, &mut lot.storing, &mut lot.checking] {
+                set.remove(&keeper);
+            }
+            for spot in lot.records.values_mut() {
+                spot.holders.remove(&keeper);
+                spot.coming.remove(&keeper);
+            }
+            self.due.insert((tx.clone(), None));
+        }
+    }
+
+    /// Its requests will come again, or never.
+    pub fn forget_asker(&mut self, client: ClientId) {
+        let open = self.undecided.iter().chain(self.due.iter().map(|due| &due.0));
+        for tx in open.cloned().collect::<Vec<_>>() {
+            let Some(lot) = self.all.get_mut(&tx) else { continue };
+            if lot.askers.extract_if((client, 0)..=(client, u64::MAX), |_, _| true).count() > 0 {
+                let own = RecordId { client, number: 0 }..=RecordId { client, number: u64::MAX };
+                lot.records.range_mut(own).for_each(|(_, spot)| spot.asker = None);
+            }
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! The part of the catalog's leader that decides: outcomes, where copies go, the drain, and who is a member.
+//!
+//! All that it must not forget is in the catalog or in the keepers' logs. The rest it learns from the keepers'
+//! lines, and it decides nothing while a member has yet to report.
+
+mod cache;
+mod commit;
+mod copies;
+mod drain;
+mod followers;
+mod lines;
+mod lots;
+mod members;
+mod plan;
+mod reads;
+mod requests;
+mod roster;
+mod stop;
+mod turns;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use millpond_model::{ClientId, Result, StepKey};
+
+use crate::{
+    catalog::{Catalog, Command, Effect, TxKey, consensus::Consensus},
+    journal::Waiter,
+    message::{Answer, ToClient},
+    node::{Config, JobId, Opening, Outbox, Report, Sabotage},
+    peer::ToKeeper,
+};
+
+/// What a running job is for.
+#[derive(Debug)]
+enum Purpose {
+    Digest(TxKey),
+    Verify(StepKey),
+    Drain,
+}
+
+pub(crate) struct Root {
+    config: Config,
+    pub consensus: Consensus,
+    pub outbox: Outbox,
+    pub epoch: u64,
+    pub term: u64,
+    cluster: millpond_model::ClusterId,
+    now: Duration,
+    began_at: Duration,
+    /// Something happened that may have made more work due.
+    stirred: bool,
+    /// Until the catalog shows this epoch, which proves that this server led after it had won that.
+    waiters: Option<Vec<Waiter>>,
+    /// To be proposed before anything else is decided.
+    chores: VecDeque<Command>,
+    jobs: BTreeMap<JobId, Purpose>,
+    waiting: Vec<requests::Waiting>,
+    lines: lines::Lines,
+    guests: roster::Guests,
+    lots: lots::Lots,
+    commits: commit::Commits,
+    checks: turns::Checks,
+    cache: cache::Cache,
+    drain: drain::Drain,
+    stop: stop::Stop,
+    sabotage: Option<Sabotage>,
+}
+
+impl Root {
+    pub fn new(
+        config: Config,
+        mut consensus: Consensus,
+        opening: Opening,
+        now: Duration,
+        sabotage: Option<Sabotage>,
+    ) -> Self {
+        let Opening { epoch, cluster, contents, waiters, unfinished } = opening;
+        consensus.propose(&Command::Epoch(epoch));
+        Self {
+            config,
+            term: consensus.term(),
+            consensus,
+            outbox: Outbox::new(epoch),
+            epoch,
+            cluster,
+            now,
+            began_at: now,
+            stirred: true,
+            waiters: Some(waiters),
+            chores: VecDeque::new(),
+            jobs: BTreeMap::new(),
+            waiting: Vec::new(),
+            lines: lines::Lines::default(),
+            guests: roster::Guests::default(),
+            lots: lots::Lots::default(),
+            commits: commit::Commits::default(),
+            checks: turns::Checks::default(),
+            cache: cache::Cache::default(),
+            drain: drain::Drain::new(contents, unfinished),
+            stop: stop::Stop::default(),
+            sabotage,
+        }
+    }
+
+    /// A report for an earlier root is passed over.
+    pub fn handle_report(&mut self, id: JobId, report: Report) {
+        match (self.jobs.remove(&id), report) {
+            (None, _) => {}
+            (Some(Purpose::Digest(tx)), Report::Digests(digests)) => self.digested(tx, digests),
+            (Some(Purpose::Verify(step)), Report::Finished(result)) => self.verified(&step, result),
+            (Some(Purpose::Drain), Report::Drained(drained)) => self.drained(drained),
+            (purpose, report) => unreachable!("{report:?} is no answer to {purpose:?}"),
+        }
+    }
+
+    pub fn handle_time(&mut self, now: Duration) {
+        self.now = now;
+        self.cache.review_due = true;
+        self.watch_members();
+    }
+
+    pub fn is_in_haste(&self) -> bool {
+        self.waiters.is_none() && !self.has_census()
+    }
+
+    pub fn advance(&mut self) {
+        self.stirred = true;
+        while std::mem::take(&mut self.stirred) && !self.stop.is_final {
+            self.take_effects();
+            if self.consensus.is_applied() {
+                self.pass();
+            }
+        }
+    }
+
+    /// Each part reads the catalog, so the pass ends at a proposal that is still undecided.
+    fn pass(&mut self) -> Option<()> {
+        if let Some(waiters) = self.waiters.take() {
+            self.take_stock();
+            self.admit_waiters(waiters);
+            self.watch_members();
+        }
+        self.govern()?;
+        (self.has_census() && self.consensus.is_settled()).then_some(())?;
+        self.place_copies();
+        while let Some(chore) = self.chores.pop_front() {
+            self.propose(chore)?;
+        }
+        self.check_inherited();
+        self.receive_guests()?;
+        self.decide()?;
+        self.disband()?;
+        self.drop_absent_followers()?;
+        self.reconcile()?;
+        self.serve_waiting();
+        self.consensus.is_settled().then_some(())?;
+        self.evict()?;
+        self.place_copies();
+        // The drain and the stop are planned from a state in which all else has come to rest.
+        if !self.stirred {
+            self.start_drain();
+            self.relieve_keepers();
+            self.wind_down()?;
+        }
+        Some(())
+    }
+
+    fn catalog(&self) -> &Catalog {
+        &self.consensus.replica.catalog
+    }
+
+    fn breaks(&self, rule: Sabotage) -> bool {
+        self.sabotage == Some(rule)
+    }
+
+    /// `None` while the command may not be reported. The caller then returns, and looks again later.
+    fn propose(&mut self, command: Command) -> Option<()> {
+        self.consensus.propose(&command);
+        self.stirred = true;
+        self.take_effects();
+        self.consensus.is_settled().then_some(())
+    }
+
+    fn take_effects(&mut self) {
+        for effect in std::mem::take(&mut self.consensus.effects) {
+            self.cache.review_due = true;
+            match effect {
+                _ if self.waiters.is_some() => {}
+                Effect::Committed(step, tx) => {
+                    self.drain.expect(&step);
+                    self.lots.steps.insert(tx, step.serial);
+                }
+                Effect::Removed(step) => {
+                    self.drain.forget(&step);
+                    self.cache.spare.insert(step.serial);
+                }
+                Effect::Dropped(tx) => {
+                    self.lots.steps.remove(&tx).into_iter().for_each(|serial| self.checks.forget(serial));
+                    self.lots.touch(&tx);
+                }
+                Effect::Ailing(group) => drop(self.guests.ailing.insert(group, self.now)),
+                Effect::Changed(stream) => drop(self.drain.changed.insert(stream)),
+                Effect::Moved(stream) => drop(self.drain.moved.insert(stream)),
+            }
+        }
+    }
+
+    fn send(&mut self, client: ClientId, message: ToClient) {
+        if let Some(home) = self.guests.home_of(client) {
+            self.tell(home, ToKeeper::Client(client, message));
+        }
+    }
+
+    fn reply(&mut self, client: ClientId, id: u64, result: Result<Answer>) {
+        self.send(client, ToClient::Reply { id, result });
+    }
+
+    fn run(&mut self, job: crate::node::Job, purpose: Purpose) -> JobId {
+        let id = self.outbox.run(job);
+        self.jobs.insert(id, purpose);
+        id
+    }
+}

@@ -1,0 +1,166 @@
+//! Listing, opening and locating steps, and the root's part of a status.
+
+use std::collections::BTreeSet;
+
+use millpond_model::{ClientId, Error, RecordId, Result, Serial, StepKey, error};
+
+use super::{Root, requests::Served};
+use crate::{
+    catalog::{Stream, TxKey, VOTERS_MAX},
+    journal::StepEntry,
+    message::{Answer, Opened, ServerStatus, StepListing, StreamListing},
+};
+
+/// How many undecided transactions `status` describes.
+const PENDING_SHOWN_MAX: usize = 16;
+
+impl Root {
+    pub(super) fn list(&self, only: Option<&str>, with_steps: bool) -> Answer {
+        let listing = |(name, stream): (&String, &Stream)| {
+            let stored = self.drain.directory.streams.get(name).map(|stored| &stored.steps);
+            let step = |(&number, entry): (&u64, &StepEntry)| StepListing {
+                number,
+                bytes: entry.bytes,
+                buffered: self.catalog().buffered.contains_key(&entry.serial),
+                drained: stored.and_then(|stored| stored.get(&number)) == Some(entry),
+            };
+            let steps = if with_steps { stream.steps.iter().map(step).collect() } else { Vec::new() };
+            StreamListing {
+                name: name.clone(),
+                options: stream.state.options,
+                flow: stream.state.flow,
+                steps,
+            }
+        };
+        let streams = self.catalog().streams.iter();
+        Answer::Listing(
+            streams
+                .filter(|(name, stream)| stream.exists() && only.is_none_or(|only| only == *name))
+                .map(listing)
+                .collect(),
+        )
+    }
+
+    pub(super) fn open(&mut self, client: ClientId, id: u64, stream: &str, number: Option<u64>) -> Served {
+        match self.catalog().find(stream, number) {
+            Some(step) => Some(self.hold(client, id, step)?.map(|opened| Answer::Step(Some(opened)))),
+            None => Some(Ok(Answer::Step(None))),
+        }
+    }
+
+    /// Keeps a step readable until request `id` is released. `None` while its manifest may yet come back.
+    pub(super) fn hold(&mut self, client: ClientId, id: u64, key: StepKey) -> Option<Result<Opened>> {
+        let tx = self.catalog().buffered.get(&key.serial).map(|buffered| &buffered.tx);
+        let manifest = tx.and_then(|tx| self.lots.all.get(tx)?.manifest.clone());
+        if let Some(tx) = tx.filter(|_| manifest.is_none() && !self.drain.directory.has(&key)) {
+            return Some(Err(unreadable(&key, self.cause_of_loss(tx)?)));
+        }
+        self.let_go(client, id);
+        self.guests.holds.insert((client, id), key.clone());
+        Some(Ok(Opened { manifest, key }))
+    }
+
+    /// If the step is only in the directory, it stays there until request `id` is released.
+    pub(super) fn locate(
+        &mut self,
+        client: ClientId,
+        id: u64,
+        step: &StepKey,
+        records: &[RecordId],
+    ) -> Served {
+        let tx = self.catalog().buffered.get(&step.serial).map(|buffered| &buffered.tx);
+        let lot = tx.and_then(|tx| self.lots.all.get(tx));
+        if lot.is_some_and(|lot| !lot.checking.is_empty()) {
+            return None;
+        }
+        let holders = match tx {
+            Some(tx) if records.iter().all(|record| lot.is_some_and(|lot| lot.is_held(record))) => {
+                Some(self.located(tx, records))
+            }
+            _ if self.drain.directory.has(step) => None,
+            Some(tx) => return Some(Err(unreadable(step, self.cause_of_loss(tx)?))),
+            None => {
+                return Some(Err(
+                    error!(NotFound, "{step} has been removed since it was opened").at_step(step.number)
+                ));
+            }
+        };
+        self.guests.holds.insert((client, id), step.clone());
+        Some(Ok(Answer::Located(holders)))
+    }
+
+    /// Why a step lacks a part. `None` if it does not, or while that may yet change.
+    pub(super) fn cause_of_loss(&self, tx: &TxKey) -> Option<Error> {
+        let lot = self.lots.all.get(tx);
+        let is_arriving = |spot: &super::lots::Spot| spot.holders.is_empty() && !spot.coming.is_empty();
+        let is_open = lot.is_some_and(|lot| {
+            lot.is_whole() || !lot.checking.is_empty() || lot.records.values().any(is_arriving)
+        });
+        if is_open || self.is_mourning() {
+            return None;
+        }
+        let nodes = self.catalog().members.fallen.join(", ");
+        Some(
+            lot.and_then(|lot| lot.damage.clone())
+                .unwrap_or_else(|| error!(Corrupt, "a part of it was only on nodes that are gone: {nodes}")),
+        )
+    }
+
+    pub(super) fn let_go(&mut self, client: ClientId, id: u64) {
+        if let Some(step) = self.guests.holds.remove(&(client, id)) {
+            if !self.catalog().lists(&step) {
+                self.drain.changed.insert(step.stream);
+            }
+            self.cache.review_due = true;
+        }
+    }
+
+    pub(super) fn let_all_go(&mut self, client: ClientId) {
+        let holds = self.guests.holds.range((client, 0)..=(client, u64::MAX));
+        holds.map(|(key, _)| key.1).collect::<Vec<_>>().into_iter().for_each(|id| self.let_go(client, id));
+    }
+
+    /// The steps that must stay readable.
+    pub(super) fn held(&self) -> BTreeSet<Serial> {
+        let resumed = self.catalog().lanes.values().filter_map(|lane| lane.resumed.as_ref());
+        self.guests.holds.values().chain(resumed).map(|step| step.serial).collect()
+    }
+
+    pub fn describe(&self, status: ServerStatus) -> ServerStatus {
+        let (members, buffered) = (&self.catalog().members, &self.catalog().buffered);
+        let undrained = self
+            .drain
+            .undrained
+            .values()
+            .flat_map(|steps| steps.keys())
+            .filter_map(|serial| buffered.get(serial));
+        let oldest = self
+            .commits
+            .pending
+            .iter()
+            .filter_map(|(lane, all)| Some(self.explain(lane, *all.keys().next()?)));
+        let is_busy = |lot: &super::lots::Lot| {
+            !lot.storing.is_empty()
+                || !lot.checking.is_empty()
+                || lot.records.values().any(|spot| !spot.coming.is_empty())
+        };
+        ServerStatus {
+            root: true,
+            steady: self.consensus.is_settled()
+                && self.has_census()
+                && self.lines.takers.len() == members.all.len()
+                && members.voters().count() == members.all.len().min(VOTERS_MAX)
+                && self.lots.due.is_empty()
+                && self.lots.later.is_empty()
+                && !self.lots.all.values().any(is_busy),
+            undrained_bytes: undrained.fold(0, |sum, step| sum.saturating_add(step.bytes)),
+            drain_error: self.drain.trouble.as_ref().map(ToString::to_string),
+            pending: oldest.take(PENDING_SHOWN_MAX).collect(),
+            ..status
+        }
+    }
+}
+
+fn unreadable(step: &StepKey, cause: Error) -> Error {
+    cause.context(format_args!("cannot read {step}")).at_step(step.number)
+}

@@ -1,0 +1,203 @@
+//! Closing and leaving. A server leaves its log behind unless the directory or other servers hold all of it.
+//!
+//! While some stay, one that leaves has its copies replaced first. When all leave, everything drains, and they
+//! go one by one, the root last.
+
+use millpond_model::{BufferId, ClientId, Result, Serial, bail};
+
+use super::{
+    Root,
+    lines::Leave,
+    requests::{Served, Waiting},
+};
+use crate::{
+    catalog::Command,
+    message::{Answer, Role},
+    node::Ending,
+    peer::ToKeeper,
+};
+
+#[derive(Default)]
+pub(super) struct Stop {
+    /// The client of `millpond down`.
+    pub asker: Option<ClientId>,
+    /// The newest commit, and how many drains had begun, when the last member asked to leave.
+    since: Option<(Serial, u64)>,
+    pub is_final: bool,
+}
+
+impl Root {
+    /// For an embedded server this is undone by a keeper that arrives in time.
+    pub(super) fn is_stopping(&self) -> bool {
+        self.catalog()
+            .members
+            .all
+            .keys()
+            .all(|member| self.lines.all.get(member).is_some_and(|line| line.leave != Leave::Staying))
+    }
+
+    pub(super) fn note_leaving(&mut self, keeper: BufferId, leaving: bool) {
+        let asked = Leave::Asked(self.catalog().serial, self.drain.begun);
+        let line = self.line(keeper);
+        if leaving != (line.leave != Leave::Staying) {
+            line.leave = if leaving { asked } else { Leave::Staying };
+            self.drain.hurry();
+        }
+    }
+
+    pub(super) fn ask_stop(&mut self, client: ClientId) -> Result<Answer> {
+        let dedicated = self.lines.all.iter().filter(|(_, line)| !line.entrant.card.embedded);
+        let dedicated: Vec<_> = dedicated.map(|(&keeper, _)| keeper).collect();
+        if dedicated.is_empty() {
+            let pid = self.config.card.pid;
+            bail!(Conflict, "the server is embedded in process {pid}, and stops when its last writer closes");
+        }
+        self.stop.asker = Some(client);
+        for keeper in dedicated {
+            self.note_leaving(keeper, true);
+            self.tell(keeper, ToKeeper::Leave);
+        }
+        Ok(Answer::Done)
+    }
+
+    pub(super) fn close(&mut self, position: usize, clean: bool) -> Served {
+        let Waiting { client, .. } = self.waiting[position];
+        let known = &self.catalog().roster.clients[&client];
+        let (role, home) = (known.role, known.home);
+        if !known.closed {
+            self.propose(Command::Close { client, clean })?;
+        }
+        self.let_all_go(client);
+        let embedded = self.lines.all.get(&home).is_some_and(|line| line.entrant.card.embedded);
+        // With no keeper left, the home stops, and holds the answer until then.
+        let is_last_writer = role == Role::Writer && self.open_clients(Role::Writer).next().is_none();
+        if embedded && is_last_writer && self.open_clients(Role::Keeper).next().is_some() {
+            self.await_drain(position, None)
+        } else {
+            Some(Ok(Answer::Done))
+        }
+    }
+
+    pub(super) fn wind_down(&mut self) -> Option<()> {
+        let dismissed = self.lines.all.iter().filter(|(_, line)| line.leave == Leave::Dismissed);
+        for keeper in dismissed.map(|(&keeper, _)| keeper).collect::<Vec<_>>() {
+            self.tell(keeper, ToKeeper::End(Ending::Retire));
+            self.cut_line(keeper);
+        }
+        if self.is_stopping() {
+            return self.stop_all();
+        }
+        self.stop.since = None;
+        let leavers = self.lines.all.iter().filter(|(_, line)| line.leave != Leave::Staying);
+        for keeper in leavers.map(|(&keeper, _)| keeper).collect::<Vec<_>>() {
+            let line = &self.lines.all[&keeper];
+            match line.leave {
+                // The nodes of a job are about to end, so their data had better be in the directory than on the last.
+                Leave::Asked(serial, begun)
+                    if line.entrant.card.embedded
+                        && !self.drain.has_all_reached(serial)
+                        && self.drain.failure_after(begun).is_none() => {}
+                Leave::Asked(..) => (self.line(keeper).leave, self.stirred) = (Leave::Evacuating, true),
+                _ if keeper == self.config.card.buffer => return self.hand_over(),
+                _ if self.is_evacuated(keeper) => return self.dismiss(keeper),
+                _ => {}
+            }
+        }
+        Some(())
+    }
+
+    fn hand_over(&mut self) -> Option<()> {
+        let mut heirs = self.lines.takers.iter().filter(|&heir| self.lines.all[heir].leave == Leave::Staying);
+        match heirs.find_map(|&heir| self.catalog().members.seat_of(heir)) {
+            Some(seat) => self.consensus.hand_over(seat),
+            // A seat has to come free for one that stays.
+            None => {
+                let others = self.lines.all.iter().filter(|(keeper, line)| {
+                    line.leave == Leave::Evacuating && **keeper != self.config.card.buffer
+                });
+                return self
+                    .dismiss(others.map(|(&keeper, _)| keeper).find(|&keeper| self.is_evacuated(keeper))?);
+            }
+        }
+        None
+    }
+
+    fn dismiss(&mut self, member: BufferId) -> Option<()> {
+        self.line(member).leave = Leave::Dismissed;
+        self.propose(Command::Dismiss { member, dead: false })
+    }
+
+    /// Whether all that it has, and that the directory lacks, has its copies without it.
+    fn is_evacuated(&self, keeper: BufferId) -> bool {
+        let is_drained = |tx| {
+            let step = self.lots.steps.get(tx).map(|serial| &self.catalog().buffered[serial].key);
+            step.is_some_and(|step| self.drain.directory.has(step))
+        };
+        self.lots.all.iter().filter(|(tx, _)| !is_drained(tx)).all(|(_, lot)| {
+            let mut own = lot
+                .records
+                .values()
+                .filter(|spot| spot.holders.contains(&keeper) || spot.coming.contains_key(&keeper));
+            (!lot.keepers.contains(&keeper) || self.has_copies(&lot.keepers))
+                && own.all(|spot| self.has_copies(&spot.holders))
+        })
+    }
+
+    fn stop_all(&mut self) -> Option<()> {
+        let Some((serial, drains_begun)) = self.stop.since else {
+            self.stop.since = Some((self.catalog().serial, self.drain.begun));
+            let asked = Leave::Asked(self.catalog().serial, self.drain.begun);
+            self.lines
+                .all
+                .values_mut()
+                .filter(|line| line.leave == Leave::Evacuating)
+                .for_each(|line| line.leave = asked);
+            self.drain.hurry();
+            // Old steps that waited for a reader's hold go now.
+            self.drain.changed.extend(self.consensus.replica.catalog.streams.keys().cloned());
+            self.stirred = true;
+            return Some(());
+        };
+        if let Some(error) = self.drain.failure_after(drains_begun) {
+            self.end(|folder| {
+                Ending::Keep(Err(error.clone().advise(format_args!(
+                    "the buffer is kept in {folder}: run `millpond drain` on this node"
+                ))))
+            });
+        } else if self.open_clients(Role::Keeper).any(|client| self.guests.home_of(client).is_some()) {
+            if self.drain.has_all_reached(serial) {
+                self.end(|_| Ending::Keep(Ok(())));
+            }
+        } else if self.commits.pending.is_empty() && self.catalog().lanes.is_empty() {
+            if self.catalog().deserted_streams().next().is_some() {
+                return self.propose(Command::GiveUp);
+            }
+            self.drain.changed.append(&mut self.drain.moved);
+            if self.drain.is_idle() && !self.stirred {
+                match self
+                    .catalog()
+                    .members
+                    .all
+                    .keys()
+                    .copied()
+                    .find(|&member| member != self.config.card.buffer)
+                {
+                    Some(member) => return self.dismiss(member),
+                    None => self.end(|_| Ending::Dissolve),
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// `ending` is given each member's folder.
+    fn end(&mut self, ending: impl Fn(std::path::Display) -> Ending) {
+        let mut members: Vec<_> = self.catalog().members.all.keys().copied().collect();
+        members.sort_by_key(|&member| member == self.config.card.buffer);
+        for member in members {
+            let ending = ending(self.lines.all[&member].entrant.card.folder.display());
+            self.tell(member, ToKeeper::End(ending));
+        }
+        self.stop.is_final = true;
+    }
+}

@@ -1,0 +1,153 @@
+//! Serves the connections on which bytes move, each on a thread of its own.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread::JoinHandle,
+    time::Instant,
+};
+
+use millpond_log::Pace;
+use millpond_model::{CHECKSUM_SPAN_BYTES, Place, RecordId, error};
+use millpond_net::{Blocking, Connection};
+use millpond_protocol::{
+    bulk::Errand,
+    codec,
+    node::{JobId, Received, Report},
+};
+use millpond_transfer::{Parcel, send_parcel};
+
+use crate::{
+    jobs::{Storage, lock, received},
+    lender::Call,
+};
+
+/// With more than this, a connection is closed as soon as it is idle. With twice as many, new ones are refused.
+const CONNECTIONS_KEPT: usize = 256;
+
+/// An intake that waits for its client.
+struct Expected {
+    job: JobId,
+    len: u64,
+    into: Place,
+    since: Instant,
+}
+
+pub(crate) struct Bulk {
+    shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+struct Shared {
+    storage: Arc<Storage>,
+    expected: Mutex<BTreeMap<RecordId, Expected>>,
+    stopping: Arc<AtomicBool>,
+}
+
+impl Bulk {
+    pub fn new(storage: Arc<Storage>) -> Self {
+        Self {
+            shared: Arc::new(Shared { storage, expected: Mutex::default(), stopping: Arc::default() }),
+            threads: Vec::new(),
+        }
+    }
+
+    pub fn serve(&mut self, connection: Connection) {
+        self.threads.retain(|thread| !thread.is_finished());
+        let (shared, crowded) = (self.shared.clone(), self.threads.len() >= CONNECTIONS_KEPT);
+        let serve = move || {
+            let limit = shared.storage.site.settings.failure_timeout();
+            let mut stream = Blocking::new(connection, limit, shared.stopping.clone());
+            while shared.serve_errand(&mut stream).is_ok() && !crowded {}
+        };
+        if self.threads.len() < 2 * CONNECTIONS_KEPT {
+            self.threads.extend(millpond_log::spawn("millpond-bulk", Pace::Background, serve));
+        }
+    }
+
+    pub fn expect(&self, job: JobId, record: RecordId, len: u64, into: Place) {
+        lock(&self.shared.expected).insert(record, Expected { job, len, into, since: Instant::now() });
+    }
+
+    /// Gives up on the clients that have not come in time, and on the one for `cancelled`.
+    pub fn expire(&self, cancelled: Option<JobId>) {
+        let limit = self.shared.storage.site.settings.failure_timeout() / 2;
+        let is_over = |_: &RecordId, expected: &mut Expected| {
+            Some(expected.job) == cancelled || expected.since.elapsed() > limit
+        };
+        for (_, expected) in lock(&self.shared.expected).extract_if(.., is_over) {
+            self.shared.report(expected.job, Received::Unreachable);
+        }
+    }
+}
+
+/// No transfer outlives the server, since a successor reuses the memory that it touches.
+impl Drop for Bulk {
+    fn drop(&mut self) {
+        self.shared.stopping.store(true, Ordering::Relaxed);
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}
+
+impl Shared {
+    fn report(&self, job: JobId, received: Received) {
+        self.storage.caller.call(Call::Report(job, Some(Box::new(Report::Received(received)))));
+    }
+
+    fn serve_errand(&self, stream: &mut Blocking) -> io::Result<()> {
+        match codec::decode("an errand", &stream.receive()?).map_err(io::Error::other)? {
+            Errand::Read { record, from_byte, len } => self.read(stream, record, from_byte, len),
+            Errand::Push(record) => self.take(stream, record),
+            Errand::Stage(share) => {
+                stream.send(&[])?;
+                let mut progress = || stream.send(&[]).map_err(|cause| error!(Unavailable, "{cause}"));
+                let staged = self.storage.stage(&share, &self.stopping, &mut progress);
+                stream.send(&codec::encode(&staged))
+            }
+        }
+    }
+
+    fn read(&self, stream: &mut Blocking, record: RecordId, from_byte: u64, len: u64) -> io::Result<()> {
+        let (span, end) = (CHECKSUM_SPAN_BYTES, from_byte.saturating_add(len));
+        let borrowed = self.storage.caller.borrow(vec![record]).map_err(io::Error::other)?;
+        let fits = |bytes| {
+            from_byte.is_multiple_of(span) && (end == bytes || (end < bytes && end.is_multiple_of(span)))
+        };
+        let Some(stored) = borrowed.places[0].as_ref().filter(|stored| fits(stored.len)) else {
+            return stream.send(&codec::encode(&None::<Vec<u32>>));
+        };
+        let checksums = &stored.checksums[(from_byte / span) as usize..end.div_ceil(span) as usize];
+        match stored.place {
+            Place::Memory { offset } => {
+                send_parcel(stream, checksums, self.storage.pool.file(), offset + from_byte, len)
+            }
+            Place::File { tier, file, offset } => send_parcel(
+                stream,
+                checksums,
+                &File::open(self.storage.files.path(tier, file))?,
+                offset + from_byte,
+                len,
+            ),
+        }
+    }
+
+    fn take(&self, stream: &mut Blocking, record: RecordId) -> io::Result<()> {
+        let Some(Expected { job, len, into, .. }) = lock(&self.expected).remove(&record) else {
+            return stream.send(&codec::encode(&false));
+        };
+        let mut unwritable = None;
+        let header = stream.send(&codec::encode(&true)).and_then(|()| stream.receive());
+        let checksums = header.map_err(|cause| error!(Unavailable, "{cause}")).and_then(|header| {
+            let mut parcel = Parcel::new(stream, &header, len)?;
+            self.storage.take_in(&mut parcel, len, into, &mut unwritable)?;
+            parcel.finish()
+        });
+        self.report(job, received(checksums.clone(), unwritable));
+        checksums.map(drop).map_err(io::Error::other)
+    }
+}

@@ -1,0 +1,254 @@
+//! Shows the checkers each state of the catalog, from the first log that reaches it, and what the logs then hold.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    sync::Arc,
+};
+
+use millpond_model::{BufferId, ClusterId, RecordId, StepKey, StoredRecord, error};
+use millpond_protocol::{
+    journal::Flow,
+    manifest::Manifest,
+    node::{CatalogView, Holdings, Lot},
+};
+
+use super::{
+    Checked, Fate,
+    Invariant::{CommittedIsKept, LogReplays, NoLeak, Replicated, WholeOrAbsent},
+    watcher::blame,
+};
+use crate::{Probe, World, machine::Log, pool::read_all};
+
+#[derive(Default)]
+pub(crate) struct Catalogs {
+    seen: BTreeMap<ClusterId, Seen>,
+    /// Every manifest that any log has had.
+    manifests: BTreeMap<Lot, Arc<Manifest>>,
+    /// The buffers that have been members.
+    departed: BTreeSet<BufferId>,
+}
+
+#[derive(Clone, Default)]
+struct Seen {
+    position: (u64, u64),
+    members: BTreeSet<BufferId>,
+    deaths: u64,
+}
+
+impl World {
+    /// `own` stands in for the log whose frame is being applied.
+    fn with_holdings<T>(
+        &self,
+        own: Option<(&Log, Holdings)>,
+        look: impl Fn(&Rc<Log>, Holdings) -> Option<T>,
+    ) -> Vec<T> {
+        let look = |log: Rc<Log>| match own.filter(|own| own.0.id == log.id) {
+            Some((_, holdings)) => look(&log, holdings),
+            None => look(&log, log.shadow.borrow().holdings()),
+        };
+        self.machines.iter().filter_map(|machine| machine.log()).filter_map(look).collect()
+    }
+
+    fn copies_of(&self, own: Option<(&Log, Holdings)>, id: &RecordId) -> Vec<(Rc<Log>, StoredRecord)> {
+        self.with_holdings(own, |log, holdings| Some((log.clone(), holdings.record(id)?)))
+    }
+
+    /// On how many nodes the rarest part of a step is.
+    fn least_copies(&self, own: Option<(&Log, Holdings)>, lot: &Lot, manifest: &Manifest) -> usize {
+        let manifests = self.with_holdings(own, |_, holdings| holdings.manifest(lot)).len();
+        manifest.records.iter().map(|id| self.copies_of(own, id).len()).fold(manifests, usize::min)
+    }
+
+    /// A buffer is gone, or counts no more.
+    pub(crate) fn watch_loss_of(&self, buffer: BufferId) {
+        let watcher = self.watcher.borrow();
+        let mut history = self.history();
+        history
+            .commits
+            .values_mut()
+            .filter(|commit| !watcher.stored.contains(&commit.step))
+            .for_each(|commit| commit.strike(buffer));
+    }
+
+    pub(crate) fn watch_frame(&self, log: &Log, frame: &[u8]) {
+        let applied = log.shadow.borrow_mut().apply(frame, |view| self.check(self.watch_catalog(log, &view)));
+        self.check(blame(LogReplays, applied));
+        let shadow = log.shadow.borrow();
+        self.catalogs
+            .borrow_mut()
+            .manifests
+            .extend(shadow.holdings().manifests().map(|(lot, manifest)| (lot, manifest.clone())));
+        if !self.rng.one_in(4) {
+            return;
+        }
+        self.check(blame(NoLeak, shadow.audit()));
+        let (watcher, history) = (self.watcher.borrow(), self.history());
+        if watcher.marks(history.cluster) {
+            let is_buffered = |step: &StepKey| {
+                let commit = &history.commits[&step.serial];
+                self.least_copies(None, &commit.lot, &commit.manifest) > 0
+            };
+            self.check(history.all_exist(|step| watcher.stored.contains(step) || is_buffered(step)));
+        }
+    }
+
+    fn watch_catalog(&self, log: &Log, view: &CatalogView) -> Checked {
+        let cluster = view.cluster().expect("a voter has a cluster");
+        let now =
+            Seen { position: view.position(), members: view.members().collect(), deaths: view.deaths() };
+        let before = self.catalogs.borrow().seen.get(&cluster).cloned().unwrap_or_default();
+        if now.position <= before.position || self.is_over() {
+            return Ok(());
+        }
+        self.catalogs.borrow_mut().seen.insert(cluster, now.clone());
+        let (is_new, recovered) = (before.position.0 == 0, now.position.0 != before.position.0);
+        self.watch_members(cluster, &before, &now, recovered);
+
+        let listed: BTreeSet<_> = view.steps().collect();
+        let mut restored = false;
+        for step in &listed {
+            let known = self.history().commits.get(&step.serial).map(|commit| commit.fate);
+            restored |= known.is_some_and(|fate| fate != Fate::Listed);
+            if known.is_none() {
+                self.watch_commit(log, view, step, if recovered { &before.members } else { &now.members })?;
+            }
+        }
+        let (watcher, mut history) = (self.watcher.borrow(), self.history());
+        let was_open = |name: &str| {
+            watcher
+                .contents()
+                .and_then(|contents| contents.streams.get(name))
+                .is_some_and(|stream| stream.state.flow == Flow::Open)
+        };
+        if is_new && watcher.marks(Some(cluster)) {
+            CommittedIsKept.demands(listed == watcher.stored, || {
+                format!("a new cluster lists {listed:?}, not {:?}", watcher.stored)
+            })?;
+            return history.start_afresh(cluster, listed, was_open, view.has_losses());
+        }
+        // A cluster that has been fenced may go on for a moment, but speaks for the store no more.
+        if history.cluster != Some(cluster) {
+            return Ok(());
+        }
+        self.probe_if(recovered, Probe::Recovered);
+        // With as many nodes lost as there are copies, the catalog itself may be an old one.
+        let lost = before.members.iter().filter(|member| !now.members.contains(member)).count();
+        if recovered && lost >= (self.setup.copies as usize).min(before.members.len()).min(2) {
+            let is_owed = |step: &StepKey| {
+                let commit = &history.commits[&step.serial];
+                !commit.damaged && lost < commit.copies && history.transactions[commit.tag].called_committed
+            };
+            if !history.listed.difference(&listed).any(is_owed) {
+                return history.start_afresh(cluster, listed, |_| false, true);
+            }
+        }
+        history
+            .listed
+            .difference(&listed)
+            .for_each(|step| self.note("catalog", format_args!("{step} leaves")));
+        self.probe_if(restored, Probe::Restored);
+        for fate in history.lists(listed, view.has_losses())? {
+            match fate {
+                Fate::Listed => {}
+                Fate::Displaced { .. } => self.probe(Probe::Displaced),
+                Fate::Removed => self.probe(Probe::Rewound),
+                Fate::Lost => self.probe(Probe::Lost),
+            }
+        }
+        Ok(())
+    }
+
+    fn watch_members(&self, cluster: ClusterId, before: &Seen, now: &Seen, recovered: bool) {
+        for &member in before.members.difference(&now.members) {
+            let dead = recovered || now.deaths > before.deaths;
+            self.note("catalog", format_args!("{member:?} {}", if dead { "is dead" } else { "leaves" }));
+            self.probe(if dead { Probe::DeclaredDead } else { Probe::Left });
+            self.catalogs.borrow_mut().departed.insert(member);
+            if dead {
+                self.watch_loss_of(member);
+            }
+            let staying = self.staying(&now.members);
+            for commit in
+                self.history().commits.values_mut().filter(|commit| commit.cluster == cluster && !dead)
+            {
+                commit.copies = commit.copies.min(staying);
+            }
+        }
+        for member in now.members.difference(&before.members) {
+            self.note("catalog", format_args!("{member:?} joins"));
+            self.probe_if(self.catalogs.borrow().departed.contains(member), Probe::Rejoined);
+        }
+    }
+
+    fn staying(&self, members: &BTreeSet<BufferId>) -> usize {
+        let leaving = self
+            .machines
+            .iter()
+            .filter_map(|machine| machine.log())
+            .filter(|log| log.was_leaving.get() && members.contains(&log.id));
+        (members.len() - leaving.count()).max(1)
+    }
+
+    fn watch_commit(
+        &self,
+        log: &Log,
+        view: &CatalogView,
+        step: &StepKey,
+        members: &BTreeSet<BufferId>,
+    ) -> Checked {
+        let own = Some((log, view.holdings()));
+        let manifest = |lot: &Lot| {
+            view.holdings().manifest(lot).or_else(|| self.catalogs.borrow().manifests.get(lot).cloned())
+        };
+        let Some((manifest, lot)) = view.lot_of(step).and_then(|lot| Some((manifest(&lot)?, lot))) else {
+            return WholeOrAbsent.broken(format!("{step} is listed without a manifest"));
+        };
+        self.note("catalog", format_args!("{step} commits as {}", step.serial));
+        let (copies, found) =
+            (self.staying(members).min(self.setup.copies as usize), self.least_copies(own, &lot, &manifest));
+        let mut history = self.history();
+        history.committed(
+            view.cluster().expect("a voter has a cluster"),
+            step,
+            lot,
+            manifest.clone(),
+            copies,
+        )?;
+        let commit = history.commits.get_mut(&step.serial).expect("it was just noted");
+        let is_there = |member: &BufferId| {
+            self.machines.iter().any(|machine| machine.log().is_some_and(|log| log.id == *member))
+        };
+        members
+            .iter()
+            .filter(|member| !is_there(member) || !view.members().any(|own| own == **member))
+            .for_each(|&member| commit.strike(member));
+        Replicated.demands(found + commit.struck.len() >= copies, || {
+            format!("{step} commits with {found} of {copies} copies")
+        })?;
+        if found == 0 {
+            return Ok(());
+        }
+        let load = |position: usize| {
+            let mut copies = self.copies_of(own, &manifest.records[position]).into_iter();
+            copies
+                .find_map(|(log, record)| log.read(&self.disk.borrow(), &record).ok())
+                .ok_or_else(|| error!(Corrupt, "{step} is not whole"))
+        };
+        history.saw(step, &manifest.meta, &blame(WholeOrAbsent, read_all(&manifest, load))?)
+    }
+
+    /// The cluster is idle and drained, so the logs have nothing but each stream's highest step.
+    pub(crate) fn check_tidy(&self) {
+        let history = self.history();
+        let is_highest = |step: &&StepKey| super::history::above(step, &history.listed).next().is_none();
+        let wanted: BTreeSet<_> =
+            history.listed.iter().filter(is_highest).map(|step| &history.commits[&step.serial].lot).collect();
+        for server in self.nodes().iter().filter_map(|node| node.server()) {
+            let stray = server.log.shadow.borrow().holdings().lots().find(|lot| !wanted.contains(lot));
+            self.check(NoLeak.demands(stray.is_none(), || {
+                format!("{} still has a part of {stray:?}", server.process.name)
+            }));
+        }
+    }
+}

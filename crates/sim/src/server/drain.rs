@@ -1,0 +1,112 @@
+//! A drain, with its chunks shared out among the servers.
+
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Arc,
+};
+
+use millpond_archive::{ChunkSum, StepSource};
+use millpond_model::{Region, Result, Serial, StepKey, StepMeta, bail};
+use millpond_protocol::{
+    bulk::{Domain, Share},
+    journal::Change,
+    node::{Drained, Source},
+    peer::Peer,
+};
+
+use super::Shared;
+use crate::{Point, Probe, pool::read_box};
+
+struct Steps<'a> {
+    server: &'a Shared,
+    sources: &'a BTreeMap<Serial, Source>,
+    servers: &'a [Peer],
+    cancelled: &'a Cell<bool>,
+    shares: Vec<(Peer, Share)>,
+    unreadable: Option<Serial>,
+    doubted: Vec<Serial>,
+}
+
+impl StepSource for Steps<'_> {
+    fn meta(&mut self, step: &StepKey) -> Result<Arc<StepMeta>> {
+        Ok(self.sources[&step.serial].manifest.meta.clone())
+    }
+
+    fn read(&mut self, step: &StepKey, variable: usize, region: &Region, out: &mut [u8]) -> Result<()> {
+        if self.cancelled.get() {
+            bail!(Interrupted, "the drain was cancelled");
+        }
+        let (Source { manifest, records }, process, mut damage) =
+            (&self.sources[&step.serial], &self.server.process, false);
+        let read = read_box(manifest, variable, region, out, |position| {
+            process.world.fetch(process.machine.index, &records[position], &mut damage)
+        });
+        process.world.probe_if(damage, Probe::DrainFoundDamage);
+        self.doubted.extend(damage.then_some(step.serial));
+        read.inspect_err(|_| self.unreadable = Some(step.serial))
+    }
+
+    fn share_out(&mut self, step: &StepKey, batch: &Path, domains: &[(Domain, Region)]) -> BTreeSet<Domain> {
+        self.shares = self.sources[&step.serial].divide(step, batch, domains, self.servers);
+        self.shares.iter().flat_map(|(_, share)| share.domains.iter().copied()).collect()
+    }
+
+    fn gather(&mut self) -> Vec<(Share, Vec<ChunkSum>)> {
+        let (process, sources) = (&self.server.process, self.sources);
+        let stage = |(peer, share): (Peer, Share)| {
+            let staged = process.world.reach(process.machine.index, peer).and_then(|server| {
+                let directory = server.process.directory(server.process.fs(|| Some(Point::Draining))).ok()?;
+                directory.stage_share(&share, &mut server.steps(sources, &[], &Cell::new(false))).ok()
+            });
+            process.world.probe(if staged.is_some() { Probe::DrainShared } else { Probe::ShareTakenOver });
+            Some((share, staged?))
+        };
+        std::mem::take(&mut self.shares).into_iter().filter_map(stage).collect()
+    }
+}
+
+impl Shared {
+    fn steps<'a>(
+        &'a self,
+        sources: &'a BTreeMap<Serial, Source>,
+        servers: &'a [Peer],
+        cancelled: &'a Cell<bool>,
+    ) -> Steps<'a> {
+        Steps {
+            server: self,
+            sources,
+            servers,
+            cancelled,
+            shares: Vec::new(),
+            unreadable: None,
+            doubted: Vec::new(),
+        }
+    }
+
+    pub(super) fn drain(
+        &self,
+        changes: &[Change],
+        sources: &BTreeMap<Serial, Source>,
+        servers: &[Peer],
+        cancelled: &Cell<bool>,
+    ) -> Drained {
+        let (mut steps, mut epoch) = (self.steps(sources, servers, cancelled), self.epoch.borrow_mut());
+        let epoch = epoch.as_mut().expect("only a root drains");
+        let (drained, probe) = match (epoch.commit(changes, &mut steps), steps.unreadable) {
+            (Ok(()), _) => {
+                let unfinished = epoch.has_unfinished();
+                (
+                    Drained::Journaled { unfinished, doubted: steps.doubted },
+                    unfinished.then_some(Probe::DrainUnfinished),
+                )
+            }
+            (Err(_), _) if cancelled.get() => (Drained::Cancelled, Some(Probe::DrainCancelled)),
+            (Err(error), Some(step)) => (Drained::Unreadable(step, error), None),
+            (Err(error), None) => (Drained::Failed(error), Some(Probe::DrainFailed)),
+        };
+        probe.into_iter().for_each(|probe| self.process.world.probe(probe));
+        drained
+    }
+}
