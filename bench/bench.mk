@@ -1,21 +1,27 @@
-# `make bench`. docs/benchmarks.md explains its variables.
+# `make bench` and `make bench-cluster`. docs/benchmarks.md explains their variables.
 
 BENCH := build/bench
 PEERS ?= $(CURDIR)/$(BENCH)/peers
 DISK ?= $(BENCH)
 ROUNDS ?= 5
 BIND ?= core
+SIZE ?= 256
 
 BENCH_CC = mkdir -p $(BENCH) && $(CC) -std=gnu11 -D_GNU_SOURCE -O3 -g -Wall -Wextra -Werror -pthread -o $@ $<
 BENCH_PEER_FLAGS = -isystem "$(PEERS)/include" -L"$(PEERS)/lib" -Wl,-rpath,"$(PEERS)/lib" \
 	-Wl,--allow-shlib-undefined
 BENCH_PROGRAMS := speed footprint files $(if $(findstring peers,$(or $(ONLY),peers)),hdf5 adios2)
 
-.PHONY: bench bench-library bench-peers
+.PHONY: bench bench-cluster bench-library bench-peers
 
 bench: $(addprefix $(BENCH)/,$(BENCH_PROGRAMS)) $(PACKAGE)
 	@$(VENV)/bin/python bench/run.py --programs $(BENCH) --peers "$(PEERS)" --disk "$(DISK)" \
 		--rounds "$(ROUNDS)" --bind "$(BIND)" --only "$(ONLY)"
+
+bench-cluster: $(BENCH)/cluster_rank
+	@scripts/debian-packages iperf3 fio
+	@$(PYTHON) bench/cluster.py --programs $(BENCH) --disk "$(DISK)" --size "$(SIZE)" \
+		--rounds "$(ROUNDS)" --only "$(ONLY)"
 
 bench-library:
 	@$(MAKE) --no-print-directory install PREFIX=$(BENCH)/prefix DESTDIR=
@@ -23,7 +29,7 @@ bench-library:
 bench-peers:
 	@sh bench/peers.sh "$(PEERS)"
 
-$(BENCH)/speed $(BENCH)/footprint: $(BENCH)/%: bench/%.c bench-library
+$(BENCH)/speed $(BENCH)/footprint $(BENCH)/cluster_rank: $(BENCH)/%: bench/%.c bench-library
 	@$(BENCH_CC) -I$(BENCH)/prefix/include -L$(BENCH)/prefix/lib -Wl,-rpath,'$$ORIGIN/prefix/lib' -lmillpond
 
 $(BENCH)/files: bench/files.c bench/ranks.h

@@ -38,15 +38,6 @@ def arguments(known: list[str]) -> argparse.Namespace:
     return given
 
 
-def hardware() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    model = next(
-        (line.partition(": ")[2] for line in lines if line.startswith("model name")), os.uname().machine
-    )
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return f"{model}, {len(os.sched_getaffinity(0))} cores, {memory / (1 << 30):.0f} GiB"
-
-
 def main() -> None:
     cases = list(sections.cases())
     given = arguments(list(dict.fromkeys(case.section for case in cases)))
@@ -68,8 +59,8 @@ def main() -> None:
 
     rows = [row for case, samples in pooled.items() for row in case.rows(samples)]
     targets = [row.met for row in rows if row.met is not None]
-    print(f"\n{table.markdown(rows)}\n")
-    print(f"{sum(targets)} of {len(targets)} targets met. {hardware()}; rounds: {given.rounds}.")
+    print(f"\n{table.markdown(rows, '2 ranks × 256 MiB')}\n")
+    print(f"{sum(targets)} of {len(targets)} targets met. {table.hardware()}; rounds: {given.rounds}.")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """The rows of the benchmark's table."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 
-UNITS = {"ms": 1e-3, "µs": 1e-6, "MiB": 1 << 20, "KiB": 1 << 10, "": 1}
+UNITS = {"ms": 1e-3, "µs": 1e-6, "MiB": 1 << 20, "MiB/s": 1 << 20, "KiB": 1 << 10, "": 1}
 
 
 @dataclass
@@ -30,11 +32,14 @@ class Row:
         self.target, self.met = f"≤ {limit:g}×", self.ratio <= limit
         return self
 
+    def ratio_at_least(self, limit: float) -> "Row":
+        self.target, self.met = f"≥ {limit:g}×", self.ratio >= limit
+        return self
+
     def speed_at_least(self, limit: float) -> "Row":
         """Turns the ratio of times into one of speeds."""
         self.ratio, self.against = 1 / self.ratio, f"the speed of {self.against}"
-        self.target, self.met = f"≥ {limit:g}×", self.ratio >= limit
-        return self
+        return self.ratio_at_least(limit)
 
     def at_most(self, limit: float) -> "Row":
         self.target, self.met = f"≤ {limit:g} {self.unit}", self.value <= limit * UNITS[self.unit]
@@ -59,8 +64,17 @@ class Row:
         return f"{self._number(value)} {self.unit}".strip()
 
 
-def markdown(rows: Sequence[Row]) -> str:
-    lines = [["2 ranks × 256 MiB", "Figure", "Range (samples)", "Ratio", "Target", ""]]
+def hardware() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    model = next(
+        (line.partition(": ")[2] for line in lines if line.startswith("model name")), os.uname().machine
+    )
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return f"{model}, {len(os.sched_getaffinity(0))} cores, {memory / (1 << 30):.0f} GiB"
+
+
+def markdown(rows: Sequence[Row], title: str) -> str:
+    lines = [[title, "Figure", "Range (samples)", "Ratio", "Target", ""]]
     lines += [row.cells() for row in rows]
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])

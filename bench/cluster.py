@@ -1,0 +1,76 @@
+"""Runs the cluster benchmarks and prints their table. `make bench-cluster` builds what this needs."""
+
+import argparse
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import table
+from cluster_launch import Failure, Host
+from cluster_sections import MIB, Plan, cases
+
+# The most that a section holds at once, in memory or on disk, as a multiple of --size.
+ROOM_SIZES = 12
+
+
+def arguments(known: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--programs", type=Path, required=True, help="where the programs were built")
+    parser.add_argument("--disk", type=Path, required=True, help="a folder on the disk to measure")
+    parser.add_argument("--tmpfs", type=Path, default=Path("/dev/shm"))
+    parser.add_argument("--size", type=int, default=256, help="MiB a rank; 16 is a quick check")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", default="", help=f"some of: {', '.join(known)}")
+    given = parser.parse_args()
+    given.only = given.only.replace(",", " ").split() or known
+    if unknown := set(given.only) - set(known):
+        parser.error(f"{unknown.pop()!r} is not a section; there are: {', '.join(known)}")
+    if given.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    if given.size < 8 or given.size % 8:
+        parser.error("--size must be a positive multiple of 8")
+    for folder in (given.disk, given.tmpfs):
+        if not folder.is_dir() or shutil.disk_usage(folder).free < ROOM_SIZES * given.size * MIB:
+            parser.error(f"{folder} must be a folder with {ROOM_SIZES * given.size} MiB free")
+    return given
+
+
+def main() -> int:
+    given = arguments(list(dict.fromkeys(case.section for case in cases())))
+    programs = given.programs.resolve()
+    host = Host(programs / "prefix/bin/millpond", programs / "cluster_rank", given.disk, given.tmpfs)
+    plan = Plan(host, given.size * MIB, given.rounds)
+    # Unwinding ends the servers and removes their folders.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    # A virtual machine's pages are slow the first time that anything uses them.
+    _ = b"\1" * (ROOM_SIZES * plan.size)
+    del _
+    rows: list[table.Row] = []
+    failures = []
+    for case in cases():
+        if case.section not in given.only:
+            continue
+        began, outcome = time.monotonic(), "done"
+        try:
+            rows += case.run(plan, case.name)
+        except (Failure, OSError, subprocess.SubprocessError) as error:
+            outcome = "FAILED"
+            failures.append(f"FAILED, so no figure: {case.name}: {error}")
+        print(f"{case.name}: {outcome} in {time.monotonic() - began:.1f} s", file=sys.stderr)
+
+    targets = [row.met for row in rows if row.met is not None]
+    print(f"\n{table.markdown(rows, f'Size {given.size} MiB')}\n")
+    for failure in failures:
+        print(failure)
+    print(
+        f"{sum(targets)} of {len(targets)} measured targets met. {table.hardware()}; rounds: {plan.rounds}."
+    )
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

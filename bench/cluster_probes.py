@@ -1,0 +1,67 @@
+"""Measures from outside Millpond: the link, the disk, and the memory of processes."""
+
+import socket
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from cluster_launch import LOOPBACK, Host, Process, json_of, next_line, require, started
+
+POLL_SECONDS = 0.002
+
+
+def iperf3() -> float:
+    """Bytes a second that one TCP stream delivers over loopback."""
+    with socket.create_server((LOOPBACK, 0)) as free:
+        port = free.getsockname()[1]
+    with started(["iperf3", "--server", "--one-off", "--forceflush", "-B", LOOPBACK, "-p", port]) as server:
+        while "listening" not in next_line(server, "iperf3's server"):
+            pass
+        report = json_of(["iperf3", "--client", LOOPBACK, "-p", port, "--time=1", "--length=1M", "--json"])
+    require("error" not in report, f"iperf3: {report.get('error')}")
+    return float(report["end"]["sum_received"]["bits_per_second"]) / 8
+
+
+def fio(host: Host, size: int) -> float:
+    """Bytes a second of a sequential write to a new file, past the page cache and synced."""
+    options = ["--rw=write", "--bs=1M", "--direct=1", "--ioengine=libaio", "--iodepth=16", "--end_fsync=1"]
+    with host.scratch() as folder:
+        directory = str(folder).replace(":", r"\:")
+        where = ["--name=sequential", f"--directory={directory}", f"--size={size}"]
+        written = json_of(["fio", "--output-format=json", *where, *options])["jobs"][0]["write"]
+    require(written["io_bytes"] == size, f"fio wrote {written['io_bytes']} of {size} bytes")
+    return float(written["bw_bytes"])
+
+
+def private_bytes(process: Process) -> int:
+    """Resident memory that is neither shared memory nor a file's, and page tables."""
+    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+    return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(("RssAnon:", "VmPTE:")))
+
+
+def allocated_bytes(folder: Path) -> int:
+    total = 0
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):
+            total += path.lstat().st_blocks * 512
+    return total
+
+
+@contextmanager
+def peaks(gauges: Sequence[Callable[[], int]]) -> Iterator[list[int]]:
+    """The highest reading of each gauge while the block runs."""
+    highest, over = [gauge() for gauge in gauges], threading.Event()
+
+    def poll() -> None:
+        while not over.wait(POLL_SECONDS):
+            highest[:] = [max(peak, gauge()) for peak, gauge in zip(highest, gauges, strict=True)]
+
+    with ThreadPoolExecutor(1) as pool:
+        polling = pool.submit(poll)
+        try:
+            yield highest
+        finally:
+            over.set()
+        polling.result()
