@@ -68,7 +68,10 @@ pub fn launch(
             Err(error) => failure = failure.or(Some(error)),
         }
     }
-    // Another launcher may have won the race.
+    // Another launcher may have won the race, with a server that is still starting.
+    if failure.as_ref().is_some_and(|error| error.message().ends_with(admin::SLOT_TAKEN)) {
+        admin::await_steady(&store.dir, store.settings())?;
+    }
     if let Some(error) = failure.filter(|_| running(store).len() < count.max(1) as usize) {
         for Launched { child, .. } in &mut started {
             let _ = rustix::process::kill_process(

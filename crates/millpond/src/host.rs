@@ -46,6 +46,8 @@ impl Host {
 
     /// Waits for servers that are stopping. One that other processes still use goes on until this one exits.
     pub fn reap(&self, patiently: bool) {
+        // One that has yet to find its cluster may go on looking for all of `failure_timeout`.
+        let patiently = patiently && self.state().servers.iter().any(Server::has_joined);
         while patiently
             && self.state().servers.iter().any(|server| server.is_running() && server.is_leaving())
         {

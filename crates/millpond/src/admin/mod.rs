@@ -21,7 +21,7 @@ pub use millpond_protocol::{
 use millpond_server::leftovers;
 pub use millpond_server::{Control, leftovers::Leftover};
 use serde::Serialize;
-pub use servers::{Server, await_steady, vacant_slots};
+pub use servers::{SLOT_TAKEN, Server, await_steady, vacant_slots};
 
 use crate::{Store, access::Access, open};
 

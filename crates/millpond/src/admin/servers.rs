@@ -22,6 +22,9 @@ const POLL_PERIOD: Duration = Duration::from_millis(10);
 const STATUS_WAIT_MAX: Duration = Duration::from_secs(2);
 const ASKERS_MAX: usize = 64;
 
+/// How the error ends of a server whose slot another has.
+pub const SLOT_TAKEN: &str = "has a server already";
+
 pub struct Server(millpond_server::Server);
 
 impl Server {
@@ -38,7 +41,7 @@ impl Server {
             };
             match millpond_server::Server::start(&site, launch)? {
                 Some(server) => break server,
-                None if slot.is_some() => bail!(Exists, "{} has a server already", path.display()),
+                None if slot.is_some() => bail!(Exists, "{} {SLOT_TAKEN}", path.display()),
                 None => std::thread::sleep(POLL_PERIOD),
             }
         };
