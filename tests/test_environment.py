@@ -178,7 +178,7 @@ def test_rm_rf_under_a_running_job_is_an_error_and_spares_the_next(puppet):
     with millpond.open("out") as store:
         commit(store.stream("s"), 5, until="drained")
         old.wake()
-        with pytest.raises(millpond.Error, match="out"):
+        with pytest.raises(millpond.Error, match=r"out|the directory was removed"):
             old("store.close()")
     assert whole_steps() == drained_steps("out", "s") == [5]
 

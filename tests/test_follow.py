@@ -6,6 +6,8 @@ import millpond
 from samples import write_step
 from support import cli
 
+pytest_plugins = ["puppets"]
+
 
 def numbers(follower):
     return [step.number for step in follower]
@@ -97,21 +99,23 @@ def test_with_skip_it_holds_nothing_back(store):
         assert numbers(follower) == [4]
 
 
-def test_from_the_directory_a_missed_step_is_an_error_unless_skipped(out):
+def test_from_the_directory_a_missed_step_is_an_error_unless_skipped(out, puppet):
     with millpond.open(out) as store:
         write_step(store.stream("s", keep=1), 0)
-    elsewhere = millpond.open(out, mode="r", node="elsewhere")
-    strict, skipping = (elsewhere.stream("s").follow(skip=skip, until="finish") for skip in (False, True))
-    assert next(strict).number == next(skipping).number == 0
+    reader = puppet().open(mode="r")
+    reader("strict, skipping = (s.follow(skip=skip, until='finish') for skip in (False, True))")
+    assert reader("next(strict).number, next(skipping).number") == (0, 0)
 
+    # Awake, it would find the writer's server, which would keep the steps for it.
+    reader.stop()
     with millpond.open(out) as store:
         for number in (1, 2, 3):
             write_step(store.stream("s"), number)
         store.stream("s").finish()
-    assert not elsewhere.live
+    reader.wake()
     with pytest.raises(millpond.NotFound, match="skip"):
-        next(strict)
-    assert numbers(skipping) == [3]
+        reader("next(strict)")
+    assert reader("[step.number for step in skipping]") == [3]
 
 
 def test_a_name_keeps_its_place_and_its_steps_across_restarts(out):
