@@ -6,8 +6,8 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
+import options
 import table
 from cluster_launch import Failure, Host
 from cluster_sections import MIB, Plan, cases
@@ -18,18 +18,8 @@ ROOM_SIZES = 12
 
 def arguments(known: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--programs", type=Path, required=True, help="where the programs were built")
-    parser.add_argument("--disk", type=Path, required=True, help="a folder on the disk to measure")
-    parser.add_argument("--tmpfs", type=Path, default=Path("/dev/shm"))
     parser.add_argument("--size", type=int, default=256, help="MiB a rank; 16 is a quick check")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", default="", help=f"some of: {', '.join(known)}")
-    given = parser.parse_args()
-    given.only = given.only.replace(",", " ").split() or known
-    if unknown := set(given.only) - set(known):
-        parser.error(f"{unknown.pop()!r} is not a section; there are: {', '.join(known)}")
-    if given.rounds < 1:
-        parser.error("--rounds must be 1 or more")
+    given = options.parse(parser, known)
     if given.size < 8 or given.size % 8:
         parser.error("--size must be a positive multiple of 8")
     for folder in (given.disk, given.tmpfs):

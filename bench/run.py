@@ -8,6 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+import options
 import sections
 import table
 from launch import RANKS, Machine, Samples
@@ -17,19 +18,9 @@ ROOM_BYTES = 3 << 30
 
 def arguments(known: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--programs", type=Path, required=True, help="where the programs were built")
     parser.add_argument("--peers", type=Path, required=True, help="the prefix of ADIOS2, HDF5 and Open MPI")
-    parser.add_argument("--disk", type=Path, required=True, help="a folder on the disk to measure")
-    parser.add_argument("--tmpfs", type=Path, default=Path("/dev/shm"))
-    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--bind", choices=["core", "none"], default="core")
-    parser.add_argument("--only", default="", help=f"some of: {', '.join(known)}")
-    given = parser.parse_args()
-    given.only = given.only.replace(",", " ").split() or known
-    if unknown := set(given.only) - set(known):
-        parser.error(f"{unknown.pop()!r} is not a section; there are: {', '.join(known)}")
-    if given.rounds < 1:
-        parser.error("--rounds must be 1 or more")
+    given = options.parse(parser, known)
     if len(os.sched_getaffinity(0)) < RANKS:
         parser.error(f"the benchmarks need {RANKS} cores")
     for folder in (given.disk, given.tmpfs):
