@@ -13,13 +13,14 @@ POLL_SECONDS = 0.002
 
 
 def iperf3() -> float:
-    """Bytes a second that one TCP stream delivers over loopback."""
+    """Bytes a second that one TCP stream delivers over loopback, without pacing, as Millpond's do."""
     with socket.create_server((LOOPBACK, 0)) as free:
         port = free.getsockname()[1]
     with started(["iperf3", "--server", "--one-off", "--forceflush", "-B", LOOPBACK, "-p", port]) as server:
         while "listening" not in next_line(server, "iperf3's server"):
             pass
-        report = json_of(["iperf3", "--client", LOOPBACK, "-p", port, "--time=1", "--length=1M", "--json"])
+        options = ["--time=1", "--length=1M", "--congestion=reno", "--json"]
+        report = json_of(["iperf3", "--client", LOOPBACK, "-p", port, *options])
     require("error" not in report, f"iperf3: {report.get('error')}")
     return float(report["end"]["sum_received"]["bits_per_second"]) / 8
 

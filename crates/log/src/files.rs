@@ -37,8 +37,8 @@ impl Files {
         let _ = fs::remove_file(self.path(tier, file));
     }
 
-    /// Has `fill` write a new file, and syncs that. Its bytes do not stay in the page cache, which would count
-    /// against the job's memory.
+    /// Has `fill` write a new file. Its bytes do not stay in the page cache, which would count against the job's
+    /// memory. It need not outlast a power failure, since the log that names it does not.
     pub fn create<T>(
         &self,
         tier: Tier,
@@ -60,8 +60,10 @@ impl Files {
             // One allocation costs less than many. The write reports any lack of room.
             let _ = rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, len);
             let filled = fill(&mut file)?;
-            file.sync_data()?;
-            let _ = rustix::fs::fadvise(&file, 0, None, Advice::DontNeed);
+            if !rustix::fs::fcntl_getfl(&file)?.contains(OFlags::DIRECT) {
+                file.sync_data()?;
+                let _ = rustix::fs::fadvise(&file, 0, None, Advice::DontNeed);
+            }
             Ok(filled)
         };
         create().map_err(|cause| {

@@ -1,8 +1,10 @@
 //! A connection for a thread that does nothing else, with raw bytes between its frames.
+#![allow(unsafe_code)]
 
 use std::{
     fs::File,
     io::{self, ErrorKind},
+    os::fd::{AsFd, AsRawFd},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -19,6 +21,8 @@ use crate::Connection;
 
 /// How often a wait looks at whether it has been cancelled.
 const SLICE: Duration = Duration::from_millis(25);
+/// A reader of raw bytes sleeps until it has this many, since waking it costs the sender more than a packet does.
+const WAKING_BYTES: u64 = 1 << 20;
 
 /// Every call fails after `patience` without progress, or once `cancelled` is set. Time in which this process was
 /// stopped does not count.
@@ -91,17 +95,36 @@ impl Blocking {
         Ok(())
     }
 
-    pub fn receive_raw(&mut self, out: &mut [u8]) -> io::Result<()> {
+    /// At least `more_bytes` will follow those for `out`.
+    pub fn receive_raw(&mut self, out: &mut [u8], more_bytes: u64) -> io::Result<()> {
         let mut filled = self.connection.take_raw(out);
         while filled < out.len() {
             match rustix::io::read(&self.connection, &mut out[filled..]) {
                 Ok(0) => return Err(io::Error::new(ErrorKind::UnexpectedEof, "the peer disconnected")),
                 Ok(read) => filled += read,
                 Err(Errno::INTR) => {}
-                Err(Errno::AGAIN) => self.wait(PollFlags::IN)?,
+                Err(Errno::AGAIN) => self.wait_for_bytes((out.len() - filled) as u64 + more_bytes)?,
                 Err(cause) => return Err(cause.into()),
             }
         }
         Ok(())
+    }
+
+    /// On a slow link any byte will do, after one slice.
+    fn wait_for_bytes(&self, bytes: u64) -> io::Result<()> {
+        self.set_low_water(bytes.min(WAKING_BYTES) as libc::c_int)?;
+        let slice = Timespec::try_from(SLICE).expect("it is short");
+        let woken = poll(&mut [PollFd::new(&self.connection, PollFlags::IN)], Some(&slice));
+        self.set_low_water(1)?;
+        if woken == Ok(1) { Ok(()) } else { self.wait(PollFlags::IN) }
+    }
+
+    fn set_low_water(&self, bytes: libc::c_int) -> io::Result<()> {
+        let (socket, len) = (self.connection.as_fd().as_raw_fd(), size_of_val(&bytes) as libc::socklen_t);
+        // SAFETY: the call reads `len` bytes at the pointer, which is to a live integer of that size.
+        let status = unsafe {
+            libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, (&raw const bytes).cast(), len)
+        };
+        if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     }
 }

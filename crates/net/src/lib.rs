@@ -15,7 +15,7 @@ pub use listener::Listener;
 
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
@@ -26,13 +26,18 @@ fn socket() -> rustix::io::Result<OwnedFd> {
 fn tcp_socket(address: std::net::SocketAddr) -> rustix::io::Result<OwnedFd> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let socket = rustix::net::socket_with(family, SocketType::STREAM, FLAGS, None)?;
-    // Accepted sockets inherit it.
-    rustix::net::sockopt::set_tcp_nodelay(&socket, true)?;
+    // Accepted sockets inherit both.
+    sockopt::set_tcp_nodelay(&socket, true)?;
+    // BBR paces packets by timers, which inside a cluster gains nothing and costs a third of a transfer's processor time.
+    if sockopt::tcp_congestion(&socket).is_ok_and(|name| name.starts_with("bbr")) {
+        let _ = sockopt::set_tcp_congestion(&socket, "cubic")
+            .or_else(|_| sockopt::set_tcp_congestion(&socket, "reno"));
+    }
     Ok(socket)
 }
 
 fn peer_is_this_user(socket: impl AsFd) -> bool {
-    rustix::net::sockopt::socket_peercred(socket).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+    sockopt::socket_peercred(socket).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
 }
 
 /// Lets mio and `poll` watch a type's `socket` field.

@@ -36,8 +36,8 @@ pub struct Weather {
     pub trap: Cell<Option<(Point, u64, Blow)>>,
     /// File operations go through untouched.
     pub(crate) steady: Cell<bool>,
-    /// Every server so far has been one that stays when its writers have gone.
-    pub(crate) standing: Cell<bool>,
+    /// Some server has been embedded, or the servers are being stopped, so they may stop under a reader.
+    pub(crate) transient: Cell<bool>,
     /// A run has ended that a server may still expect ranks of.
     pub(crate) latecomers: Cell<bool>,
     /// For a rival or an operator to work on.

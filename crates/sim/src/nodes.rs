@@ -82,7 +82,6 @@ impl World {
             let own = process.clone();
             self.launch(&process, async move {
                 let (world, started) = (&own.world, own.serve(false).await == Ok(true));
-                world.weather.standing.set(started || world.weather.standing.get());
                 world.until(|| !started || world.machines[index].seat.get() != Some(own.pid)).await;
             });
         }

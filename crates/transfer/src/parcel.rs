@@ -25,6 +25,7 @@ pub struct Parcel<'a> {
     stream: &'a mut Blocking,
     checksums: Vec<u32>,
     spans_read: usize,
+    bytes_left: u64,
 }
 
 pub(crate) fn broken(cause: io::Error) -> Error {
@@ -36,7 +37,7 @@ impl<'a> Parcel<'a> {
     pub fn new(stream: &'a mut Blocking, header: &[u8], len: u64) -> Result<Self> {
         match codec::decode::<Option<Vec<u32>>>("a parcel", header) {
             Ok(Some(checksums)) if checksums.len() as u64 == len.div_ceil(CHECKSUM_SPAN_BYTES) => {
-                Ok(Self { stream, checksums, spans_read: 0 })
+                Ok(Self { stream, checksums, spans_read: 0, bytes_left: len })
             }
             _ => bail!(Unavailable, "it no longer has the record"),
         }
@@ -45,7 +46,8 @@ impl<'a> Parcel<'a> {
     /// Fills `out`, which is whole spans or all that is left. Each span is checked while it is still in the cache.
     pub fn read(&mut self, out: &mut [u8]) -> Result<()> {
         for span in out.chunks_mut(CHECKSUM_SPAN_BYTES as usize) {
-            self.stream.receive_raw(span).map_err(broken)?;
+            self.bytes_left -= span.len() as u64;
+            self.stream.receive_raw(span, self.bytes_left).map_err(broken)?;
             if crc32c(span) != self.checksums[self.spans_read] {
                 bail!(Corrupt, "its bytes fail their checksum");
             }

@@ -111,14 +111,18 @@ impl Keeper {
     fn greet(&mut self, hello: Hello, local: bool) {
         let client = hello.client;
         self.disconnect(client);
-        self.guests.had_keeper |= hello.role >= Role::Keeper;
         self.log(Entry::Greeted { hello: Box::new(hello), local });
+        self.note_keeper(client);
         self.guests.connected.insert(client, Guest { local, ..Guest::default() });
         self.attach(client);
         self.hear_from(client);
         if let Some(error) = self.link.adrift.clone() {
             self.send(client, ToClient::Adrift(Some(error)));
         }
+    }
+
+    fn note_keeper(&mut self, client: ClientId) {
+        self.guests.had_keeper |= self.state.clients[&client].keeps(self.config.card.pid);
     }
 
     /// Tells the root all about a client but its votes.
@@ -265,10 +269,10 @@ impl Keeper {
                 self.reply(client, id, Err(error!(Interrupted, "the request was withdrawn")))
             }
             &Request::Become(role) => {
-                self.guests.had_keeper |= role >= Role::Keeper;
                 if role > self.state.clients[&client].hello.role {
                     self.log(Entry::Became(client, role));
                 }
+                self.note_keeper(client);
                 return Ok(None);
             }
             _ => return Ok(None),

@@ -124,7 +124,7 @@ impl Keeper {
         if can_grow {
             self.grow(lacking);
         } else if self.space.short && !self.stirred {
-            self.relieve(lacking);
+            self.relieve();
         }
     }
 

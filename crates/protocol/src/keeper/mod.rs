@@ -142,7 +142,7 @@ impl Keeper {
         }
         // It does not leave before the process that started it has connected.
         let settled = self.dismissed || self.guests.had_keeper || self.now > self.config.failure_timeout;
-        settled && !self.state.clients.values().any(state::Client::keeps)
+        settled && !self.state.clients.values().any(|client| client.keeps(self.config.card.pid))
     }
 
     pub fn end(&mut self, ending: Ending) {

@@ -181,9 +181,11 @@ pub enum Entry {
 }
 
 impl Client {
-    /// Whether an embedded server stays for it.
-    pub fn keeps(&self) -> bool {
-        self.hello.role >= Role::Keeper && !self.closed && !self.disowned
+    /// Whether a server that is embedded in process `host` stays for it. It cannot for another process that came
+    /// over the network, which would not take over the log when the host exits.
+    pub fn keeps(&self, host: u32) -> bool {
+        let is_near = self.local || self.hello.pid == host;
+        self.hello.role >= Role::Keeper && is_near && !self.closed && !self.disowned
     }
 }
 

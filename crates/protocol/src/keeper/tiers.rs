@@ -18,8 +18,8 @@ const RECALL_PERIOD: Duration = Duration::from_millis(100);
 /// Pressure lasts this long after the last shortage, so that a burst does not ask the root again and again.
 const PRESSURE_TIME: Duration = Duration::from_millis(200);
 const FILE_BYTES_MAX: u64 = 64 << 20;
-/// One file is checked while the other is written.
-pub const MOVES_MAX: usize = 2;
+/// Enough that the disk has work while a file is checked, and while the writers fill the room that one has made.
+pub const MOVES_MAX: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Tiers {
@@ -65,7 +65,7 @@ impl Keeper {
     }
 
     /// Takes the cheapest step that may bring room. The next pass sees whether it did.
-    pub(super) fn relieve(&mut self, wanted_bytes: u64) {
+    pub(super) fn relieve(&mut self) {
         let was = self.pressure();
         self.tiers.pressed = self.tiers.pressed.map(|(_, pressure)| (self.now, pressure));
         if self.tiers.recalled_at.is_none_or(|at| self.now - at >= RECALL_PERIOD) {
@@ -81,7 +81,7 @@ impl Keeper {
         self.tiers.pressed = Some((self.now, was.max(Pressure::Short)));
         let Some(relief) = self.tiers.relief else { return };
         if self.spill_room() > 0 {
-            while self.tiers.moving.len() < MOVES_MAX && self.move_out(Tier::Spill, wanted_bytes) {}
+            while self.tiers.moving.len() < MOVES_MAX && self.move_out(Tier::Spill) {}
             self.divert_intakes(Some(Tier::Spill), self.tiers.moving.is_empty());
         }
         if self.stirred || !self.tiers.moving.is_empty() {
@@ -94,7 +94,7 @@ impl Keeper {
         // Overflow writes to the disk that the drain writes to, so a drain that frees memory comes first.
         if !relief.draining && !self.stirred {
             let tier = self.overflow_refusal().is_none().then_some(Tier::Overflow);
-            let moving = tier.is_some_and(|tier| self.move_out(tier, wanted_bytes));
+            let moving = tier.is_some_and(|tier| self.move_out(tier));
             self.divert_intakes(tier, !moving);
         }
         if !self.stirred {
@@ -117,15 +117,14 @@ impl Keeper {
     }
 
     /// Starts moving records out of memory, each lane's newest transaction first, which is furthest from drained.
-    fn move_out(&mut self, tier: Tier, wanted_bytes: u64) -> bool {
+    fn move_out(&mut self, tier: Tier) -> bool {
         let in_memory =
             self.state.records.iter().filter(|(_, record)| record.filed.is_none() && record.is_whole());
         let mut movable: Vec<_> =
             in_memory.filter(|(id, _)| self.is_idle(id)).map(|(_, record)| &record.item).collect();
         movable.sort_by_key(|item| (std::cmp::Reverse(item.tx.seq), item.id));
         let room = if tier == Tier::Spill { self.spill_room() } else { u64::MAX };
-        let goal =
-            wanted_bytes.clamp(self.state.grown_bytes / 8, self.state.grown_bytes / 4).min(FILE_BYTES_MAX);
+        let goal = (self.state.grown_bytes / 8).min(FILE_BYTES_MAX);
         let (mut records, mut bytes) = (Vec::new(), 0);
         for item in movable {
             if bytes < goal && item.len <= room - bytes {

@@ -94,7 +94,7 @@ impl Step {
         trace!(client.process, "reads {} ({}): {:?}", self.key, self.key.serial, read.as_ref().map(drop));
         // A server that stops lets go of all holds, and only one that is embedded stops under a reader.
         let held = self.hold.is_some_and(|(_, tenure)| tenure == client.tenure.get())
-            && (client.session().role() >= Role::Keeper || world.weather.standing.get())
+            && (client.session().role() >= Role::Keeper || !world.weather.transient.get())
             && world.watcher.borrow().marks(client.cluster.get());
         let history = world.history();
         world.check(match &read {

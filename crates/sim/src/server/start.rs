@@ -81,6 +81,7 @@ async fn start(process: &Rc<Process>, embedded: bool) -> Result<()> {
         embedded,
     };
     log.embedded.set(embedded);
+    world.weather.transient.update(|transient| transient || embedded);
     process.io(|| directory.post_card(&card)).await?;
     trace!(
         process,

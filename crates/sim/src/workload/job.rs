@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use millpond_model::{Error, StepKey};
+use millpond_model::{ClusterId, Error, StepKey};
 use millpond_protocol::message::Join;
 
 use super::{Plan, Stream, rank};
@@ -43,8 +43,9 @@ pub(super) enum Until {
     Drained,
 }
 
-/// When the first rank called a `Resume`, and what the first to be answered got.
-type Resume = (Duration, Option<Option<StepKey>>);
+/// When the first rank called a `Resume`, and what each cluster first answered. A run that two clusters have
+/// answered is cut in two, and can commit nothing.
+type Resume = (Duration, BTreeMap<Option<ClusterId>, Option<StepKey>>);
 
 pub(super) struct Run {
     pub job: Rc<Job>,

@@ -123,7 +123,7 @@ impl World {
                 && self.living().iter().all(|process| process.name.starts_with("server"))
         })
         .await;
-        self.weather.standing.set(false);
+        self.weather.transient.set(true);
         let (admin, deadline) = (self.process("admin"), self.now() + TIMEOUT);
         let stopped = async {
             while !self.is_steady() && self.now() < deadline {

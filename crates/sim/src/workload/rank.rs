@@ -98,7 +98,7 @@ impl Rank {
     async fn resume(&mut self, position: usize, stream: usize) -> Result<()> {
         let (client, lane) = (self.client.clone(), self.lane(stream));
         let world = client.world();
-        self.run.resumes.borrow_mut().entry(position).or_insert((world.now(), None));
+        self.run.resumes.borrow_mut().entry(position).or_insert((world.now(), Default::default()));
         let step = match client.resume(&lane).await {
             Err(error) if error.kind() == ErrorKind::Corrupt => {
                 self.run.judge(&error);
@@ -110,7 +110,7 @@ impl Rank {
         let (since, first) = {
             let mut resumes = self.run.resumes.borrow_mut();
             let (since, first) = resumes.get_mut(&position).expect("it was noted above");
-            (*since, first.get_or_insert(key.clone()).clone())
+            (*since, first.entry(client.cluster.get()).or_insert(key.clone()).clone())
         };
         if self.run.is_complete() && world.history().cluster == client.cluster.get() {
             world.check(world.history().resumed(&lane.stream, key.as_ref(), since));
