@@ -11,12 +11,13 @@ use std::{
     path::Path,
 };
 
+use millpond_model::Result;
 use rustix::{
     fs::{Access, AtFlags, CWD, FallocateFlags},
     io::Errno,
 };
 
-use crate::{FileKind, Fs, Stat};
+use crate::{FileKind, Fs, Stat, fs::IoResult};
 
 const PREALLOCATE_BYTES_MIN: usize = 1 << 20;
 
@@ -32,14 +33,22 @@ impl Fs for Disk {
     }
 
     fn write_new(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        let mut file = File::create_new(path)?;
-        if bytes.len() >= PREALLOCATE_BYTES_MIN {
-            // One allocation costs less than one for each page. The write reports any lack of room.
-            let _ = rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, bytes.len() as u64);
-        }
+        let mut file = create(path, bytes.len())?;
         file.write_all(bytes)?;
         start_writeback(&file);
         close(file)
+    }
+
+    fn write_parts<T>(
+        &self,
+        path: &Path,
+        len: usize,
+        fill: impl FnOnce(&mut dyn Write) -> Result<T>,
+    ) -> Result<T> {
+        let mut file = create(path, len).cannot("write", path)?;
+        let filled = fill(&mut file)?;
+        start_writeback(&file);
+        close(file).cannot("write", path).map(|()| filled)
     }
 
     fn overwrite(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -104,6 +113,15 @@ impl Fs for Disk {
             _ => Ok(()),
         }
     }
+}
+
+fn create(path: &Path, len: usize) -> io::Result<File> {
+    let file = File::create_new(path)?;
+    if len >= PREALLOCATE_BYTES_MIN {
+        // One allocation costs less than one for each page. The write reports any lack of room.
+        let _ = rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, len as u64);
+    }
+    Ok(file)
 }
 
 fn stat_of(metadata: &Metadata) -> Stat {

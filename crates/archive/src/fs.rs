@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsString,
-    io::{self, ErrorKind},
+    io::{self, ErrorKind, Write},
     path::Path,
 };
 
@@ -37,6 +37,17 @@ pub trait Fs: Clone {
     fn make_dir(&self, path: &Path) -> io::Result<()>;
     /// Creates a file that does not exist yet. A failure may leave part of it.
     fn write_new(&self, path: &Path, bytes: &[u8]) -> io::Result<()>;
+    /// The same for a file of `len` bytes that `fill` gives a part at a time.
+    fn write_parts<T>(
+        &self,
+        path: &Path,
+        len: usize,
+        fill: impl FnOnce(&mut dyn Write) -> Result<T>,
+    ) -> Result<T> {
+        let mut bytes = Vec::with_capacity(len);
+        let filled = fill(&mut bytes)?;
+        self.write_new(path, &bytes).cannot("write", path).map(|()| filled)
+    }
     /// Replaces the first bytes of a file that exists.
     fn overwrite(&self, path: &Path, bytes: &[u8]) -> io::Result<()>;
     fn open(&self, path: &Path) -> io::Result<(Self::File, Stat)>;

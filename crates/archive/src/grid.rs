@@ -45,6 +45,24 @@ impl<'a> Grid<'a> {
         Region { start, count: Dims::from_slice(self.chunk) }
     }
 
+    /// The part of a chunk that lies in its array.
+    pub fn inside(self, index: u64) -> Region {
+        let inside = self.region(index).intersect(&Region::whole(self.shape));
+        inside.expect("every chunk of the grid holds an element")
+    }
+
+    /// Cuts a chunk's box into boxes of at most `elements_max` that follow each other in its file.
+    pub fn parts(self, index: u64, elements_max: u64) -> Vec<Region> {
+        let (whole, part) = (self.region(index), slab(self.chunk, elements_max));
+        let parts = Grid { shape: self.chunk, chunk: &part };
+        let in_array = |nth| {
+            let mut part = parts.inside(nth);
+            part.start.iter_mut().zip(&whole.start).for_each(|(start, origin)| *start += origin);
+            part
+        };
+        (0..parts.count()).map(in_array).collect()
+    }
+
     /// The name of a chunk's file.
     pub fn key(self, index: u64) -> String {
         self.position(index).iter().fold("c".to_owned(), |key, at| format!("{key}.{at}"))
@@ -144,6 +162,24 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn parts_follow_each_other_through_their_chunk(
+            axes in prop::collection::vec([1..9u64, 1..6u64], 0..4),
+            elements_max in 1..40u64,
+        ) {
+            let column = |i: usize| axes.iter().map(|axis| axis[i]).collect::<Vec<_>>();
+            let grid = Grid { shape: &column(0), chunk: &column(1) };
+            let (last, mut next) = (grid.count() - 1, 0);
+            for part in grid.parts(last, elements_max) {
+                prop_assert!(part.elements() <= elements_max);
+                for run in part.runs(&grid.region(last)) {
+                    prop_assert_eq!(run.to, next);
+                    next += run.len;
+                }
+            }
+            prop_assert_eq!(next, grid.chunk_elements());
+        }
+
         #[test]
         fn touched_chunks_are_those_that_intersect(
             axes in prop::collection::vec([0..4u64, 0..5u64, 0..3u64], 0..4),

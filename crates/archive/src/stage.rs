@@ -6,7 +6,8 @@ use std::{
     sync::Arc,
 };
 
-use millpond_model::{Attrs, Region, Result, StepKey, StepMeta, bail};
+use crc_fast::Digest;
+use millpond_model::{Attrs, CHECKSUM_SPAN_BYTES, Region, Result, StepKey, StepMeta, bail};
 use millpond_protocol::bulk::{Domain, Share};
 
 use crate::{
@@ -17,6 +18,11 @@ use crate::{
     manifest::{self, Array, Chunk, FileSum, Manifest, SPAN_BYTES, TRAILER_BYTES},
     sealed, zarr,
 };
+
+/// A chunk is gathered, summed and written in parts. The smallest stay in the processor's cache meanwhile, and the
+/// largest bound a server's memory.
+const PART_BYTES_MIN: u64 = 512 << 10;
+const PART_BYTES_MAX: u64 = 8 << 20;
 
 /// Where a drain gets its steps from.
 pub trait StepSource {
@@ -95,7 +101,15 @@ pub(crate) struct Stager<'a, F> {
     fs: &'a F,
     stagings: PathBuf,
     unsynced: Vec<PathBuf>,
-    chunk: Vec<u8>,
+    part: Vec<u8>,
+}
+
+impl<F> Drop for Stager<'_, F> {
+    fn drop(&mut self) {
+        // Freeing a large block whole would make glibc keep all later ones of that size, the program's too.
+        self.part.clear();
+        self.part.shrink_to(1);
+    }
 }
 
 impl<'a, F: Fs> Stager<'a, F> {
@@ -104,7 +118,7 @@ impl<'a, F: Fs> Stager<'a, F> {
             fs: &directory.fs,
             stagings: directory.layout.stagings(),
             unsynced: Vec::new(),
-            chunk: Vec::new(),
+            part: Vec::new(),
         }
     }
 
@@ -186,7 +200,7 @@ impl<'a, F: Fs> Stager<'a, F> {
         };
         let mut domains = Vec::new();
         for (variable, about) in meta.variables.iter().enumerate() {
-            let domain = |index| (Domain { variable, index }, inside(grid(variable), index));
+            let domain = |index| (Domain { variable, index }, grid(variable).inside(index));
             domains.extend(grid(variable).written(about).into_iter().map(domain));
         }
         let batch = folder.parent().and_then(|batch| batch.strip_prefix(&self.stagings).ok());
@@ -233,41 +247,92 @@ impl<'a, F: Fs> Stager<'a, F> {
         grid: Grid,
         source: &mut dyn StepSource,
     ) -> Result<Chunk> {
-        let size = meta.variables[variable].dtype.size();
-        let bytes = grid.chunk_elements() as usize * size;
-        let file_bytes = bytes + TRAILER_BYTES as usize;
-        let mut buffer = std::mem::take(&mut self.chunk);
-        if buffer.len() < file_bytes {
-            buffer = vec![0; file_bytes];
+        let about = &meta.variables[variable];
+        let (size, array) = (about.dtype.size(), Region::whole(grid.shape));
+        // A part may cut through every block, and reads at least a span of each that it cuts.
+        let part_bytes =
+            (about.blocks.len() as u64 * CHECKSUM_SPAN_BYTES).clamp(PART_BYTES_MIN, PART_BYTES_MAX);
+        let (parts, trailer_bytes) = (grid.parts(index, part_bytes / size as u64), TRAILER_BYTES as usize);
+        let room = parts[0].elements() as usize * size + trailer_bytes;
+        if self.part.len() < room {
+            self.part.resize(room, 0);
         }
-        let (data, trailer) = buffer[..file_bytes].split_at_mut(bytes);
-        let inside = inside(grid, index);
-        source.read(step, variable, &inside, &mut data[..inside.elements() as usize * size])?;
-        pad(data, &inside, &grid.region(index), size);
-
-        let mut digest = sealed::crc32c_digest();
-        let sum_span = |span| {
-            digest.update(span);
-            sealed::crc32c(span)
-        };
-        let spans = data.chunks(SPAN_BYTES as usize).map(sum_span).collect();
-        let crc32c = digest.finalize() as u32;
-        trailer.copy_from_slice(&crc32c.to_le_bytes());
-        self.write(path, &buffer[..file_bytes])?;
-        self.chunk = buffer;
-        Ok(Chunk { index, crc32c, spans })
+        let file_bytes = grid.chunk_elements() as usize * size + trailer_bytes;
+        let chunk = self.fs.write_parts(&path, file_bytes, |file| {
+            let mut sums = Sums::new();
+            for (nth, part) in parts.iter().enumerate() {
+                let mut len = part.elements() as usize * size;
+                let data = &mut self.part[..len];
+                match part.intersect(&array) {
+                    Some(inside) => {
+                        source.read(
+                            step,
+                            variable,
+                            &inside,
+                            &mut data[..inside.elements() as usize * size],
+                        )?;
+                        pad(data, &inside, part, size);
+                    }
+                    None => data.fill(0),
+                }
+                sums.add(data);
+                if nth + 1 == parts.len() {
+                    self.part[len..len + trailer_bytes].copy_from_slice(&sums.crc32c().to_le_bytes());
+                    len += trailer_bytes;
+                }
+                file.write_all(&self.part[..len]).cannot("write", &path)?;
+            }
+            Ok(sums.into_chunk(index))
+        })?;
+        self.unsynced.push(path);
+        Ok(chunk)
     }
 }
 
-/// The part of a chunk that lies in its array.
-fn inside(grid: Grid, index: u64) -> Region {
-    grid.region(index)
-        .intersect(&Region::whole(grid.shape))
-        .expect("every chunk of the grid holds an element")
+/// The checksums of a chunk and of each of its spans, from bytes that come in parts of any length.
+struct Sums {
+    whole: Digest,
+    spans: Vec<u32>,
+    span: Digest,
+    span_bytes: usize,
 }
 
-/// Spreads the dense elements of `inside`, which are at the start of `data`, over the whole chunk. The
-/// rest becomes zeros, so that no earlier chunk's bytes reach the file.
+impl Sums {
+    fn new() -> Self {
+        Self {
+            whole: sealed::crc32c_digest(),
+            spans: Vec::new(),
+            span: sealed::crc32c_digest(),
+            span_bytes: 0,
+        }
+    }
+
+    fn add(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            if self.span_bytes == SPAN_BYTES as usize {
+                self.spans.push(self.span.finalize_reset() as u32);
+                self.span_bytes = 0;
+            }
+            let (now, later) = bytes.split_at(bytes.len().min(SPAN_BYTES as usize - self.span_bytes));
+            self.whole.update(now);
+            self.span.update(now);
+            self.span_bytes += now.len();
+            bytes = later;
+        }
+    }
+
+    fn crc32c(&self) -> u32 {
+        self.whole.finalize() as u32
+    }
+
+    fn into_chunk(mut self, index: u64) -> Chunk {
+        self.spans.push(self.span.finalize() as u32);
+        Chunk { index, crc32c: self.crc32c(), spans: self.spans }
+    }
+}
+
+/// Spreads the dense elements of `inside`, which are at the start of `data`, over all of `padded`. The
+/// rest becomes zeros, so that no earlier part's bytes reach the file.
 fn pad(data: &mut [u8], inside: &Region, padded: &Region, size: usize) {
     let dense_bytes = inside.elements() as usize * size;
     if inside.runs(padded).nth(1).is_none() {
