@@ -121,8 +121,9 @@ impl Keeper {
         }
     }
 
+    /// One that has closed counts too: it may have taken over in its `close`, and exits once that returns.
     fn note_keeper(&mut self, client: ClientId) {
-        self.guests.had_keeper |= self.state.clients[&client].keeps(self.config.card.pid);
+        self.guests.had_keeper |= self.state.clients[&client].is_keeper(self.config.card.pid);
     }
 
     /// Tells the root all about a client but its votes.

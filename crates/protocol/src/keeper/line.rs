@@ -175,6 +175,7 @@ impl Keeper {
         let turned = std::mem::replace(&mut line.leaving, leaving) != leaving;
         if line.load.is_none_or(|(at, told)| self.now - at >= period || told != pressure) {
             line.load = Some((self.now, pressure));
+            self.tiers.relief.take_if(|_| pressure == Pressure::None);
             self.tell_root(ToRoot::Load(self.load()));
         }
         if turned {

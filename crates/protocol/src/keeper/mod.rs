@@ -7,6 +7,8 @@ mod leases;
 mod line;
 mod records;
 mod state;
+#[cfg(test)]
+mod tests;
 mod tiers;
 
 use std::{collections::BTreeMap, time::Duration};

@@ -181,11 +181,14 @@ pub enum Entry {
 }
 
 impl Client {
-    /// Whether a server that is embedded in process `host` stays for it. It cannot for another process that came
-    /// over the network, which would not take over the log when the host exits.
+    /// Whether a server that is embedded in process `host` stays for it until it closes. It cannot for another
+    /// process that came over the network, which would not take over the log when the host exits.
+    pub fn is_keeper(&self, host: u32) -> bool {
+        self.hello.role >= Role::Keeper && (self.local || self.hello.pid == host)
+    }
+
     pub fn keeps(&self, host: u32) -> bool {
-        let is_near = self.local || self.hello.pid == host;
-        self.hello.role >= Role::Keeper && is_near && !self.closed && !self.disowned
+        self.is_keeper(host) && !self.closed && !self.disowned
     }
 }
 

@@ -25,6 +25,8 @@ pub const MOVES_MAX: usize = 4;
 pub(super) struct Tiers {
     recalled_at: Option<Duration>,
     pressed: Option<(Duration, Pressure)>,
+    /// The root repeats it only after it has heard of another pressure. So it is forgotten when the root is told
+    /// that there is none, and not when pressure ends: that may begin again before the root hears.
     pub relief: Option<Relief>,
     /// The files that are being written.
     moving: Vec<u64>,
@@ -57,11 +59,7 @@ impl Keeper {
         for failure in [&mut self.tiers.spill_failure, &mut self.tiers.overflow_failure] {
             failure.take_if(|(at, _)| self.now - *at >= RETRY_PERIOD);
         }
-        if !self.space.short
-            && self.tiers.pressed.take_if(|(at, _)| self.now - *at >= PRESSURE_TIME).is_some()
-        {
-            self.tiers.relief = None;
-        }
+        self.tiers.pressed.take_if(|(at, _)| !self.space.short && self.now - *at >= PRESSURE_TIME);
     }
 
     /// Takes the cheapest step that may bring room. The next pass sees whether it did.

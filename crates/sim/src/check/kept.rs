@@ -108,7 +108,8 @@ impl History {
     pub fn unreadable(&self, step: &StepKey, error: &Error, held: bool) -> Checked {
         let commit = &self.commits[&step.serial];
         let excused = commit.is_forfeit()
-            || error.kind() == ErrorKind::Unavailable
+            // No server answers, or none can start in a full directory.
+            || matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Full)
             || (!held && (commit.fate != Fate::Listed || !self.listed.contains(step)));
         HeldIsReadable
             .demands(excused, || format!("{step}, which is {:?}, cannot be read: {error}", commit.fate))
