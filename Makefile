@@ -22,7 +22,9 @@ help:
 demo: $(PACKAGE) $(VENV)/demo.group
 	$(VENV)/bin/python examples/heat/demo.py build/demo
 
-test: mpi-packages lint test-rust test-python
+# The two halves have a build folder each. They run side by side, since each often leaves a core idle.
+test: mpi-packages $(VENV)/lint.group $(VENV)/test.group
+	@printf '%s\n' 'lint test-rust' test-python | xargs -P 2 -L 1 $(MAKE) --no-print-directory
 
 lint: $(VENV)/lint.group
 	$(VENV)/bin/ruff check
@@ -35,8 +37,10 @@ test-rust:
 	cargo test --locked --workspace --exclude millpond-python
 
 # For some tests only: make test-python PYTEST_ARGS='-k follow'
-test-python: mpi-packages $(PACKAGE) $(VENV)/test.group
-	$(VENV)/bin/pytest $(PYTEST_ARGS)
+# Tests mostly wait for other processes, so more run at once than a small machine has cores.
+WORKERS ?= 3
+test-python: mpi-packages $(PACKAGE) c $(VENV)/test.group
+	$(VENV)/bin/pytest -n $(WORKERS) --dist worksteal $(PYTEST_ARGS)
 
 SEEDS ?= 10000
 sim:
