@@ -8,15 +8,17 @@ PACKAGE := $(VENV)/package
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: help demo test lint test-rust test-python sim mpi-packages clean
+.PHONY: help demo test lint test-rust test-python sim sim-scale mpi-packages clean
 
 help:
 	@echo 'make demo       kill a heat solver and resume it on fewer processes'
 	@echo 'make test       linters and all tests'
 	@echo 'make install    the C library and the command, under PREFIX'
 	@echo 'make sim        10,000 seeds of the simulator'
+	@echo 'make sim-scale  simulate a commit of a million ranks'
 	@echo 'make bench      the benchmarks'
 	@echo 'make bench-cluster  those of several servers'
+	@echo 'make bench-transactions  those of thousands of clients'
 	@echo 'make clean      remove what the other targets built'
 
 demo: $(PACKAGE) $(VENV)/demo.group
@@ -45,6 +47,10 @@ test-python: mpi-packages $(PACKAGE) c $(VENV)/test.group
 SEEDS ?= 10000
 sim:
 	cargo run --locked --quiet -p millpond-sim -- $(if $(SEED),--seed $(SEED),--seeds $(SEEDS))
+
+RANKS ?= 1000000
+sim-scale:
+	cargo run --locked --quiet -p millpond-sim -- --ranks $(RANKS) --servers $$(( ($(RANKS) * 8192 + 999999) / 1000000 ))
 
 mpi-packages:
 	@scripts/debian-packages openmpi-bin libopenmpi-dev liblammps-dev pkg-config iproute2

@@ -1,4 +1,4 @@
-# `make bench` and `make bench-cluster`. docs/benchmarks.md explains their variables.
+# `make bench`, `bench-cluster` and `bench-transactions`. docs/benchmarks.md explains their variables.
 
 BENCH := build/bench
 PEERS ?= $(CURDIR)/$(BENCH)/peers
@@ -6,13 +6,14 @@ DISK ?= $(BENCH)
 ROUNDS ?= 5
 BIND ?= core
 SIZE ?= 256
+SERVERS ?= 1 2 4 8 16 32
 
 BENCH_CC = mkdir -p $(BENCH) && $(CC) -std=gnu11 -D_GNU_SOURCE -O3 -g -Wall -Wextra -Werror -pthread -o $@ $<
 BENCH_PEER_FLAGS = -isystem "$(PEERS)/include" -L"$(PEERS)/lib" -Wl,-rpath,"$(PEERS)/lib" \
 	-Wl,--allow-shlib-undefined
 BENCH_PROGRAMS := speed footprint files $(if $(findstring peers,$(or $(ONLY),peers)),hdf5 adios2)
 
-.PHONY: bench bench-cluster bench-library bench-peers
+.PHONY: bench bench-cluster bench-transactions bench-library bench-peers
 
 bench: $(addprefix $(BENCH)/,$(BENCH_PROGRAMS)) $(PACKAGE)
 	@$(VENV)/bin/python bench/run.py --programs $(BENCH) --peers "$(PEERS)" --disk "$(DISK)" \
@@ -21,6 +22,11 @@ bench: $(addprefix $(BENCH)/,$(BENCH_PROGRAMS)) $(PACKAGE)
 bench-cluster: $(BENCH)/cluster_rank
 	@scripts/debian-packages iperf3 fio
 	@$(PYTHON) bench/cluster.py --programs $(BENCH) --disk "$(DISK)" --size "$(SIZE)" \
+		--rounds "$(ROUNDS)" --only "$(ONLY)"
+
+bench-transactions: bench-library
+	@$(CARGO) build --quiet --release --locked -p millpond-bench-clients && cp target/release/clients $(BENCH)
+	@$(PYTHON) bench/transactions.py --programs $(BENCH) --disk "$(DISK)" --servers $(SERVERS) \
 		--rounds "$(ROUNDS)" --only "$(ONLY)"
 
 bench-library:

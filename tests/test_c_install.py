@@ -24,6 +24,8 @@ C_TYPES = {
     "WriterHandle": "millpond_writer",
     "Step": "millpond_step",
     "Follower": "millpond_follower",
+    "Transaction": "millpond_transaction",
+    "Service": "millpond_service",
 }
 
 

@@ -2,13 +2,13 @@
  *
  * Errors     A function that returns int returns MILLPOND_OK or an error status. After an error,
  *            millpond_last_error() says why, and a pointer that the call was to give is NULL.
- * Ownership  Close each store, writer, step and follower once, in any order; closing NULL does nothing.
- *            A stream belongs to its store. A result marked "free it" is one block from malloc().
+ * Ownership  Close each handle once, in any order; closing NULL does nothing. A stream has no close: it
+ *            belongs to its store. A result marked "free it" is one block from malloc().
  *            Arguments are not kept after a call, unless its comment says so.
  * Threads    Any thread may call anything on any handle at any time, except during or after that handle's
  *            close. Inherited handles do not work in a forked child, where closing them is harmless.
  * Text       Paths are bytes; all other text is UTF-8. Options are "key=value key=value", or NULL.
- * Groups     Every member makes the calls marked "collective", in the same order for one stream.
+ * Groups     Every member makes the calls marked "collective", in the same order for one stream or label.
  */
 #ifndef MILLPOND_H
 #define MILLPOND_H
@@ -24,10 +24,12 @@ typedef struct millpond_stream millpond_stream;
 typedef struct millpond_writer millpond_writer;
 typedef struct millpond_step millpond_step;
 typedef struct millpond_follower millpond_follower;
+typedef struct millpond_transaction millpond_transaction;
+typedef struct millpond_service millpond_service;
 
 enum {
     MILLPOND_OK = 0,
-    MILLPOND_ERR_ABORTED = 1,     /* the step certainly did not commit */
+    MILLPOND_ERR_ABORTED = 1,     /* the step or transaction certainly did not commit */
     MILLPOND_ERR_CONFLICT = 2,    /* something else holds what was asked for */
     MILLPOND_ERR_EXISTS = 3,
     MILLPOND_ERR_NOT_FOUND = 4,
@@ -126,6 +128,13 @@ int millpond_resume_step(millpond_stream *stream, millpond_step **step);
 
 /* Collective. Begins a step. */
 int millpond_write(millpond_stream *stream, int64_t step, millpond_writer **writer);
+/* Collective. Begins one that commits without members that die. millpond_resume passes over it then. */
+int millpond_write_partial(millpond_stream *stream, int64_t step, millpond_writer **writer);
+/* Begins a sub-transaction, which only its `count` ranks declare: those in `ranks`, or any if that is NULL.
+ * `sub` is a writer like any other. A wait gives its own outcome, before the step's; an abort leaves the step
+ * open, and the name may be begun again. Options: optional=true lets the step commit if it fails. */
+int millpond_sub(millpond_writer *writer, const char *name, int64_t count, const int64_t *ranks,
+                 const char *options, millpond_writer **sub);
 /* Options: fill=X lets holes read as X; dims='y,x' names the axes; copy=false returns at once, and keeps
  * `data`, which must stay as it is until a wait for MILLPOND_COPIED or the store's close. */
 int millpond_put(millpond_writer *writer, const char *name, int type, int ndim, const int64_t *shape,
@@ -166,6 +175,9 @@ int millpond_step_open(millpond_stream *stream, int64_t number, millpond_step **
 int millpond_latest(millpond_stream *stream, millpond_step **step);
 /* `ranks` is the size of the group that wrote it. Any result may be NULL, here and in millpond_variable. */
 int millpond_step_info(millpond_step *step, int64_t *number, int64_t *ranks);
+/* What the step committed without: ranks that died, and sub-transactions that failed. */
+int millpond_missing_ranks(millpond_step *step, int64_t **numbers, int64_t *count);   /* free it */
+int millpond_missing_subs(millpond_step *step, char ***names, int64_t *count);    /* free it */
 int millpond_keys(millpond_step *step, char ***names, int64_t *count);            /* free it */
 int millpond_variable(millpond_step *step, const char *name, int *type, int *ndim);
 int millpond_shape(millpond_step *step, const char *name, int ndim, int64_t *shape);
@@ -190,8 +202,54 @@ int millpond_follow(millpond_stream *stream, const char *options, millpond_follo
 /* Waits for the next step, which is NULL at the stream's end. */
 int millpond_next(millpond_follower *follower, millpond_step **step);
 int millpond_follower_close(millpond_follower *follower);
-/* Forgets a named follower, which otherwise holds back `keep`. */
+/* Forgets a named follower or claimant, which otherwise holds back `keep`. */
 int millpond_unfollow(millpond_stream *stream, const char *name);
+
+/* ---- Transactions: all that is done through one takes effect together, in any streams and stores ---- */
+
+/* Collective. `label` may be NULL. Options: partial=true commits without members that die. */
+int millpond_transaction_begin(millpond_store *store, const char *label, const char *options,
+                               millpond_transaction **transaction);
+/* The step commits with the transaction, even if its writer is closed first. Aborting it aborts all. */
+int millpond_transaction_write(millpond_transaction *transaction, millpond_stream *stream, int64_t step,
+                               millpond_writer **writer);
+/* Collective. Waits for a step that claimants of this name have not had, and keeps it from them until the
+ * outcome. NULL at the stream's end. Options: name=, until=close|finish, timeout=. */
+int millpond_claim(millpond_transaction *transaction, millpond_stream *stream, const char *options,
+                   millpond_step **step);
+/* Removes a step, once the claimants of every name have had it. */
+int millpond_remove(millpond_transaction *transaction, millpond_step *step);
+/* The commit waits until the provider is ready; or until it has emptied its queue or died. */
+int millpond_add_service(millpond_transaction *transaction, const char *name, const char *address);
+int millpond_retire_service(millpond_transaction *transaction, const char *name, const char *address);
+/* A standby joins; or a server hands over what it holds, and stops. */
+int millpond_add_server(millpond_transaction *transaction, const char *id);
+int millpond_retire_server(millpond_transaction *transaction, const char *id);
+/* These five do what a writer's do. The commit includes the steps and sub-transactions that are open. */
+int millpond_transaction_commit(millpond_transaction *transaction);
+int millpond_transaction_abort(millpond_transaction *transaction, const char *reason);
+int millpond_transaction_wait(millpond_transaction *transaction, int until, double timeout);
+int millpond_transaction_done(millpond_transaction *transaction, int *done);
+int millpond_transaction_close(millpond_transaction *transaction);
+
+/* ---- Services and servers ---- */
+
+/* This process provides `name` at `address`, which is any text, until the close. */
+int millpond_service_open(millpond_store *store, const char *name, const char *address,
+                          millpond_service **service);
+int millpond_service_ready(millpond_service *service);
+/* `retiring` is 1 if a transaction waits for millpond_service_emptied, or has retired it. */
+int millpond_service_retiring(millpond_service *service, int *retiring);
+int millpond_service_emptied(millpond_service *service);
+/* `stop` is 1 once it is retired, and 0 if the transaction aborts after millpond_service_emptied. */
+int millpond_service_wait_stop(millpond_service *service, double timeout, int *stop);
+int millpond_service_close(millpond_service *service);
+/* The providers that have been added, are ready and live. */
+int millpond_lookup(millpond_store *store, const char *name, char ***addresses, int64_t *count); /* free it */
+/* The ids of the servers in one state, such as "up" or "standby", or with NULL of all. */
+int millpond_servers(millpond_store *store, const char *state, char ***ids, int64_t *count);     /* free it */
+/* Any result may be NULL. */
+int millpond_server_info(millpond_store *store, const char *id, int64_t *pid, char **node);      /* free it */
 
 /* ---- What millpond_mpi.h is made of, for other kinds of communicator ---- */
 

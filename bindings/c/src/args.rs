@@ -4,6 +4,7 @@
 //! during the call, with `ndim` entries where there is one per axis. The `unsafe` blocks rest on that.
 
 use std::{
+    borrow::Cow,
     ffi::{CStr, OsStr, c_char, c_int},
     os::unix::ffi::OsStrExt,
     path::Path,
@@ -63,12 +64,17 @@ impl Text {
         })
     }
 
+    /// A reason that is not UTF-8 is no reason to leave the other ranks waiting.
+    pub fn as_reason(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(self.bytes().unwrap_or(b"no reason was given"))
+    }
+
     pub fn or_empty(&self, what: &str) -> Result<&str> {
         if self.0.is_null() { Ok("") } else { self.get(what) }
     }
 }
 
-/// `const int64_t *`, with an entry for each axis.
+/// `const int64_t *`, with an entry for each axis or rank.
 #[repr(transparent)]
 pub struct Axes(*const i64);
 
@@ -98,6 +104,10 @@ impl<T> Out<T> {
     /// Checked before the call does any work, so that no result is lost.
     pub fn required(self, what: &str) -> Result<Self> {
         given(self.0, what).map(|_| self)
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        self.0.is_some()
     }
 
     pub fn set(&self, value: T) {
@@ -145,6 +155,20 @@ pub fn allocate<T: Copy>(items: &[T], spare_bytes: usize) -> Result<*mut T> {
 
 pub fn allocate_text(text: &str) -> Result<*mut c_char> {
     allocate(text.as_bytes(), 1).map(<*mut u8>::cast)
+}
+
+/// Gives C a list of numbers, none of them above `i64::MAX`.
+pub fn give_numbers(
+    numbers: Out<*mut i64>,
+    count: Out<i64>,
+    list: impl FnOnce() -> Result<Vec<u64>>,
+) -> Result<()> {
+    let (numbers, count) = (numbers.cleared("numbers")?, count.required("count")?);
+    count.set(0);
+    let list = list()?;
+    numbers.set(allocate(&list, 0)?.cast());
+    count.set(list.len() as i64);
+    Ok(())
 }
 
 /// Gives C a list of names as one block: pointers, a NULL, and then the text that they point to.

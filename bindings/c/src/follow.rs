@@ -20,8 +20,7 @@ fn parse(text: &Text) -> Result<Follow> {
             ("after", _) => follow.after(options::integer(key, value)?),
             ("name", _) => follow.name(value),
             ("skip", _) => follow.skip(options::boolean(key, value)?),
-            ("until", "close" | "finish") => follow.until_finish(value == "finish"),
-            ("until", _) => return Err(options::bad(key, value, "\"close\" or \"finish\"")),
+            ("until", _) => follow.until_finish(options::until_finish(value)?),
             ("timeout", _) => follow.timeout(units::parse_duration(value)?),
             _ => return Err(options::unknown(key, "follow", &["after", "name", "skip", "until", "timeout"])),
         })

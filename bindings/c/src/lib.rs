@@ -14,9 +14,11 @@ mod follow;
 mod options;
 mod protected;
 mod read;
+mod service;
 mod status;
 mod store;
 mod stream;
+mod transaction;
 mod write;
 
 #[unsafe(no_mangle)]

@@ -23,6 +23,22 @@ pub fn integer<T: FromStr>(key: &str, value: &str) -> Result<T> {
     value.parse().map_err(|_| bad(key, value, "an integer in range"))
 }
 
+/// The value of the only option that a call takes, or false.
+pub fn flag(options: &Text, name: &str, of: &str) -> Result<bool> {
+    pairs(options)?.iter().try_fold(false, |_, (key, value)| match key == name {
+        true => boolean(key, value),
+        false => Err(unknown(key, of, &[name])),
+    })
+}
+
+/// Whether `until` is `finish`.
+pub fn until_finish(value: &str) -> Result<bool> {
+    match value {
+        "close" | "finish" => Ok(value == "finish"),
+        _ => Err(bad("until", value, "\"close\" or \"finish\"")),
+    }
+}
+
 pub fn boolean(key: &str, value: &str) -> Result<bool> {
     match value.to_lowercase().as_str() {
         "true" | "1" => Ok(true),

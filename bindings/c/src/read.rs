@@ -37,14 +37,7 @@ extern "C" fn millpond_steps(
     numbers: Out<*mut i64>,
     count: Out<i64>,
 ) -> c_int {
-    guard(|| {
-        let (numbers, count) = (numbers.cleared("numbers")?, count.required("count")?);
-        count.set(0);
-        let steps = given(stream, "stream")?.stream.steps()?;
-        numbers.set(args::allocate(&steps, 0)?.cast());
-        count.set(steps.len() as i64);
-        Ok(())
-    })
+    guard(|| args::give_numbers(numbers, count, || given(stream, "stream")?.stream.steps()))
 }
 
 #[unsafe(no_mangle)]
@@ -75,6 +68,21 @@ extern "C" fn millpond_step_info(step: Option<&Step>, number: Out<i64>, ranks: O
         ranks.set(step.ranks().into());
         Ok(())
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn millpond_missing_ranks(step: Option<&Step>, numbers: Out<*mut i64>, count: Out<i64>) -> c_int {
+    let ranks = || Ok(given(step, "step")?.missing().ranks.iter().map(|&rank| rank.into()).collect());
+    guard(|| args::give_numbers(numbers, count, ranks))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn millpond_missing_subs(
+    step: Option<&Step>,
+    names: Out<*mut *mut c_char>,
+    count: Out<i64>,
+) -> c_int {
+    guard(|| args::give_names(names, count, || Ok(given(step, "step")?.missing().subs.clone())))
 }
 
 #[unsafe(no_mangle)]

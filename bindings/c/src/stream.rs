@@ -37,9 +37,13 @@ impl StreamHandle {
     }
 
     pub fn write(&self, step: i64) -> Result<Writer> {
+        self.write_by(step, Stream::write)
+    }
+
+    pub fn write_by(&self, step: i64, begin: impl FnOnce(&Stream, u64) -> Result<Writer>) -> Result<Writer> {
         let step = args::unsigned(step, "step")?;
         self.resuming.lock().take();
-        self.stream.write(step)
+        begin(&self.stream, step)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Writing a step.
+//! Writing a step, or a sub-transaction of it.
 
 use std::{
     ffi::{c_int, c_void},
@@ -6,12 +6,12 @@ use std::{
     time::Duration,
 };
 
-use millpond::{Layout, Reserved, Result, Until, Writer};
+use millpond::{Layout, Party, Reserved, Result, Stream, Until, Writer};
 use millpond_model::{bail, units};
 use parking_lot::Mutex;
 
 use crate::{
-    args::{Axes, Out, Text, given},
+    args::{self, Axes, Out, Text, given},
     block::{Block, Memory},
     fill, options,
     protected::Protected,
@@ -24,6 +24,12 @@ pub struct WriterHandle {
     protected: Arc<Mutex<Protected>>,
     /// Keeps what `millpond_reserve` gave out mapped until the writer's close.
     reserved: Mutex<Vec<Reserved>>,
+}
+
+impl WriterHandle {
+    pub fn new(writer: Writer, protected: &Arc<Mutex<Protected>>) -> Self {
+        Self { writer, protected: protected.clone(), reserved: Mutex::default() }
+    }
 }
 
 /// The options of a put, an append or a reserve.
@@ -93,11 +99,13 @@ pub fn wait_arguments(until: c_int, timeout_seconds: f64) -> Result<(Until, Opti
             bail!(Invalid, "`until` is {until}; give MILLPOND_COPIED, MILLPOND_COMMITTED or MILLPOND_DRAINED")
         }
     };
+    Ok((until, time_limit(timeout_seconds)?))
+}
+
+pub fn time_limit(timeout_seconds: f64) -> Result<Option<Duration>> {
     match timeout_seconds {
-        -1.0 => Ok((until, None)),
-        0.0.. => {
-            Ok((until, Some(Duration::from_secs_f64(timeout_seconds.min(units::FOREVER.as_secs_f64())))))
-        }
+        -1.0 => Ok(None),
+        0.0.. => Ok(Some(Duration::from_secs_f64(timeout_seconds.min(units::FOREVER.as_secs_f64())))),
         _ => bail!(Invalid, "`timeout` is {timeout_seconds}; give seconds, or MILLPOND_NO_TIMEOUT"),
     }
 }
@@ -110,12 +118,44 @@ extern "C" fn millpond_write(
 ) -> c_int {
     guard(|| {
         let (out, stream) = (writer.cleared("writer")?, given(stream, "stream")?);
-        let writer = stream.write(step)?;
-        out.set_handle(WriterHandle {
-            writer,
-            protected: stream.protected.clone(),
-            reserved: Mutex::default(),
-        });
+        out.set_handle(WriterHandle::new(stream.write(step)?, &stream.protected));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn millpond_write_partial(
+    stream: Option<&StreamHandle>,
+    step: i64,
+    writer: Out<*mut WriterHandle>,
+) -> c_int {
+    guard(|| {
+        let (out, stream) = (writer.cleared("writer")?, given(stream, "stream")?);
+        out.set_handle(WriterHandle::new(stream.write_by(step, Stream::write_partial)?, &stream.protected));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn millpond_sub(
+    writer: Option<&WriterHandle>,
+    name: Text,
+    count: i64,
+    ranks: Axes,
+    options: Text,
+    sub: Out<*mut WriterHandle>,
+) -> c_int {
+    guard(|| {
+        let (out, step, name) = (sub.cleared("sub")?, given(writer, "writer")?, name.get("name")?);
+        let (count, optional) =
+            (args::rank_number(count, "count")?, options::flag(&options, "optional", "a sub-transaction")?);
+        let party = match ranks.signed(count as usize) {
+            None => Party::Count(count),
+            Some(ranks) => Party::Ranks(
+                ranks.iter().map(|&rank| args::rank_number(rank, "rank")).collect::<Result<_>>()?,
+            ),
+        };
+        out.set_handle(WriterHandle::new(step.writer.sub(name, party, optional)?, &step.protected));
         Ok(())
     })
 }
@@ -220,11 +260,7 @@ extern "C" fn millpond_commit(writer: Option<&WriterHandle>) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn millpond_abort(writer: Option<&WriterHandle>, reason: Text) -> c_int {
-    guard(|| {
-        // A reason that is not UTF-8 is no reason to leave the other ranks waiting.
-        let reason = String::from_utf8_lossy(reason.bytes().unwrap_or(b"no reason was given"));
-        given(writer, "writer")?.writer.abort(&reason)
-    })
+    guard(|| given(writer, "writer")?.writer.abort(&reason.as_reason()))
 }
 
 #[unsafe(no_mangle)]

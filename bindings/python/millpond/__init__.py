@@ -37,11 +37,15 @@ __all__ = [
     "Follower",
     "Full",
     "Invalid",
+    "Missing",
     "NotFound",
+    "Server",
+    "Service",
     "Step",
     "Store",
     "Stream",
     "Timeout",
+    "Transaction",
     "Unavailable",
     "Variable",
     "Writer",
@@ -51,18 +55,24 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from ._step import Block, Step, Variable
+    from ._service import Server, Service
+    from ._step import Block, Missing, Step, Variable
     from ._store import Store, open
     from ._stream import Follower, Stream
+    from ._transaction import Transaction
     from ._writer import Writer
 else:
     # These need NumPy, which the command must not wait for, so they are imported at first use.
     _MODULE_OF = {
         "Block": "._step",
         "Follower": "._stream",
+        "Missing": "._step",
+        "Server": "._service",
+        "Service": "._service",
         "Step": "._step",
         "Store": "._store",
         "Stream": "._stream",
+        "Transaction": "._transaction",
         "Variable": "._step",
         "Writer": "._writer",
         "open": "._store",

@@ -12,7 +12,7 @@ class Error(Exception):
 
 
 class Aborted(Error):
-    """The step certainly did not commit."""
+    """The step or transaction certainly did not commit."""
 
 
 class Conflict(Error):

@@ -40,6 +40,12 @@ class Step(Mapping[str, "Variable"]):
         """The size of the group that wrote it."""
         return self._native.ranks()
 
+    @property
+    def missing(self) -> Missing:
+        """The sub-transactions and ranks that it committed without. Their parts read as the fill, or 0."""
+        subs, ranks = self._native.missing()
+        return Missing([*subs, *ranks])
+
     @functools.cached_property
     def attrs(self) -> dict[str, Any]:
         """A copy of its attributes."""
@@ -80,6 +86,22 @@ class Step(Mapping[str, "Variable"]):
     @functools.cached_property
     def _names(self) -> dict[str, None]:
         return dict.fromkeys(self._native.keys())
+
+
+class Missing(tuple[str | int, ...]):
+    """The names of the sub-transactions that a step lacks, and then the ranks. Empty for a whole step."""
+
+    __slots__ = ()
+
+    @property
+    def subs(self) -> list[str]:
+        """The sub-transactions that failed, sorted."""
+        return [item for item in self if isinstance(item, str)]
+
+    @property
+    def ranks(self) -> list[int]:
+        """The ranks that a partial transaction went on without, ascending."""
+        return [item for item in self if isinstance(item, int)]
 
 
 class Block(NamedTuple):

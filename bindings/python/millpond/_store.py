@@ -11,7 +11,9 @@ from typing import Any, Literal, Protocol, runtime_checkable
 from . import _arguments, _exit, _native
 from ._arguments import RANK_MAX, Setting, choice, integer, text
 from ._errors import Invalid
+from ._service import Server, Service
 from ._stream import Stream
+from ._transaction import Transaction
 
 
 @runtime_checkable
@@ -126,6 +128,33 @@ class Store:
         """The names of the streams."""
         return self._native.streams()
 
+    def transaction(self, label: str | None = None, *, partial: bool = False) -> Transaction:
+        """Begin a transaction over any streams, of this store or others. Collective.
+
+        Args:
+            label: What the members know it by. They begin those of one label in the same order, and those
+                of different labels do not wait for each other.
+            partial: Commit without members that die, if all members say so.
+        """
+        label = None if label is None else text("a transaction's label", label)
+        return Transaction(self._native.transaction(label, bool(partial)), self, label)
+
+    def service(self, name: str, address: str) -> Service:
+        """Make this process the provider of `name` at `address`, which is any text that its users understand.
+
+        Nobody is directed to it until it is `ready` and a transaction has added it.
+        """
+        name, address = text("a service's name", name), text("an address", address)
+        return Service(self._native.service(name, address), self, name, address)
+
+    def lookup(self, name: str) -> list[str]:
+        """The addresses, sorted, of the providers of `name` that have been added, are ready and live."""
+        return self._native.lookup(text("a service's name", name))
+
+    def servers(self) -> list[Server]:
+        """The servers that run or may run, standbys included."""
+        return [Server(*server) for server in self._native.servers()]
+
     def alone(self) -> Store:
         """A handle on the same store for this process only. Closing it leaves this one open."""
         return Store(self._native.alone(), self)
@@ -135,7 +164,7 @@ class Store:
         self._native.drain()
 
     def close(self) -> None:
-        """Wait for this process's steps, and raise any failure not yet reported.
+        """Wait for this process's transactions, and raise any failure not yet reported.
 
         With an embedded server, the last writer's close also drains. Closing again does nothing.
         """

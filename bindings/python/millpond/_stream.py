@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 from . import _native
 from ._arguments import Time, choice, integer, step_or_none, text, time_limit
+from ._scope import Scope
 from ._step import Step
 from ._writer import Writer
 
@@ -42,15 +43,19 @@ class Stream:
         keep, lazy, priority = self._native.options()
         return {"keep": keep or "all", "drain": "lazy" if lazy else "eager", "priority": priority}
 
-    def write(self, number: SupportsIndex) -> Writer:
+    def write(self, number: SupportsIndex, *, partial: bool = False) -> Writer:
         """Begin a step. Collective.
+
+        Args:
+            partial: Commit without members that die, if all members say so. `Step.missing` names them,
+                and `resume` passes over a step that lacks any.
 
         Raises:
             Exists: The step exists, or the stream has `keep` and a higher step.
             Error: An earlier step or drain failed, and that was not reported yet.
         """
         number = integer("a step number", number)
-        return Writer(self._native.write(number), self, number)
+        return Writer(self._native.write(number, bool(partial)), self, number, Scope())
 
     def rewind(self, number: SupportsIndex) -> None:
         """Drop the steps above `number`; -1 empties the stream. Collective."""
@@ -104,7 +109,7 @@ class Stream:
         return Follower(native, self)
 
     def unfollow(self, name: str) -> None:
-        """Forget a named follower, so that it no longer holds back `keep`."""
+        """Forget a named follower or claimant, so that it no longer holds back `keep`."""
         self._native.unfollow(text("a follower's name", name))
 
     def __getitem__(self, number: SupportsIndex) -> Step:

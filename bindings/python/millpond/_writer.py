@@ -1,40 +1,57 @@
-"""Writing one step."""
+"""Writing one step, or a sub-transaction of it."""
 
 from __future__ import annotations
 
 import contextlib
+import reprlib
 from collections.abc import Iterable, Mapping, MutableMapping
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _arrays, _native
-from ._arguments import Lengths, Time, choice, lengths, text, time_limit
+from ._arguments import RANK_MAX, Lengths, Time, choice, integer, lengths, text, time_limit
 from ._arrays import Array
 from ._attrs import Attrs
-from ._errors import Error
+from ._errors import Error, Invalid
+from ._scope import Scope, abort_reason
 
 if TYPE_CHECKING:
     from ._stream import Stream
 
-_REASON_CHARACTERS_MAX = 500
+STAGES = ("copied", "committed", "drained")
 
 
 class Writer:
-    """This rank's part of a step, from `Stream.write`.
+    """This rank's part of a step, from `Stream.write` or `Transaction.write`, or of a sub-transaction.
 
-    Leaving a `with` block commits it, or aborts it on an exception. Dropping it uncommitted aborts it.
+    Leaving a `with` block commits it, or aborts it on an exception. Dropping it uncommitted aborts it,
+    unless it came from `Transaction.write`.
     """
 
-    def __init__(self, native: _native.Writer, stream: Stream, number: int) -> None:
+    def __init__(
+        self,
+        native: _native.Writer,
+        stream: Stream,
+        number: int,
+        scope: Scope,
+        *,
+        whole: Scope | None = None,
+        parent: object = None,
+        sub: str | None = None,
+    ) -> None:
         self._native = native
         self._stream = stream
         self._number = number
         self._attrs = Attrs(native)
-        self._reserved: list[Array] = []
-        self._aborted = False
+        self._scope = scope
+        # What its abort aborts.
+        self._whole = whole or scope
+        # Dropping that would abort it.
+        self._parent = parent
+        self._sub = sub
 
     @property
     def number(self) -> int:
@@ -112,32 +129,59 @@ class Writer:
         dtype = _arrays.numpy_type(element).newbyteorder("<")
         memory = np.asarray(_Memory(native, self._stream, count, dtype.itemsize))
         array = memory.view(dtype)
-        self._reserved += (memory, array)
+        self._scope.keep(memory, array)
         return array
+
+    def sub(
+        self,
+        name: str,
+        ranks: Iterable[SupportsIndex] | None = None,
+        *,
+        count: SupportsIndex | None = None,
+        optional: bool = False,
+    ) -> Writer:
+        """Begin a sub-transaction: a part of the step that only some ranks declare and write.
+
+        It is checked on its own, and its `wait` gives its outcome before the step commits. After a failure
+        or an abort, its ranks may begin it again under the same name.
+
+        Args:
+            ranks: Who takes part. A rank that is not among them gets `Denied`.
+            count: Instead of `ranks`, how many take part.
+            optional: If it fails, the rest commits, and `Step.missing` names it.
+        """
+        native = self._native.sub(
+            text("a sub-transaction's name", name), _party(ranks, count), bool(optional)
+        )
+        return Writer(native, self._stream, self._number, Scope(self._scope), parent=self, sub=name)
 
     def commit(self) -> None:
         """Vote to commit. This waits for no other rank; `wait` gives the outcome."""
-        self._freeze()
+        self._scope.freeze()
         self._native.commit()
 
     def abort(self, reason: object = "no reason was given") -> None:
-        """Abort the step on every rank. The others' `Aborted` error gives the `reason`."""
-        self._freeze()
-        self._native.abort(str(reason)[:_REASON_CHARACTERS_MAX].encode(errors="backslashreplace").decode())
-        self._aborted = True
+        """Abort it on every rank, whose `Aborted` error gives the `reason`.
+
+        A step takes its transaction with it. A sub-transaction leaves its step open.
+        """
+        self._whole.freeze()
+        self._native.abort(abort_reason(reason))
+        self._whole.note_abort()
 
     def wait(
         self, until: Literal["copied", "committed", "drained"] = "committed", timeout: Time | None = None
     ) -> None:
         """Wait until the arrays are copied, the step is committed, or it is in the directory.
 
-        "drained" forces a drain, and a step that displaces this one satisfies it.
+        "drained" forces a drain, and a step that displaces this one satisfies it. A sub-transaction
+        is "committed" when all its parts are checked and have their copies; it is read only with its step.
 
         Raises:
             Aborted: The step did not commit.
             Timeout: The time ran out. The step may still commit.
         """
-        self._native.wait(choice("until", until, ("copied", "committed", "drained")), time_limit(timeout))
+        self._native.wait(choice("until", until, STAGES), time_limit(timeout))
 
     def done(self) -> bool:
         """Whether the outcome is known, so that `wait()` would not block."""
@@ -152,15 +196,17 @@ class Writer:
         if error is not None:
             with contextlib.suppress(Error):
                 self.abort(repr(error))
-        elif not self._aborted:
+        elif not self._scope.is_aborted:
             self.commit()
 
-    def __repr__(self) -> str:
-        return f"<millpond.Writer of step {self._number} of {self._stream.name!r}>"
+    def __del__(self) -> None:
+        # The abort that follows write-protects the pages of reserved arrays.
+        if self._whole is self._scope:
+            self._scope.freeze()
 
-    def _freeze(self) -> None:
-        while self._reserved:
-            self._reserved.pop().flags.writeable = False
+    def __repr__(self) -> str:
+        sub = "" if self._sub is None else f"the sub-transaction {self._sub!r} of "
+        return f"<millpond.Writer of {sub}step {self._number} of {self._stream.name!r}>"
 
 
 class _Memory:
@@ -174,6 +220,16 @@ class _Memory:
             "shape": tuple(count),
             "typestr": f"|V{itemsize}",
         }
+
+
+def _party(ranks: object, count: object) -> int | list[int]:
+    if (ranks is None) == (count is None):
+        raise Invalid("a sub-transaction needs either ranks=, a list of them, or count=")
+    if count is not None:
+        return integer("count", count, 1, RANK_MAX)
+    if not isinstance(ranks, Iterable) or isinstance(ranks, str | bytes) or getattr(ranks, "ndim", 1) != 1:
+        raise Invalid(f"ranks must be a list of ranks, not {reprlib.repr(ranks)}; for a number, give count=")
+    return [integer("each of ranks", rank, most=RANK_MAX) for rank in ranks]
 
 
 def _block(name: str, element: str, shape: Any, start: Any, fill: Any, dims: Any) -> _native._Placement:

@@ -4,7 +4,9 @@
 mod array;
 mod call;
 mod read;
+mod service;
 mod store;
+mod transaction;
 mod write;
 
 #[pyo3::pymodule]
@@ -16,7 +18,9 @@ mod _native {
     #[pymodule_export]
     use crate::{
         read::{Follower, Step, Variable},
+        service::Service,
         store::{Store, Stream},
+        transaction::Transaction,
         write::{Reserved, Writer},
     };
 

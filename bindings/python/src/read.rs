@@ -34,7 +34,7 @@ impl Follower {
 }
 
 #[pyclass(frozen, module = "millpond._native")]
-pub struct Step(Handle<millpond::Step>);
+pub struct Step(pub Handle<millpond::Step>);
 
 impl Step {
     pub fn new(step: millpond::Step) -> Self {
@@ -50,6 +50,11 @@ impl Step {
 
     fn ranks(&self) -> u32 {
         self.0.ranks()
+    }
+
+    /// The sub-transactions and the ranks.
+    fn missing(&self) -> (Vec<String>, Vec<u32>) {
+        (self.0.missing().subs.clone(), self.0.missing().ranks.clone())
     }
 
     /// Each attribute's name and JSON text.

@@ -6,6 +6,8 @@ use pyo3::prelude::*;
 use crate::{
     call::{self, Handle, blocking, quietly},
     read::{Follower, Step},
+    service::Service,
+    transaction::Transaction,
     write::Writer,
 };
 
@@ -82,6 +84,25 @@ impl Store {
         blocking(py, || self.0.streams())
     }
 
+    fn transaction(&self, py: Python<'_>, label: Option<&str>, partial: bool) -> PyResult<Transaction> {
+        let begin = if partial { millpond::Store::transaction_partial } else { millpond::Store::transaction };
+        Ok(Transaction(blocking(py, || begin(&self.0, label))?.into()))
+    }
+
+    fn service(&self, py: Python<'_>, name: &str, address: &str) -> PyResult<Service> {
+        Ok(Service(blocking(py, || self.0.service(name, address))?.into()))
+    }
+
+    fn lookup(&self, py: Python<'_>, name: &str) -> PyResult<Vec<String>> {
+        blocking(py, || self.0.lookup(name))
+    }
+
+    /// Each one's id, node, pid and state.
+    fn servers(&self, py: Python<'_>) -> PyResult<Vec<(String, String, u32, String)>> {
+        let servers = blocking(py, || self.0.servers())?.into_iter();
+        Ok(servers.map(|server| (server.id, server.node, server.pid, server.state)).collect())
+    }
+
     fn drain(&self, py: Python<'_>) -> PyResult<()> {
         blocking(py, || self.0.drain())
     }
@@ -96,7 +117,7 @@ impl Store {
 }
 
 #[pyclass(frozen, module = "millpond._native")]
-pub struct Stream(Handle<millpond::Stream>);
+pub struct Stream(pub Handle<millpond::Stream>);
 
 #[pymethods]
 impl Stream {
@@ -110,8 +131,9 @@ impl Stream {
         Ok((keep, options.drain == DrainMode::Lazy, options.priority))
     }
 
-    fn write(&self, py: Python<'_>, number: u64) -> PyResult<Writer> {
-        blocking(py, || self.0.write(number)).map(Writer::new)
+    fn write(&self, py: Python<'_>, number: u64, partial: bool) -> PyResult<Writer> {
+        let begin = if partial { millpond::Stream::write_partial } else { millpond::Stream::write };
+        blocking(py, || begin(&self.0, number)).map(Writer::new)
     }
 
     fn rewind(&self, py: Python<'_>, keep_up_to: Option<u64>) -> PyResult<()> {

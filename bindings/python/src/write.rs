@@ -1,4 +1,4 @@
-use millpond::{Json, Layout, Until};
+use millpond::{Json, Layout, Party, Until};
 use pyo3::{prelude::*, pybacked::PyBackedStr};
 
 use crate::{
@@ -39,6 +39,22 @@ impl Placement<'_> {
             layout = layout.dims(dims);
         }
         f(layout)
+    }
+}
+
+/// Who takes part in a sub-transaction.
+#[derive(FromPyObject)]
+enum Members {
+    Count(u32),
+    Ranks(Vec<u32>),
+}
+
+/// `stage` is 0 for copied, 1 for committed and 2 for drained.
+pub fn until(stage: u8) -> Until {
+    match stage {
+        0 => Until::Copied,
+        1 => Until::Committed,
+        _ => Until::Drained,
     }
 }
 
@@ -85,6 +101,14 @@ impl Writer {
         Ok(Reserved(reserved.into()))
     }
 
+    fn sub(&self, py: Python<'_>, name: &str, members: Members, optional: bool) -> PyResult<Self> {
+        let party = match members {
+            Members::Count(count) => Party::Count(count),
+            Members::Ranks(ranks) => Party::Ranks(ranks),
+        };
+        blocking(py, || self.0.sub(name, party, optional)).map(Self::new)
+    }
+
     fn set_attr(&self, py: Python<'_>, name: &str, json: &str) -> PyResult<()> {
         blocking(py, || self.0.set_attr(name, Json::parse(json)?))
     }
@@ -101,14 +125,8 @@ impl Writer {
         blocking(py, || self.0.abort(reason))
     }
 
-    /// `until` is 0 for copied, 1 for committed and 2 for drained.
     fn wait(&self, py: Python<'_>, until: u8, timeout: Option<&str>) -> PyResult<()> {
-        let until = match until {
-            0 => Until::Copied,
-            1 => Until::Committed,
-            _ => Until::Drained,
-        };
-        blocking(py, || self.0.wait(until, call::duration(timeout)?))
+        blocking(py, || self.0.wait(self::until(until), call::duration(timeout)?))
     }
 
     fn done(&self, py: Python<'_>) -> PyResult<bool> {

@@ -19,7 +19,12 @@ impl StepSource for Bytes<'_> {
         let (shape, dims) = ([self.len][..].into(), vec!["x".into()]);
         let array =
             VariableMeta { name: "a".into(), dtype: DType::UInt8, shape, dims, fill: None, blocks: vec![] };
-        Ok(Arc::new(StepMeta { ranks: 1, attrs: Attrs::new(), variables: vec![array] }))
+        Ok(Arc::new(StepMeta {
+            ranks: 1,
+            attrs: Attrs::new(),
+            variables: vec![array],
+            missing: Default::default(),
+        }))
     }
 
     fn read(&mut self, _: &StepKey, _: usize, region: &Region, out: &mut [u8]) -> millpond_model::Result<()> {
@@ -59,10 +64,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         folder: "/dev/shm/x".into(),
         address: None,
         embedded: true,
+        standby: false,
     };
     let contact = Contact { epoch: 1, reign: Reign::default(), card };
     let mut epoch = directory.begin_epoch(&contact)?.ok_or("another server won the epoch")?;
-    let publish = |number| Change::Publish { step: key(number), bytes: 0 };
+    let publish = |number| Change::Publish { step: key(number), bytes: 0, partial: false, prepared: false };
     let retract = |number| Change::Retract { step: key(number), damaged: false };
     let (mut large, mut tiny) = (Bytes { data: &data, len }, Bytes { data: &data, len: 64 });
 

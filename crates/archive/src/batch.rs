@@ -16,7 +16,7 @@ use millpond_protocol::journal::{Change, Contents};
 use crate::{
     Directory,
     fs::{Fs, FsExt, IoResult, is_taken},
-    journal::{Record, staged_name, stream_of},
+    journal::{Record, staged_name},
     layout::{HIDDEN, Layout, ZARR_JSON, head_in, number_in},
     manifest::Manifest,
     precheck::{in_the_way, is_folder},
@@ -72,7 +72,15 @@ impl<'a, F: Fs> Batch<'a, F> {
                     // A stream without steps can do without a folder, so this holds up no record.
                     let _ = self.make_group(name);
                 }
-                Change::Publish { step, .. } => {
+                Change::Prepare(step) => {
+                    self.fs.shift(&self.folder.join(staged_name(index)), &self.layout.prepared(step))?
+                }
+                Change::Discard(step) => self.fs.shift(&self.layout.prepared(step), &self.bin(index))?,
+                &Change::Publish { ref step, prepared, .. } => {
+                    if prepared {
+                        // By way of the batch, like every other change.
+                        self.fs.shift(&self.layout.prepared(step), &self.folder.join(staged_name(index)))?;
+                    }
                     if streams.insert(&step.stream) {
                         self.make_group(&step.stream)?;
                     }
@@ -80,6 +88,12 @@ impl<'a, F: Fs> Batch<'a, F> {
                 }
                 _ => {}
             }
+        }
+        let is_waiting = |change: &Change| {
+            matches!(change, Change::Prepare(_) | Change::Discard(_) | Change::Publish { prepared: true, .. })
+        };
+        if self.record.changes.iter().any(is_waiting) {
+            self.fs.flush(&self.layout.waiting_room())?;
         }
         // Other programs must not see an old step leave before its successor is there, even after a power loss.
         streams.iter().try_for_each(|name| self.sync_if_present(&self.layout.stream(name)))?;
@@ -101,7 +115,7 @@ impl<'a, F: Fs> Batch<'a, F> {
         let removing =
             |change: &&Change| matches!(change, Change::Retract { .. } | Change::RemoveStream { .. });
         let streams: BTreeSet<_> =
-            self.record.changes.iter().filter(removing).filter_map(stream_of).collect();
+            self.record.changes.iter().filter(removing).filter_map(Change::stream).collect();
         streams.iter().try_for_each(|name| self.sync_if_present(&self.layout.stream(name)))?;
         if self.record.changes.iter().any(|change| matches!(change, Change::RemoveStream { .. })) {
             self.fs.flush(self.layout.root())?;

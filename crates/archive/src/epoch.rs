@@ -189,7 +189,11 @@ impl<F: Fs> Epoch<F> {
         stager.make_dir(folder.clone())?;
         fs.write_new(&folder.join(batch::HEAD), &[]).cannot("write in", &folder)?;
         for (index, change) in record.changes.iter().enumerate() {
-            if let Change::Publish { step, .. } = change {
+            if matches!(change, Change::Prepare(_)) {
+                fs.ensure_dir(&self.directory.layout.waiting_room())?;
+                fs.flush(&self.directory.layout.hidden())?;
+            }
+            if let Some(step) = change.written() {
                 stager.write_step(&folder.join(staged_name(index)), step, source)?;
             }
         }

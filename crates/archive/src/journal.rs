@@ -39,17 +39,9 @@ impl Record {
     }
 }
 
-/// Where the step that the change at `index` publishes waits in its batch.
+/// Where the step that the change at `index` writes waits in its batch.
 pub(crate) fn staged_name(index: usize) -> String {
     format!("new-{index}")
-}
-
-pub(crate) fn stream_of(change: &Change) -> Option<&str> {
-    match change {
-        Change::Mark(_) => None,
-        Change::Stream { name, .. } | Change::RemoveStream { name } => Some(name),
-        Change::Publish { step, .. } | Change::Retract { step, .. } => Some(&step.stream),
-    }
 }
 
 /// What the journal said when it was last read.
@@ -173,7 +165,7 @@ fn read_record<F: Fs>(directory: &Directory<F>, number: u64) -> Result<Record> {
         return Err(sealed::damaged(&path, "it is another record, or another store's"));
     }
     let in_snapshot = record.snapshot.iter().flat_map(|contents| contents.streams.keys().map(String::as_str));
-    for stream in record.changes.iter().filter_map(stream_of).chain(in_snapshot) {
+    for stream in record.changes.iter().filter_map(Change::stream).chain(in_snapshot) {
         names::check_stream(stream).map_err(|error| sealed::damaged(&path, error))?;
     }
     Ok(record)

@@ -75,6 +75,19 @@ impl Layout {
         self.hidden().join("waiters")
     }
 
+    /// Where the steps of joint transactions wait for their outcome.
+    pub fn waiting_room(&self) -> PathBuf {
+        self.hidden().join("prepared")
+    }
+
+    pub fn prepared(&self, step: &StepKey) -> PathBuf {
+        self.waiting_room().join(format!("{}-{}", step.serial.epoch, step.serial.count))
+    }
+
+    pub fn joints(&self) -> PathBuf {
+        self.hidden().join("joint")
+    }
+
     pub fn damaged(&self) -> PathBuf {
         self.hidden().join("damaged")
     }

@@ -11,6 +11,7 @@ mod epoch;
 mod fs;
 mod grid;
 mod heart;
+mod joint;
 mod journal;
 mod layout;
 mod manifest;

@@ -46,7 +46,8 @@ impl<F: Fs> Directory<F> {
 
     /// Removes a server's card and its overflow.
     pub fn remove_member(&self, card: &Card) -> Result<()> {
-        if sealed::read(&self.fs, &self.card_path(card)).ok().flatten().as_ref() == Some(card) {
+        let posted: Option<Card> = sealed::read(&self.fs, &self.card_path(card)).ok().flatten();
+        if posted.is_some_and(|posted| posted.server == card.server) {
             self.fs.remove_tree(&self.card_path(card))?;
         }
         self.remove_overflow(card.buffer)
@@ -112,6 +113,10 @@ impl<F: Fs> Directory<F> {
             Claim::Found { epoch } => (epoch, ClusterId(card.server.0), Reign { generation: epoch, term: 0 }),
             Claim::Recover { epoch, cluster } => (epoch, cluster, Reign { generation: epoch, term: 0 }),
         };
+        if matches!(claim, Claim::Found { .. }) {
+            // Whoever made the store may have died just before it synced this.
+            self.fs.flush(&self.layout.hidden())?;
+        }
         let Some(mut epoch) = self.begin_epoch(&Contact { epoch: number, reign, card: card.clone() })? else {
             return Ok(None);
         };
@@ -128,6 +133,9 @@ impl<F: Fs> Directory<F> {
         }
         if matches!(claim, Claim::Found { .. }) && contents.mark.is_some() {
             let _ = self.remove_members_but(card);
+        }
+        if matches!(claim, Claim::Found { .. }) {
+            self.sweep_joints(&contents);
         }
         let (waiters, unfinished) = (epoch.take_waiters(), epoch.has_unfinished());
         Ok(Some((epoch, Opening { epoch: number, cluster, contents, waiters, unfinished })))

@@ -11,7 +11,6 @@ use millpond_protocol::journal::{Change, Contents};
 use crate::{
     Directory, FileKind,
     fs::{Fs, FsExt, IoResult},
-    journal::stream_of,
     layout::ZARR_JSON,
     zarr,
 };
@@ -28,7 +27,18 @@ pub(crate) fn check<F: Fs>(
     let mut checked = BTreeSet::new();
     for change in changes {
         match change {
-            Change::Mark(_) => {}
+            Change::Mark(_) | Change::MarkStep(..) | Change::Joint(..) | Change::Discard(_) => {}
+            // What would keep it from its place should abort it now, while that is possible.
+            Change::Prepare(step) => {
+                check_stream(directory, &step.stream, contents.streams.contains_key(&step.stream), device)?;
+                let is_ours = contents
+                    .streams
+                    .get(&step.stream)
+                    .is_some_and(|own| own.steps.contains_key(&step.number));
+                if !is_ours && fs.exists(&layout.step(step))? {
+                    return Err(in_the_way(step, &layout.step(step)).at_step(step.number));
+                }
+            }
             Change::Stream { name, .. } => {
                 if !contents.streams.contains_key(name) && checked.insert(name) {
                     check_stream(directory, name, false, device)?;
@@ -70,7 +80,7 @@ fn check_sense(contents: &Contents, changes: &[Change]) -> Result<()> {
     let mut touched = BTreeSet::new();
     let mut step_counts = BTreeMap::new();
     for change in changes {
-        let Some(stream) = stream_of(change) else { continue };
+        let Some(stream) = change.stream() else { continue };
         names::check_stream(stream)?;
         let steps = contents.streams.get(stream).map(|stream| &stream.steps);
         let count = step_counts.entry(stream).or_insert(steps.map_or(0, BTreeMap::len));
@@ -82,6 +92,9 @@ fn check_sense(contents: &Contents, changes: &[Change]) -> Result<()> {
             }
             Change::Publish { step, .. } if steps.is_some_and(|steps| steps.contains_key(&step.number)) => {
                 bail!(Invalid, "cannot publish {step}: the directory has it already")
+            }
+            Change::Publish { step, prepared: true, .. } if !contents.prepared.contains(step) => {
+                bail!(Invalid, "cannot publish {step}: it has not been prepared")
             }
             Change::Retract { step, .. } if !contents.has(step) => {
                 bail!(Invalid, "cannot retract {step}: the directory does not have commit {}", step.serial)

@@ -31,9 +31,8 @@ pub enum Depth {
 #[derive(Clone, Debug)]
 pub struct StoredStep<F: Fs = Disk> {
     fs: F,
-    /// Where it waited when it was opened. It can only move from there to `place`.
-    staged: Option<PathBuf>,
-    place: PathBuf,
+    /// Where it was when it was opened, and where it may move from there. The last is its place.
+    way: Vec<PathBuf>,
     manifest: Arc<Manifest>,
 }
 
@@ -47,25 +46,28 @@ impl<F: Fs> StoredStep<F> {
     pub(crate) fn open(directory: &Directory<F>, step: &StepKey) -> Result<Self> {
         names::check_stream(&step.stream)?;
         let Directory { fs, layout, .. } = directory;
-        let place = layout.step(step);
-        let open = |staged: Option<PathBuf>| {
-            let manifest = Arc::new(Manifest::read(fs, staged.as_ref().unwrap_or(&place), step)?);
-            Ok(Self { fs: fs.clone(), staged, place: place.clone(), manifest })
+        let open = |way: &[PathBuf]| {
+            let manifest = Arc::new(Manifest::read(fs, &way[0], step)?);
+            Ok(Self { fs: fs.clone(), way: way.to_vec(), manifest })
         };
         let is_corrupt =
             |opened: &Result<Self>| opened.as_ref().is_err_and(|e| e.kind() == ErrorKind::Corrupt);
-        let mut opened = open(None);
+        let mut way = vec![layout.step(step)];
+        let mut opened = open(&way);
         if is_corrupt(&opened) {
             let publishes =
                 |change: &Change| matches!(change, Change::Publish { step: other, .. } if other == step);
             if let Some(record) = newest_record(directory)?
                 && let Some(index) = record.changes.iter().position(publishes)
             {
-                opened = open(Some(record.batch(layout).join(staged_name(index))));
+                way.insert(0, record.batch(layout).join(staged_name(index)));
             }
-            // It may have reached its place meanwhile.
-            if is_corrupt(&opened) {
-                opened = open(None);
+            way.insert(0, layout.prepared(step));
+            // It may move on meanwhile.
+            for first in 0..way.len() {
+                if is_corrupt(&opened) {
+                    opened = open(&way[first..]);
+                }
             }
         }
         opened.map_err(|error| about(step, error))
@@ -159,7 +161,7 @@ impl<F: Fs> StoredStep<F> {
     }
 
     fn open_file(&self, name: &Path, bytes: Option<u64>) -> Result<OpenFile<F>> {
-        for folder in self.staged.iter().chain([&self.place]) {
+        for folder in &self.way {
             let path = folder.join(name);
             let Some((file, stat)) = self.fs.open(&path).if_present().cannot("read", &path)? else {
                 continue;
@@ -172,7 +174,7 @@ impl<F: Fs> StoredStep<F> {
                 _ => Ok(OpenFile { file, stat, path }),
             };
         }
-        Err(sealed::missing(&self.place.join(name)))
+        Err(sealed::missing(&self.way[self.way.len() - 1].join(name)))
     }
 
     fn read_at(&self, file: &OpenFile<F>, offset: u64, len: u64, out: &mut Vec<u8>) -> Result<()> {

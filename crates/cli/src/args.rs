@@ -44,6 +44,9 @@ pub enum Action {
     },
     /// Run a server in the foreground, joining any that run, until SIGINT, SIGTERM or `millpond down`
     Serve {
+        /// Take no client and no data until a transaction adds this server
+        #[arg(long)]
+        standby: bool,
         #[arg(long, hide = true)]
         launched_by: Option<Launcher>,
         #[arg(long, hide = true)]

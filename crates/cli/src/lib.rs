@@ -47,7 +47,9 @@ fn dispatch(action: Action, this_command: &[OsString]) -> Result<i32> {
         Action::Up { store, servers } => launch::up(&store, servers.count, this_command),
         Action::Recover { store } => upkeep::recover(&store),
         Action::Down { store } => upkeep::down(&store),
-        Action::Serve { store, launched_by, slot, among } => serve::serve(&store, launched_by, slot, among),
+        Action::Serve { store, standby, launched_by, slot, among } => {
+            serve::serve(&store, standby, launched_by, slot, among)
+        }
         Action::Ls { store, stream, json } => ls::ls(&store, stream.as_deref(), json),
         Action::Status { store, json } => status::status(&store, json),
         Action::Drain { store } => upkeep::drain(&store),

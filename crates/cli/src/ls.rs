@@ -30,6 +30,8 @@ struct Stream {
 struct Step {
     number: u64,
     bytes: u64,
+    /// It lacks some ranks.
+    partial: bool,
     buffered: bool,
     drained: bool,
     /// Every byte was read.
@@ -89,6 +91,7 @@ impl From<StreamListing> for Stream {
         let steps = steps.into_iter().map(|step| Step {
             number: step.number,
             bytes: step.bytes,
+            partial: step.partial,
             buffered: step.buffered,
             drained: step.drained,
             verified: false,
@@ -155,6 +158,7 @@ fn print_steps(stream: &Stream) -> Result<()> {
         };
         let check = match (step.damage.is_empty(), step.verified) {
             (false, _) => "DAMAGED",
+            (true, true) if step.partial => "ok, lacks ranks",
             (true, true) => "ok",
             (true, false) => "not read",
         };

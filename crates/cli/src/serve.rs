@@ -15,14 +15,26 @@ use crate::{
     output,
 };
 
-pub fn serve(store: &Target, launched_by: Option<Launcher>, slot: Option<u32>, among: u32) -> Result<()> {
+pub fn serve(
+    store: &Target,
+    standby: bool,
+    launched_by: Option<Launcher>,
+    slot: Option<u32>,
+    among: u32,
+) -> Result<()> {
     // A signal that comes during start-up waits here until there is a server to stop.
     let mut signals =
         Signals::new([SIGINT, SIGTERM]).map_err(|cause| Error::io("cannot handle signals", cause))?;
-    let server = admin::Server::start(&store.dir, store.settings(), slot, among)?;
+    let server = admin::Server::start(&store.dir, store.settings(), slot, among, standby)?;
     let control = server.control();
     let greeting = match launched_by {
         Some(_) => READY.to_owned(),
+        None if standby => format!(
+            "standing by for {} as process {}, with the id {}",
+            store.dir.display(),
+            process::id(),
+            server.id()
+        ),
         None => {
             format!("serving {} as process {}; Ctrl-C drains and stops", store.dir.display(), process::id())
         }

@@ -26,6 +26,7 @@ pub fn status(store: &Target, json: bool) -> Result<()> {
         if !server.is_reached() {
             continue;
         }
+        field("id", server.id.clone())?;
         server.address.iter().try_for_each(|address| field("address", address.clone()))?;
         field("clients", server.clients.to_string())?;
         field("memory", format!("{} of {}", format_bytes(server.memory_used), format_bytes(server.memory)))?;
@@ -41,6 +42,7 @@ pub fn status(store: &Target, json: bool) -> Result<()> {
         server.drain_error.iter().try_for_each(|error| field("drain", format!("failing: {error}")))?;
         server.pending.iter().try_for_each(|waiting| field("pending", waiting.clone()))?;
     }
+    status.in_doubt.iter().try_for_each(|waiting| field("in doubt", waiting.clone()))?;
     status.leftovers.iter().try_for_each(|leftover| field("leftover", describe(leftover)))
 }
 

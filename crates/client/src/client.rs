@@ -147,6 +147,9 @@ impl Client {
     pub fn turn(&self, lane: &Lane, turn: Turn) -> Result<(Answer, Asked)> {
         let shared = &self.shared;
         self.attach(Role::Writer)?;
+        while let Some(pact) = shared.enter().map(|state| state.session.pact_before_turn(lane))? {
+            self.outwait(pact, |state| state.session.pact_before_turn(lane))?;
+        }
         let ticket = shared.wait(None, shared.interrupt, |state| state.session.turn(lane, turn))?;
         let mut asked = Asked::new(shared, ticket.expect("there was no limit"));
         let waits_for_members = turn != Turn::Resume || shared.enter()?.session.has_undecided(lane);
@@ -192,14 +195,17 @@ impl Client {
         let oldest = |state: &mut State| state.session.oldest_undecided(newest, alone_only);
         // The limit is for each one, so that a long queue that moves is no timeout.
         while let Some(id) = self.shared.enter().map(|mut state| oldest(&mut state))? {
-            let moved = |state: &mut State| {
-                if oldest(state) == Some(id) { Poll::Pending } else { Poll::Ready(Ok(())) }
-            };
-            if self.shared.wait(Some(self.shared.timeout), self.shared.interrupt, moved)?.is_none() {
-                return Err(self.undecided(id, self.shared.timeout));
-            }
+            self.outwait(id, oldest)?;
         }
         Ok(())
+    }
+
+    /// Waits until `awaited` gives another transaction, or none.
+    fn outwait(&self, id: DraftId, awaited: impl Fn(&mut State) -> Option<DraftId>) -> Result<()> {
+        let Shared { timeout, interrupt, .. } = *self.shared;
+        let moved =
+            |state: &mut State| if awaited(state) == Some(id) { Poll::Pending } else { Poll::Ready(Ok(())) };
+        self.shared.wait(Some(timeout), interrupt, moved)?.ok_or_else(|| self.undecided(id, timeout))
     }
 
     /// The error for a transaction that has no outcome after `waited`, with what it waits for.
@@ -211,7 +217,7 @@ impl Client {
             Some(Ok(Reply::Answer(Answer::Text(reason)))) => reason,
             _ => "the server has not said why".to_owned(),
         };
-        error!(Timeout, "no outcome after {waited:?}, and the step may still commit: {reason}")
+        error!(Timeout, "no outcome after {waited:?}, and it may still commit: {reason}")
     }
 
     /// Raises a background failure that the program has not seen.

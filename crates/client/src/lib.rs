@@ -8,6 +8,7 @@
 mod client;
 mod link;
 mod locator;
+mod pact;
 mod read;
 mod request;
 mod reserve;
@@ -17,6 +18,7 @@ mod worker;
 
 pub use client::Client;
 pub use locator::{Located, Locator, Wish};
+pub use pact::Claimed;
 pub use request::{Asked, Reply};
 pub use reserve::Reserved;
 pub use shared::Interrupt;

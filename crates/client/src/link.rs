@@ -24,6 +24,8 @@ use crate::{
 };
 
 const TICK_MAX: Duration = Duration::from_millis(100);
+/// With a server, it wakes only for its heartbeat, and to look at that server's lock.
+const CONNECTED_TICK_MAX: Duration = Duration::from_secs(1);
 const RETRY_DELAY_MIN: Duration = Duration::from_millis(1);
 const RETRY_DELAY_MAX: Duration = Duration::from_millis(20);
 /// Servers that end this many times in a row without a greeting will not do better.
@@ -73,7 +75,14 @@ impl Link {
             if self.call.is_none() {
                 self.search();
             }
-            let tick = shared.state().session.tick_period().min(TICK_MAX);
+            let tick = {
+                let session = &shared.state().session;
+                session.tick_period().min(if session.welcome().is_some() {
+                    CONNECTED_TICK_MAX
+                } else {
+                    TICK_MAX
+                })
+            };
             let pause =
                 self.search.map_or(tick, |so_far| (so_far / 8).clamp(RETRY_DELAY_MIN, RETRY_DELAY_MAX));
             let _ = self.poll.poll(&mut events, Some(pause));
@@ -82,7 +91,8 @@ impl Link {
             if state.phase == Phase::Closed {
                 return self.disconnect(&mut state);
             }
-            let elapsed = std::mem::replace(&mut ticked, Instant::now()).elapsed().min(2 * TICK_MAX);
+            let elapsed =
+                std::mem::replace(&mut ticked, Instant::now()).elapsed().min(2 * tick.max(TICK_MAX));
             state.session.handle_elapsed(elapsed);
             self.search = self.search.map(|so_far| so_far + elapsed);
             if let Some(call) = &mut self.call {

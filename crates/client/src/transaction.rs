@@ -17,7 +17,8 @@ use crate::{
 /// A copy this large gives the program a chance to interrupt.
 const LONG_COPY_BYTES: u64 = 4 << 20;
 
-/// Dropping one that is open aborts it.
+/// A step, a sub-transaction or a general transaction, in one store. Dropping one that is open aborts it, unless it
+/// is a step of a general one.
 pub struct Transaction {
     pub(crate) client: Client,
     pub(crate) id: DraftId,
@@ -27,7 +28,25 @@ pub struct Transaction {
 
 impl Client {
     pub fn begin(&self, lane: &Lane, number: u64) -> Result<Transaction> {
-        self.attach(Role::Writer)?;
+        let awaited = || format!("step {number} of {:?}", lane.stream);
+        let begun = self.open_draft(awaited, |session, ticket| session.begin(lane, number, ticket));
+        begun.unwrap_or_else(|halt| {
+            let mut state = self.shared.enter()?;
+            state.session.skip(lane, number);
+            self.shared.flush(&mut state);
+            Err(halt.at_step(number))
+        })
+    }
+
+    /// The outer error means that the call stopped waiting for `begin`.
+    pub(crate) fn open_draft(
+        &self,
+        subject: impl FnOnce() -> String,
+        mut begin: impl FnMut(&mut Session, &mut Option<Ticket>) -> Poll<Result<DraftId>>,
+    ) -> Result<Result<Transaction>> {
+        if let Err(error) = self.attach(Role::Writer) {
+            return Ok(Err(error));
+        }
         let (shared, mut ticket) = (&self.shared, None);
         let begun = shared.wait(Some(shared.timeout), shared.interrupt, |state| {
             if !state.session.is_attached() {
@@ -37,26 +56,26 @@ impl Client {
                 )));
             }
             let attachment = state.attachment.clone();
-            state.session.begin(lane, number, &mut ticket).map(|begun| Ok(begun.map(|id| (id, attachment))))
+            begin(&mut state.session, &mut ticket).map(|begun| Ok(begun.map(|id| (id, attachment))))
         });
         let halt = match begun {
             Ok(Some(begun)) => {
-                return begun.map(|(id, attachment)| Transaction { client: self.clone(), id, attachment });
+                return Ok(begun.map(|(id, attachment)| Transaction {
+                    client: self.clone(),
+                    id,
+                    attachment,
+                }));
             }
             Ok(None) => {
-                let (stream, timeout) = (&lane.stream, shared.timeout);
-                error!(
-                    Timeout,
-                    "step {number} of {stream:?} has waited {timeout:?} for other ranks to vote on earlier steps"
-                )
+                let (subject, timeout) = (subject(), shared.timeout);
+                error!(Timeout, "{subject} has waited {timeout:?} for other ranks to vote on earlier steps")
             }
             Err(error) => error,
         };
         let mut state = shared.enter()?;
         ticket.into_iter().for_each(|ticket| state.session.release(ticket));
-        state.session.skip(lane, number);
         shared.flush(&mut state);
-        Err(halt.at_step(number))
+        Err(halt)
     }
 }
 
@@ -162,21 +181,20 @@ impl Transaction {
         }
     }
 
+    /// False if it has none yet.
+    pub fn outcome_within(&self, limit: Duration) -> Result<bool> {
+        let shared = &self.client.shared;
+        Ok(shared.wait(Some(limit), shared.interrupt, |state| state.session.poll_outcome(self.id))?.is_some())
+    }
+
     /// The outcome, or else another failure that the program has not seen.
-    pub fn wait_decided(&self, limit: Option<Duration>, number: u64) -> Result<()> {
+    pub fn wait_decided(&self, limit: Option<Duration>) -> Result<()> {
         let (shared, limit) = (&self.client.shared, limit.unwrap_or(self.client.shared.timeout));
-        if self.is_open() {
-            return Err(error!(
-                Invalid,
-                "step {number} has no outcome to wait for until it is committed or aborted"
-            )
-            .at_step(number));
-        }
+        shared.enter()?.session.check_ended(self.id)?;
         // A drain that begins to fail during this wait is for the next call, whose step it may be.
         let troubled = shared.enter()?.session.has_trouble();
-        if shared.wait(Some(limit), shared.interrupt, |state| state.session.poll_outcome(self.id))?.is_none()
-        {
-            return Err(self.client.undecided(self.id, limit).at_step(number));
+        if !self.outcome_within(limit)? {
+            return Err(self.client.undecided(self.id, limit));
         }
         self.client.report()?;
         if troubled { shared.enter()?.session.take_trouble().map_or(Ok(()), Err) } else { Ok(()) }
@@ -186,13 +204,12 @@ impl Transaction {
 impl Drop for Transaction {
     fn drop(&mut self) {
         let _ = self.seal(|session| {
-            if session.is_open(self.id) {
-                session.fail(self.id, error!(Aborted, "its writer was dropped before it was committed"));
-            }
+            session.drop_handle(self.id);
             Ok(())
         });
         if let Ok(mut state) = self.client.shared.enter() {
             state.session.forget(self.id);
+            self.client.shared.flush(&mut state);
         }
     }
 }

@@ -1,17 +1,20 @@
 //! The two ways to a store's data: its server while one runs, and else its directory.
 
-use std::sync::{
-    Mutex, OnceLock, PoisonError,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    sync::{
+        Mutex, OnceLock, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 
 use millpond_archive::{Directory, Journal, StoredStep};
-use millpond_client::{Client, Interrupt};
+use millpond_client::{Client, Interrupt, Reply};
 use millpond_log::{fork_generation, warn};
 use millpond_model::{Error, ErrorKind, Result, StepKey, bail, error};
 use millpond_protocol::{
-    journal::{Contents, StepEntry, StreamContents},
-    message::{Answer, Join, Request, StepListing, StreamListing},
+    journal::{Contents, StreamContents},
+    message::{Answer, Join, Request, Role, StreamListing},
 };
 use millpond_server::Site;
 
@@ -22,7 +25,8 @@ pub(crate) struct Access {
     pub host: Host,
     pub read_only: bool,
     pub interrupt: Interrupt,
-    pub in_group: bool,
+    /// Its rank in its group, and the size of that.
+    pub seat: Option<(u32, u32)>,
     client: Client,
     closed: AtomicBool,
     /// Serves the handles that go on reading after `close`.
@@ -33,14 +37,15 @@ pub(crate) struct Access {
 
 impl Access {
     pub fn new(site: Site, join: Option<Join>, read_only: bool, interrupt: Interrupt) -> Self {
-        let (host, in_group) = (Host::new(site, join.as_ref().map(|join| join.rank)), join.is_some());
+        let seat = join.as_ref().map(|join| (join.rank, join.size));
+        let host = Host::new(site, seat.map(|seat| seat.0));
         let client = Client::new(Box::new(host.clone()), join, &host.site.settings, interrupt);
         let (closed, late_reader, journal) = Default::default();
         Self {
             host,
             read_only,
             interrupt,
-            in_group,
+            seat,
             client,
             closed,
             late_reader,
@@ -108,8 +113,42 @@ impl Access {
     }
 
     /// Whether a server died amid a drain's renames, and one started here would cut off nobody's buffer.
-    pub fn can_roll_forward(&self) -> Result<bool> {
+    fn can_roll_forward(&self) -> Result<bool> {
         Ok(self.host.site.roll()?.foreign.is_empty() && self.journal(Journal::has_unfinished)??)
+    }
+
+    /// Whether transactions with other stores wait for a server of this one, and none may be running elsewhere.
+    pub fn has_doubts(&self) -> bool {
+        self.contents(|contents| !contents.joints.is_empty()).unwrap_or(false)
+            && self.host.site.roll().is_ok_and(|roll| roll.foreign.is_empty() && !roll.has_local_server())
+    }
+
+    /// With no `limit`, a drain takes as long as it takes.
+    pub fn await_drain(&self, step: Option<(String, u64)>, limit: Option<Duration>) -> Result<()> {
+        let client = self.client()?;
+        loop {
+            let is_needed =
+                || Result::Ok(self.host.has_leftover()? || (!self.is_closed() && self.has_doubts()));
+            if !client.attach(Role::Reader)? && is_needed()? {
+                self.writer()?.attach(Role::Keeper)?;
+            }
+            let Some(mut asked) = client.ask(Request::Drain { step: step.clone() })? else {
+                if self.is_closed() || !self.can_roll_forward()? {
+                    return Ok(());
+                }
+                self.writer()?.attach(Role::Keeper)?;
+                continue;
+            };
+            let reply = asked.wait(limit);
+            client.dismiss_trouble();
+            match reply? {
+                Reply::Answer(_) => return Ok(()),
+                Reply::NoServer => {}
+                Reply::NotYet => {
+                    bail!(Timeout, "the drain is still going on after {:?}", limit.unwrap_or_default())
+                }
+            }
+        }
     }
 
     fn journal<T>(&self, look: impl FnOnce(&Journal) -> T) -> Result<T> {
@@ -129,20 +168,10 @@ impl Access {
             let Answer::Listing(streams) = answer else { return Err(unexpected(&answer)) };
             return Ok(streams);
         }
-        let step = |(&number, entry): (&u64, &StepEntry)| StepListing {
-            number,
-            bytes: entry.bytes,
-            buffered: false,
-            drained: true,
-        };
         let listing = |(name, stream): (&String, &StreamContents)| {
-            let steps = if with_steps { stream.steps.iter().map(step).collect() } else { Vec::new() };
-            StreamListing {
-                name: name.clone(),
-                options: stream.state.options,
-                flow: stream.state.flow,
-                steps,
-            }
+            StreamListing::new(name, &stream.state, stream.steps.iter().take_while(|_| with_steps), |_, _| {
+                (false, true)
+            })
         };
         self.contents(|contents| {
             contents

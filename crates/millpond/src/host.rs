@@ -73,9 +73,15 @@ impl Host {
             server.wait().or_else(|error| if is_news { Err(error) } else { Ok(()) })?;
         }
         let mut numbers: Vec<_> = slots.map(|slot| slot.number).collect();
-        numbers.extend(numbers.is_empty().then_some(0));
+        if numbers.is_empty() {
+            let taken = self.site.roll()?.slots;
+            let is_free =
+                |&number: &u32| !taken.iter().any(|slot| slot.number == number && slot.is_standing_by());
+            numbers.extend((0..).find(is_free));
+        }
         for slot in numbers {
-            let server = Server::start(&self.site, Launch { slot, embedded: true, among: 1 })?;
+            let server =
+                Server::start(&self.site, Launch { slot, embedded: true, standby: false, among: 1 })?;
             self.state().servers.extend(server);
         }
         Ok(Located::Soon)
@@ -95,9 +101,11 @@ impl Host {
             };
             Some((slot.server?, located))
         };
-        let mut local: Vec<_> = roll.slots.iter().filter_map(way_to).collect();
+        let mut local: Vec<_> =
+            roll.slots.iter().filter(|slot| !slot.is_standing_by()).filter_map(way_to).collect();
         // A new writer brings a server to its node, unless the user has started some for it.
-        let foreign = roll.foreign.iter().filter(|card| !card.embedded || !wish.start || wish.bound);
+        let foreign =
+            roll.foreign.iter().filter(|card| !card.standby && (!card.embedded || !wish.start || wish.bound));
         let mut foreign: Vec<_> = foreign
             .filter_map(|card| Some((card.server, Located::Remote(card.server, self.site.address_of(card)?))))
             .collect();

@@ -33,21 +33,25 @@ pub mod admin;
 mod follow;
 mod host;
 mod open;
+mod service;
 mod step;
 mod store;
 mod stream;
+mod transaction;
 mod writer;
 
 pub use follow::{Follow, Follower};
 pub use millpond_client::Reserved;
 pub use millpond_log::{ArrayView, ArrayViewMut};
 pub use millpond_model::{
-    Attrs, BlockMeta, DType, DrainMode, Element, Error, ErrorKind, Json, Keep, Region, Result, StreamChange,
-    StreamOptions,
+    Attrs, BlockMeta, DType, DrainMode, Element, Error, ErrorKind, Json, Keep, Missing, Region, Result,
+    StreamChange, StreamOptions,
 };
-pub use millpond_protocol::session::Layout;
+pub use millpond_protocol::{session::Layout, vote::Party};
 pub use open::{OpenOptions, nonce};
+pub use service::{ServerInfo, Service};
 pub use step::{Step, Variable};
 pub use store::Store;
 pub use stream::Stream;
+pub use transaction::{Claim, Transaction};
 pub use writer::{Until, Writer};

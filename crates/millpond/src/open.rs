@@ -80,7 +80,7 @@ impl OpenOptions {
             self.read_only,
             Interrupt::new(self.interrupt),
         );
-        if !self.read_only && (eager || access.host.has_leftover()?) {
+        if !self.read_only && (eager || access.host.has_leftover()? || access.has_doubts()) {
             match access.client()?.attach(if eager { Role::Writer } else { Role::Keeper }) {
                 Ok(_) => access.client()?.map_pool(access.host.site.settings.pool.is_some())?,
                 // A directory that cannot be written can still be read, and a write will say why it fails.

@@ -12,8 +12,8 @@ use millpond_archive::{Depth, StoredStep};
 use millpond_client::Asked;
 use millpond_log::ArrayViewMut;
 use millpond_model::{
-    Attrs, BlockMeta, DType, Element, Error, ErrorKind, Region, Result, StepKey, StepMeta, VariableMeta,
-    bail, error, names,
+    Attrs, BlockMeta, DType, Element, Error, ErrorKind, Missing, Region, Result, StepKey, StepMeta,
+    VariableMeta, bail, error, names,
 };
 use millpond_protocol::{manifest::Manifest, message::Opened};
 
@@ -127,6 +127,19 @@ impl Step {
     /// The size of the group that wrote it.
     pub fn ranks(&self) -> u32 {
         self.0.meta.ranks
+    }
+
+    /// The optional sub-transactions and the ranks that it lacks. Their parts of its arrays read as the fill, or 0.
+    pub fn missing(&self) -> &Missing {
+        &self.0.meta.missing
+    }
+
+    pub(crate) fn key(&self) -> &StepKey {
+        &self.0.key
+    }
+
+    pub(crate) fn access(&self) -> &Arc<Access> {
+        &self.0.access
     }
 
     pub fn attrs(&self) -> &Attrs {

@@ -4,12 +4,11 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
 };
 
-use millpond_client::{Client, Reply};
-use millpond_model::{Result, StreamChange, bail, names};
-use millpond_protocol::message::{Lane, Request, Role};
+use millpond_client::Client;
+use millpond_model::{Error, Result, StreamChange, bail, error, names};
+use millpond_protocol::message::{Answer, Lane, Request, Role};
 
 use crate::{OpenOptions, Stream, access::Access, step::Resumed};
 
@@ -63,8 +62,11 @@ impl Store {
     pub fn stream(&self, name: &str) -> Result<Stream> {
         self.check_open()?;
         names::check_stream(name)?;
-        let alone = self.alone_closed.is_some() || !self.access.in_group;
-        Ok(Stream::new(self.clone(), Lane { stream: name.to_owned(), alone }))
+        Ok(Stream::new(self.clone(), Lane { stream: name.to_owned(), alone: self.is_alone() }))
+    }
+
+    pub(crate) fn is_alone(&self) -> bool {
+        self.alone_closed.is_some() || self.access.seat.is_none()
     }
 
     /// A stream, after storing the options that `change` gives.
@@ -90,7 +92,7 @@ impl Store {
     pub fn drain(&self) -> Result<()> {
         let client = self.writer()?;
         client.settle(false)?;
-        self.await_drain(None, None)?;
+        self.access.await_drain(None, None)?;
         client.report()
     }
 
@@ -119,7 +121,7 @@ impl Store {
         }
     }
 
-    fn check_open(&self) -> Result<()> {
+    pub(crate) fn check_open(&self) -> Result<()> {
         if self.alone_closed.as_ref().is_some_and(|closed| closed.load(Ordering::Acquire)) {
             bail!(Invalid, "this handle of the store {} is closed", self.path().display());
         }
@@ -132,42 +134,13 @@ impl Store {
     }
 
     /// Sends a request that changes the store, starting a server if need be.
-    pub(crate) fn change(&self, request: Request) -> Result<()> {
+    pub(crate) fn change(&self, request: Request) -> Result<Answer> {
         let client = self.writer()?;
         client.attach(Role::Writer)?;
-        if client.request(request)?.is_none() {
-            bail!(
-                Unavailable,
-                "the server of {} stopped before it answered; try again",
-                self.path().display()
-            );
-        }
-        Ok(())
+        client.request(request)?.map(|(answer, _)| answer).ok_or_else(|| self.stopped())
     }
 
-    /// With no `limit`, a drain takes as long as it takes.
-    pub(crate) fn await_drain(&self, step: Option<(String, u64)>, limit: Option<Duration>) -> Result<()> {
-        let client = self.access.client()?;
-        loop {
-            if !client.attach(Role::Reader)? && self.access.host.has_leftover()? {
-                self.writer()?.attach(Role::Keeper)?;
-            }
-            let Some(mut asked) = client.ask(Request::Drain { step: step.clone() })? else {
-                if self.access.is_closed() || !self.access.can_roll_forward()? {
-                    return Ok(());
-                }
-                self.writer()?.attach(Role::Keeper)?;
-                continue;
-            };
-            let reply = asked.wait(limit);
-            client.dismiss_trouble();
-            match reply? {
-                Reply::Answer(_) => return Ok(()),
-                Reply::NoServer => {}
-                Reply::NotYet => {
-                    bail!(Timeout, "the drain is still going on after {:?}", limit.unwrap_or_default())
-                }
-            }
-        }
+    pub(crate) fn stopped(&self) -> Error {
+        error!(Unavailable, "the server of {} stopped before it answered; try again", self.path().display())
     }
 }

@@ -44,7 +44,14 @@ impl Stream {
     /// Begins a step, and waits for no other rank. An earlier failure in the background is returned here.
     pub fn write(&self, number: u64) -> Result<Writer> {
         let transaction = self.store.writer()?.begin(&self.lane, number)?;
-        self.store.resumed.release(self.name());
+        Ok(Writer::new(self.clone(), number, transaction))
+    }
+
+    /// Begins a step that commits without members that die, if all members begin it so. [`Step::missing`] names
+    /// them, and [`Self::resume`] passes over a step that lacks any.
+    pub fn write_partial(&self, number: u64) -> Result<Writer> {
+        let transaction = self.store.writer()?.begin(&self.lane, number)?;
+        transaction.allow_partial()?;
         Ok(Writer::new(self.clone(), number, transaction))
     }
 
@@ -103,10 +110,12 @@ impl Stream {
         Follower::begin(&self.store.access, self.name(), options)
     }
 
-    /// Forgets a named follower, which else holds back `keep` even while it is away.
+    /// Forgets a named follower or claimant, which else holds back `keep` even while it is away.
     pub fn unfollow(&self, name: &str) -> Result<()> {
         names::check_label("follower", name)?;
-        self.store.change(Request::ForgetFollower { stream: self.name().to_owned(), name: name.to_owned() })
+        self.store
+            .change(Request::ForgetFollower { stream: self.name().to_owned(), name: name.to_owned() })
+            .map(drop)
     }
 
     fn open(&self, number: Option<u64>) -> Result<Option<Step>> {

@@ -2,10 +2,10 @@ use std::time::{Duration, Instant};
 
 use millpond_client::{Reserved, Transaction};
 use millpond_log::ArrayView;
-use millpond_model::{DType, Error, Json, Result};
-use millpond_protocol::session::Layout;
+use millpond_model::{DType, Error, Json, Result, error};
+use millpond_protocol::{session::Layout, vote::Party};
 
-use crate::Stream;
+use crate::{Stream, transaction::Whole};
 
 /// How far a step has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,17 +17,25 @@ pub enum Until {
     Drained,
 }
 
-/// One rank's part of a step. Dropping it before [`Writer::commit`] aborts the step.
+/// One rank's part of a step, or of a sub-transaction in one. Dropping it before [`Writer::commit`] aborts that,
+/// unless it came from [`crate::Transaction::write`].
 pub struct Writer {
     // Before the stream, whose drop may close the store.
     transaction: Transaction,
     stream: Stream,
     number: u64,
+    is_sub: bool,
+    whole: Option<Whole>,
 }
 
 impl Writer {
     pub(crate) fn new(stream: Stream, number: u64, transaction: Transaction) -> Self {
-        Self { transaction, stream, number }
+        stream.store().resumed.release(stream.name());
+        Self { transaction, stream, number, is_sub: false, whole: None }
+    }
+
+    pub(crate) fn inside(self, whole: Whole) -> Self {
+        Self { whole: Some(whole), ..self }
     }
 
     pub fn number(&self) -> u64 {
@@ -62,6 +70,15 @@ impl Writer {
         self.transaction.reserve(name, dtype, count, layout).map_err(|error| self.own(error))
     }
 
+    /// Begins a part of the step that only the ranks of `party` declare and write. It is checked on its own, and
+    /// may be aborted and begun again under the same name. If it is `optional` and fails, the rest commits.
+    ///
+    /// Waiting for [`Until::Committed`] on it gives its own outcome, before the step's.
+    pub fn sub(&self, name: &str, party: Party, optional: bool) -> Result<Self> {
+        let transaction = self.transaction.sub(name, party, optional)?;
+        Ok(Self { transaction, stream: self.stream.clone(), number: self.number, is_sub: true, whole: None })
+    }
+
     /// Where ranks set the same attribute, the lowest rank's wins.
     pub fn set_attr(&self, name: &str, value: Json) -> Result<()> {
         self.transaction.set_attr(name, Some(value)).map_err(|error| self.own(error))
@@ -78,7 +95,9 @@ impl Writer {
 
     /// Aborts the step on all ranks, which are told `reason`.
     pub fn abort(&self, reason: &str) -> Result<()> {
-        self.transaction.abort(reason)
+        self.transaction.abort(reason)?;
+        self.whole.iter().for_each(|whole| whole.abort(reason));
+        Ok(())
     }
 
     /// Whether it has been neither committed nor aborted.
@@ -99,16 +118,18 @@ impl Writer {
             self.transaction.wait_copied(timeout).map_err(|error| self.own(error))?;
             return if self.done() { self.wait(Until::Committed, timeout) } else { Ok(()) };
         }
-        if until == Until::Drained {
+        if until == Until::Drained && self.is_sub {
+            return Err(self.own(error!(Invalid, "a sub-transaction drains with its step; wait for that")));
+        } else if until == Until::Drained {
             self.stream.store().access.client()?.dismiss_trouble();
         }
-        self.transaction.wait_decided(timeout, self.number)?;
+        self.transaction.wait_decided(timeout).map_err(|error| self.own(error))?;
         if until == Until::Drained {
             let (step, left) = (
                 (self.stream.name().to_owned(), self.number),
                 timeout.map(|all| all.saturating_sub(began.elapsed())),
             );
-            self.stream.store().await_drain(Some(step), left).map_err(|error| self.own(error))?;
+            self.stream.store().access.await_drain(Some(step), left).map_err(|error| self.own(error))?;
         }
         Ok(())
     }

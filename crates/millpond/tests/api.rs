@@ -232,7 +232,7 @@ fn a_follower_that_starts_first_holds_back_keep() {
 #[test]
 fn a_writer_takes_over_from_a_server_that_is_stopped() {
     let scene = Scene::new();
-    let server = admin::Server::start(&scene.path(), &scene.settings(), None, 1).unwrap();
+    let server = admin::Server::start(&scene.path(), &scene.settings(), None, 1, false).unwrap();
     let ranks = scene.group("a", 2);
     let half = write(&ranks[0], 0, &[1]);
     assert!(admin::stop(&scene.path(), &scene.settings()).unwrap());

@@ -20,5 +20,5 @@ pub use json::Json;
 pub use record::{CHECKSUM_SPAN_BYTES, Extent, Place, StoredRecord, Tier};
 pub use region::{DIMENSIONS_MAX, Dims, Region, Run, byte_count};
 pub use settings::{Listen, Placement, Settings, Transport};
-pub use step::{Attrs, BlockMeta, STEP_NUMBER_MAX, StepKey, StepMeta, VariableMeta};
+pub use step::{Attrs, BlockMeta, Missing, STEP_NUMBER_MAX, StepKey, StepMeta, VariableMeta};
 pub use stream::{DrainMode, Keep, StreamChange, StreamOptions};

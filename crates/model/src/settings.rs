@@ -15,7 +15,7 @@ use crate::{
 pub const MEMORY_BYTES_MIN: u64 = 1 << 20;
 
 /// Each setting's name and one line of help.
-pub const KNOWN: [(&str, &str); 12] = [
+pub const KNOWN: [(&str, &str); 13] = [
     ("memory", "Size of the buffer, such as 4G or 25% [default: a quarter of what the job may use]"),
     ("memory_dir", "Folder that holds the buffer [default: /dev/shm]"),
     ("spill", "Size of the tier on the node's disk, or 0 for none [default: half of what is free there]"),
@@ -23,6 +23,7 @@ pub const KNOWN: [(&str, &str); 12] = [
     ("pool", "Size of a remote client's own buffer [default: grows to 1 GiB]"),
     ("copies", "Nodes that hold each committed byte, from 1 to 5 [default: 2, or 1 on one node]"),
     ("placement", "Where a record's first copy goes: local, ketama or isolated [default: local]"),
+    ("fan_in", "Servers that report to any one server, in the tree that gathers votes [default: 16]"),
     ("transport", "auto, or tcp to make even a client on a server's host a remote one [default: auto]"),
     ("listen", "Address, address:port or interface to serve on [default: loopback on one host]"),
     ("node", "Name of what fails together and shares memory [default: SLURMD_NODENAME, else the host's]"),
@@ -75,6 +76,7 @@ pub struct Settings {
     pub pool: Option<Size>,
     pub copies: Option<u32>,
     pub placement: Option<Placement>,
+    pub fan_in: Option<u32>,
     pub transport: Option<Transport>,
     pub listen: Option<Listen>,
     pub node: Option<String>,
@@ -94,6 +96,7 @@ impl Settings {
             "pool" => self.pool = Some(memory(value).map_err(named)?),
             "copies" => self.copies = Some(copies(value).map_err(named)?),
             "placement" => self.placement = Some(placement(value).map_err(named)?),
+            "fan_in" => self.fan_in = Some(fan_in(value).map_err(named)?),
             "transport" => self.transport = Some(transport(value).map_err(named)?),
             "listen" => self.listen = Some(listen(value).map_err(named)?),
             "node" => {
@@ -146,6 +149,7 @@ impl Settings {
             "pool" => self.pool.is_some(),
             "copies" => self.copies.is_some(),
             "placement" => self.placement.is_some(),
+            "fan_in" => self.fan_in.is_some(),
             "transport" => self.transport.is_some(),
             "listen" => self.listen.is_some(),
             "node" => self.node.is_some(),
@@ -153,6 +157,10 @@ impl Settings {
             "failure_timeout" => self.failure_timeout.is_some(),
             _ => unreachable!("{name} is in KNOWN"),
         }
+    }
+
+    pub fn fan_in(&self) -> usize {
+        self.fan_in.unwrap_or(16) as usize
     }
 
     pub fn timeout(&self) -> Duration {
@@ -176,6 +184,11 @@ fn memory(text: &str) -> Result<Size> {
 fn copies(text: &str) -> Result<u32> {
     let copies = text.trim().parse().ok().filter(|copies| (1..=COPIES_MAX).contains(copies));
     copies.ok_or_else(|| error!(Invalid, "{text:?} is not a whole number from 1 to {COPIES_MAX}"))
+}
+
+fn fan_in(text: &str) -> Result<u32> {
+    let count = text.trim().parse().ok().filter(|&count| count >= 2);
+    count.ok_or_else(|| error!(Invalid, "{text:?} is not a number of servers from 2 on"))
 }
 
 fn placement(text: &str) -> Result<Placement> {

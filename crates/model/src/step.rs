@@ -31,6 +31,22 @@ pub struct StepMeta {
     pub attrs: Attrs,
     /// Sorted by name.
     pub variables: Vec<VariableMeta>,
+    pub missing: Missing,
+}
+
+/// What a step committed without. Where those parts would be, its arrays read as their fill value, or zero.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Missing {
+    /// The ranks that a partial transaction went on without, ascending.
+    pub ranks: Vec<u32>,
+    /// The sub-transactions that failed, sorted.
+    pub subs: Vec<String>,
+}
+
+impl Missing {
+    pub fn is_empty(&self) -> bool {
+        self.ranks.is_empty() && self.subs.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

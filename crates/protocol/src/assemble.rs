@@ -2,41 +2,65 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use millpond_model::{Attrs, BlockMeta, ClientId, RecordId, StepMeta, VariableMeta, byte_count, names};
+use millpond_model::{
+    Attrs, BlockMeta, ClientId, Missing, RecordId, StepMeta, VariableMeta, byte_count, names,
+};
 
 use crate::{
     manifest::Manifest,
     overlap,
-    vote::{Contribution, Declared, Form, Piece, Pieces, VotedBlock},
+    vote::{Body, Contribution, Declared, Form, Piece, Pieces, VotedBlock},
 };
 
-/// One rank's part. Parts come in rank order.
+/// What one rank wrote, outside any sub-transaction or in one. Parts come in rank order.
+#[derive(Clone, Copy)]
 pub struct Part<'a> {
+    pub rank: u32,
     pub client: ClientId,
-    pub contribution: &'a Contribution,
-    /// A hash of each whole array, by the variable's position in the contribution.
-    pub digests: Option<&'a BTreeMap<usize, u128>>,
+    pub body: &'a Body,
+}
+
+impl Part<'_> {
+    pub fn records(self) -> impl Iterator<Item = RecordId> {
+        self.body.records.iter().map(move |&number| RecordId { client: self.client, number })
+    }
+}
+
+/// A hash of each whole array, by its part's position and its own in that.
+pub type Digests = BTreeMap<(usize, usize), u128>;
+
+/// The copies of arrays that several parts put whole, as keys of [`Digests`].
+pub fn repeats(parts: &[Part]) -> Vec<(usize, usize)> {
+    let mut by_name = BTreeMap::<&str, Vec<_>>::new();
+    for (at, part) in parts.iter().enumerate() {
+        for (position, variable) in part.body.contribution.variables.iter().enumerate() {
+            if variable.declared.form == Form::Whole {
+                by_name.entry(&variable.name).or_default().push((at, position));
+            }
+        }
+    }
+    by_name.into_values().filter(|copies| copies.len() > 1).flatten().collect()
 }
 
 struct Gathered<'a> {
     declared: Declared,
     first_rank: u32,
     digest: Option<u128>,
-    blocks: Vec<(u32, &'a VotedBlock)>,
+    blocks: Vec<(Part<'a>, &'a VotedBlock)>,
     /// The first rank whose whole array differs from `first_rank`'s.
     differs: Option<u32>,
 }
 
-/// Each part has been checked alone when it arrived. The error is the reason for the abort.
-pub fn assemble(parts: &[Part]) -> Result<Manifest, String> {
+/// Each part has been checked alone. The error is the reason for the abort.
+pub fn assemble(parts: &[Part], digests: &Digests, ranks: u32, missing: Missing) -> Result<Manifest, String> {
     let mut attrs = Attrs::new();
     let mut gathered = BTreeMap::<&str, Gathered>::new();
-    for (rank, part) in (0..).zip(parts) {
-        for (name, value) in &part.contribution.attrs {
+    for (at, &part @ Part { rank, body, .. }) in parts.iter().enumerate() {
+        for (name, value) in &body.contribution.attrs {
             attrs.entry(name.clone()).or_insert_with(|| value.clone());
         }
-        for (position, variable) in part.contribution.variables.iter().enumerate() {
-            let digest = part.digests.and_then(|digests| digests.get(&position).copied());
+        for (position, variable) in body.contribution.variables.iter().enumerate() {
+            let digest = digests.get(&(at, position)).copied();
             let all = gathered.entry(&variable.name).or_insert_with(|| Gathered {
                 declared: variable.declared.clone(),
                 first_rank: rank,
@@ -51,44 +75,50 @@ pub fn assemble(parts: &[Part]) -> Result<Manifest, String> {
             if digest != all.digest {
                 all.differs.get_or_insert(rank);
             }
-            all.blocks.extend(variable.blocks.iter().map(|block| (rank, block)));
+            all.blocks.extend(variable.blocks.iter().map(|block| (part, block)));
         }
     }
 
-    let mut records = BTreeMap::new();
+    let ids = gathered.values().flat_map(Gathered::stored).flat_map(|(part, block)| {
+        block.pieces.iter().map(|piece| RecordId { client: part.client, number: piece.record })
+    });
+    let mut records: Vec<_> = ids.collect();
+    records.sort_unstable();
+    records.dedup();
     let (mut variables, mut pieces) = (Vec::new(), Vec::new());
     for (&name, all) in &gathered {
         if let Some(group) = names::groups_of(name).find(|group| gathered.contains_key(group)) {
             return Err(format!("{group:?} is a variable, and so cannot be the group that holds {name:?}"));
         }
-        variables.push(lay_out(name, all)?);
-        let stored = if all.declared.form == Form::Whole { 1 } else { all.blocks.len() };
-        let mut renumber = |rank: u32, piece: &Piece| {
-            let id = RecordId { client: parts[rank as usize].client, number: piece.record };
-            let position = records.len() as u64;
-            Piece { record: *records.entry(id).or_insert(position), ..*piece }
+        variables.push(lay_out(name, all, !missing.is_empty())?);
+        let renumber = |client, piece: &Piece| {
+            let position = records.binary_search(&RecordId { client, number: piece.record });
+            Piece { record: position.expect("it was listed") as u64, ..*piece }
         };
-        let blocks = all.blocks[..stored].iter();
-        let mut own: Vec<Pieces> = blocks
-            .map(|(rank, block)| block.pieces.iter().map(|piece| renumber(*rank, piece)).collect())
+        let mut own: Vec<Pieces> = (all.stored().iter())
+            .map(|(part, block)| block.pieces.iter().map(|piece| renumber(part.client, piece)).collect())
             .collect();
         own.resize(all.blocks.len(), Pieces::new());
         pieces.push(own);
     }
     check_dimensions(&variables)?;
-
-    let mut records: Vec<_> = records.into_iter().collect();
-    records.sort_unstable_by_key(|&(_, position)| position);
-    let meta = Arc::new(StepMeta { ranks: parts.len() as u32, attrs, variables });
-    Ok(Manifest { meta, records: records.into_iter().map(|(id, _)| id).collect(), pieces })
+    Ok(Manifest { meta: Arc::new(StepMeta { ranks, attrs, variables, missing }), records, pieces })
 }
 
-fn lay_out(name: &str, all: &Gathered) -> Result<VariableMeta, String> {
-    let Declared { dtype, form, mut shape, dims, fill } = all.declared.clone();
+impl<'a> Gathered<'a> {
+    /// One copy of a whole array is enough.
+    fn stored(&self) -> &[(Part<'a>, &'a VotedBlock)] {
+        if self.declared.form == Form::Whole { &self.blocks[..1] } else { &self.blocks }
+    }
+}
+
+/// Holes are allowed in a step that is `lacking` parts.
+fn lay_out(name: &str, all: &Gathered, lacking: bool) -> Result<VariableMeta, String> {
+    let Declared { dtype, form, mut shape, dims, mut fill } = all.declared.clone();
     let mut blocks: Vec<_> = all
         .blocks
         .iter()
-        .map(|(rank, block)| BlockMeta { rank: *rank, region: block.region.clone() })
+        .map(|(part, block)| BlockMeta { rank: part.rank, region: block.region.clone() })
         .collect();
     match form {
         Form::Appended => {
@@ -121,7 +151,9 @@ fn lay_out(name: &str, all: &Gathered) -> Result<VariableMeta, String> {
             }
             let (all, written) =
                 (shape.iter().product::<u64>(), blocks.iter().map(|b| b.region.elements()).sum::<u64>());
-            if fill.is_none() && written < all {
+            if written < all && lacking {
+                fill.get_or_insert_with(|| vec![0; dtype.size()]);
+            } else if written < all && fill.is_none() {
                 return Err(format!(
                     "{name:?} has a hole: no rank wrote {} of the {all} elements of its shape {shape:?}; \
                      give fill to allow holes",

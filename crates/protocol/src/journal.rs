@@ -1,11 +1,15 @@
 //! What the directory's journal says. The archive stores these types, so they are part of its format.
 
-use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+    path::PathBuf,
+};
 
 use millpond_model::{BufferId, ClusterId, Serial, ServerId, StepKey, StreamOptions};
 use serde::{Deserialize, Serialize};
 
-use crate::peer::Peer;
+use crate::{deal::Joint, peer::Peer};
 
 /// How to find a server and its buffer. Each server keeps its own in the directory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +31,8 @@ pub struct Card {
     pub address: Option<SocketAddr>,
     /// It leaves by itself when its last keeper has closed.
     pub embedded: bool,
+    /// It takes no client and no data until a transaction adds it.
+    pub standby: bool,
 }
 
 impl Card {
@@ -121,18 +127,32 @@ pub struct StreamState {
     pub displaced: Option<Displaced>,
     /// The named followers.
     pub followers: BTreeMap<String, Cursor>,
+    /// The names under which its steps are claimed.
+    pub claimants: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StepEntry {
     pub serial: Serial,
     pub bytes: u64,
+    /// It lacks some ranks.
+    pub partial: bool,
+}
+
+/// What transactions have done to a step.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marks {
+    /// The claimants that are done with it.
+    pub had: BTreeSet<String>,
+    /// It goes when all are.
+    pub doomed: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StreamContents {
     pub state: StreamState,
     pub steps: BTreeMap<u64, StepEntry>,
+    pub marks: BTreeMap<u64, Marks>,
 }
 
 /// The sum of all changes in the journal.
@@ -141,6 +161,10 @@ pub struct Contents {
     /// `None` after a clean stop.
     pub mark: Option<Mark>,
     pub streams: BTreeMap<String, StreamContents>,
+    /// Joint transactions that are not over, by id.
+    pub joints: BTreeMap<u64, Joint>,
+    /// Their steps, which wait out of sight.
+    pub prepared: BTreeSet<StepKey>,
 }
 
 /// A journal record is a list of changes that happen together. They are carried out in their order, and
@@ -153,10 +177,12 @@ pub enum Change {
         name: String,
         state: StreamState,
     },
-    /// The stream exists, and has no step of this number.
+    /// The stream exists, and has no step of this number. A `prepared` step only has to be moved.
     Publish {
         step: StepKey,
         bytes: u64,
+        partial: bool,
+        prepared: bool,
     },
     /// A `damaged` step is moved to `.millpond/damaged` for a person to look at. Any other is deleted.
     Retract {
@@ -167,12 +193,28 @@ pub enum Change {
     RemoveStream {
         name: String,
     },
+    /// The claimants of this name are done with a step. Without a name, it is doomed.
+    MarkStep(StepKey, Option<String>),
+    Joint(u64, Option<Joint>),
+    /// Writes a step out of sight.
+    Prepare(StepKey),
+    /// Deletes such a step.
+    Discard(StepKey),
 }
 
 impl Change {
+    /// The step whose bytes it needs.
+    pub fn written(&self) -> Option<&StepKey> {
+        match self {
+            Self::Publish { step, prepared: false, .. } | Self::Prepare(step) => Some(step),
+            _ => None,
+        }
+    }
+
     pub fn stream(&self) -> Option<&str> {
         match self {
-            Self::Mark(_) => None,
+            Self::Mark(_) | Self::Joint(..) => None,
+            Self::MarkStep(step, _) | Self::Prepare(step) | Self::Discard(step) => Some(&step.stream),
             Self::Stream { name, .. } | Self::RemoveStream { name } => Some(name),
             Self::Publish { step, .. } | Self::Retract { step, .. } => Some(&step.stream),
         }
@@ -184,17 +226,35 @@ impl Contents {
         match change {
             Change::Mark(mark) => self.mark = mark.clone(),
             Change::Stream { name, state } => {
-                self.streams.entry(name.clone()).or_default().state = state.clone()
+                let stream = self.streams.entry(name.clone()).or_default();
+                for gone in stream.state.claimants.difference(&state.claimants) {
+                    stream.marks.values_mut().for_each(|marks| _ = marks.had.remove(gone));
+                }
+                stream.state = state.clone();
             }
-            Change::Publish { step, bytes } => {
+            &Change::Publish { ref step, bytes, partial, .. } => {
                 let stream = self.streams.entry(step.stream.clone()).or_default();
-                stream.steps.insert(step.number, StepEntry { serial: step.serial, bytes: *bytes });
+                stream.steps.insert(step.number, StepEntry { serial: step.serial, bytes, partial });
+                self.prepared.remove(step);
             }
             Change::Retract { step, .. } => {
                 if let Some(stream) = self.streams.get_mut(&step.stream) {
                     stream.steps.remove(&step.number);
+                    stream.marks.remove(&step.number);
                 }
             }
+            Change::MarkStep(step, name) => {
+                let is_here = self.has(step);
+                if let Some(stream) = self.streams.get_mut(&step.stream).filter(|_| is_here) {
+                    let marks = stream.marks.entry(step.number).or_default();
+                    marks.had.extend(name.clone());
+                    marks.doomed |= name.is_none();
+                }
+            }
+            Change::Joint(id, Some(joint)) => drop(self.joints.insert(*id, joint.clone())),
+            Change::Joint(id, None) => drop(self.joints.remove(id)),
+            Change::Prepare(step) => drop(self.prepared.insert(step.clone())),
+            Change::Discard(step) => drop(self.prepared.remove(step)),
             Change::RemoveStream { name } => {
                 self.streams.remove(name);
             }

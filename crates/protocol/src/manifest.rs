@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use millpond_model::{RecordId, Region, Result, StepMeta};
+use millpond_model::{Missing, RecordId, Region, Result, StepMeta};
 use serde::{Deserialize, Serialize};
 
-use crate::vote::Pieces;
+use crate::{ring, vote::Pieces};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub meta: Arc<StepMeta>,
+    /// Ascending.
     pub records: Vec<RecordId>,
     /// For each variable, for each of its blocks. A repeat of a whole array has none.
     pub pieces: Vec<Vec<Pieces>>,
@@ -25,7 +26,17 @@ pub struct Fetch {
     pub to_byte: u64,
 }
 
+/// The same votes make different manifests as parts go missing. This tells them apart.
+pub(crate) fn edition(Missing { ranks, subs }: &Missing) -> u64 {
+    let names = subs.iter().flat_map(|name| name.bytes().chain([0])).map(u64::from);
+    ring::hash(ranks.len() as u64, ranks.iter().map(|&rank| u64::from(rank)).chain(names))
+}
+
 impl Manifest {
+    pub(crate) fn edition(&self) -> u64 {
+        edition(&self.meta.missing)
+    }
+
     fn blocks_in(&self, variable: usize, region: &Region) -> impl Iterator<Item = (&Region, &Pieces)> {
         let blocks = self.meta.variables[variable].blocks.iter().map(|block| &block.region);
         blocks

@@ -7,17 +7,18 @@
 use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use millpond_model::{
-    BufferId, ClientId, Error, Extent, GroupId, Placement, RecordId, Result, StepKey, StoredRecord,
-    StreamChange, StreamOptions,
+    BufferId, ClientId, Error, Extent, GroupId, Placement, RecordId, Result, StepKey, StoreId, StoredRecord,
+    StreamChange, StreamOptions, names,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    journal::{Card, Cursor, Flow},
+    deal::Endpoint,
+    journal::{Card, Cursor, Flow, StepEntry, StreamState},
     manifest::Manifest,
     node::Located,
     peer::Peer,
-    vote::{Failure, Seq, Vote},
+    vote::{Failure, Seq, SubVote, Vote},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,6 +60,11 @@ pub enum ToClient {
     Stalled(Error),
     /// The drain has begun to fail, or works again.
     DrainTrouble(Option<Error>),
+    /// How the sub-transaction of this `Pledge` stands, ahead of its transaction's outcome.
+    Judged {
+        id: u64,
+        result: Result<(), String>,
+    },
     /// A committed step was lost.
     Loss(Error),
 }
@@ -74,6 +80,8 @@ pub struct Hello {
     pub visit: u64,
     /// The steps that are held for it, by request id.
     pub holds: Vec<(u64, StepKey)>,
+    /// The pins that it still needs. An earlier home may have missed the release of others.
+    pub pins: Vec<u64>,
     /// `None` for the servers' setting.
     pub placement: Option<Placement>,
     /// If the servers have no majority, those that are left should go on without the others.
@@ -84,7 +92,7 @@ pub struct Hello {
 pub enum Role {
     /// Never starts a server.
     Reader,
-    /// Takes over the log when its server ends, so an embedded server stays for it.
+    /// Takes over the log when a server on its node ends, so an embedded one stays for it.
     Keeper,
     /// A keeper for whose close the last drain waits.
     Writer,
@@ -117,11 +125,36 @@ pub struct Welcome {
     pub failure_timeout: Duration,
 }
 
-/// A stream as one client writes it: with its group, or alone.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// A stream or a label as one client uses it: with its group, or alone. Its transactions are decided in order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Lane {
+    /// A label's begins with `/`, as no stream's name does.
     pub stream: String,
     pub alone: bool,
+}
+
+/// How the names of the lanes begin that may have gaps.
+pub(crate) const JOINED: &str = "/@";
+
+impl Lane {
+    pub fn labelled(label: &str, alone: bool) -> Result<Self> {
+        names::check_label("transaction", label)?;
+        Ok(Self { stream: format!("/={label}"), alone })
+    }
+
+    /// One of those for transactions without a label.
+    pub(crate) fn unlabelled(position: usize, alone: bool) -> Self {
+        Self { stream: format!("/{position}"), alone }
+    }
+
+    /// For a group's transactions that began in this lane of another store.
+    pub(crate) fn joined(store: StoreId, lane: &str) -> Self {
+        Self { stream: format!("{JOINED}{store}{lane}"), alone: false }
+    }
+
+    pub fn is_labelled(&self) -> bool {
+        self.stream.starts_with('/')
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -161,10 +194,29 @@ pub enum Request {
         seq: Seq,
         vote: Arc<Vote>,
     },
-    /// → `Text`: what an undecided transaction waits for.
+    /// A member's part of a sub-transaction, which its vote will repeat. → `Committed` or `Aborted`, once the
+    /// whole is decided.
+    Pledge {
+        lane: Lane,
+        seq: Seq,
+        part: u64,
+        sub: Arc<SubVote>,
+    },
+    /// → `Step`, held under this request's id.
+    Claim(Claiming),
+    /// → `Service`. Any call makes the client that endpoint's provider.
+    Provide {
+        endpoint: Endpoint,
+        ready: bool,
+        call: ServiceCall,
+    },
+    /// → `Addresses`.
+    Lookup(String),
+    /// → `Text`: what an undecided transaction waits for, or the sub-transaction of this part, name and attempt.
     Explain {
         lane: Lane,
         seq: Seq,
+        sub: Option<(u64, String, u32)>,
     },
     /// → `Turned`, whose step is held under this request's id.
     Turn {
@@ -243,12 +295,44 @@ pub struct Need {
     pub step_bytes: u64,
 }
 
-/// Records of one transaction.
+/// Records of one step of one transaction.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Batch {
     pub lane: Lane,
     pub seq: Seq,
+    pub part: u64,
     pub records: Vec<Handed>,
+}
+
+/// A transaction's call for a step of its own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claiming {
+    pub lane: Lane,
+    pub seq: Seq,
+    /// How many claims the transaction has made. The first member's call fixes the answer for all.
+    pub count: u32,
+    pub stream: String,
+    pub name: String,
+    pub until_finish: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ServiceCall {
+    Look,
+    Emptied,
+    /// Answered once it is retired. If it has `emptied` its queue, also once that is called off.
+    AwaitStop {
+        emptied: bool,
+    },
+    Withdraw,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ServiceState {
+    Serving,
+    /// A transaction waits for it to empty its queue.
+    Retiring,
+    Retired,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -323,6 +407,8 @@ pub enum Answer {
         error: Error,
         cursor: Cursor,
     },
+    Service(ServiceState),
+    Addresses(Vec<String>),
 }
 
 impl Answer {
@@ -350,10 +436,33 @@ pub struct StreamListing {
     pub steps: Vec<StepListing>,
 }
 
+impl StreamListing {
+    /// `place` tells whether a step is buffered, and whether it is drained.
+    pub fn new<'a>(
+        name: &str,
+        state: &StreamState,
+        steps: impl Iterator<Item = (&'a u64, &'a StepEntry)>,
+        place: impl Fn(u64, &StepEntry) -> (bool, bool),
+    ) -> Self {
+        let step = |(&number, entry): (&u64, &StepEntry)| {
+            let (buffered, drained) = place(number, entry);
+            StepListing { number, bytes: entry.bytes, partial: entry.partial, buffered, drained }
+        };
+        Self {
+            name: name.to_owned(),
+            options: state.options,
+            flow: state.flow,
+            steps: steps.map(step).collect(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StepListing {
     pub number: u64,
     pub bytes: u64,
+    /// It lacks some ranks.
+    pub partial: bool,
     pub buffered: bool,
     pub drained: bool,
 }
@@ -363,7 +472,7 @@ pub struct ServerStatus {
     pub id: String,
     pub node: String,
     pub pid: u32,
-    /// `up`, `joining`, `adrift` (it has lost its root), `stopping` or `unreachable`.
+    /// `up`, `joining`, `standby`, `adrift` (it has lost its root), `stopping` or `unreachable`.
     pub state: String,
     pub address: Option<String>,
     pub embedded: bool,
@@ -382,6 +491,8 @@ pub struct ServerStatus {
     pub drain_error: Option<String>,
     /// The oldest undecided transactions, and what each waits for.
     pub pending: Vec<String>,
+    /// Those that it has prepared, and shares with other stores.
+    pub in_doubt: Vec<String>,
 }
 
 impl ServerStatus {

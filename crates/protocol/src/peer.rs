@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     catalog::{Seats, TxKey, wire::RaftMessage},
+    codec,
     journal::Card,
+    line::Packet,
     manifest::Manifest,
     message::{Answer, Hello, Request, ToClient},
     node::Ending,
@@ -48,8 +50,14 @@ pub(crate) enum Message {
     Abdicated {
         epoch: u64,
     },
-    Up(Numbered<ToRoot>),
-    Down(Numbered<ToKeeper>),
+    Up(Packet<ToRoot>),
+    Down(Packet<ToKeeper>),
+    /// Packets of many lines. With `paced`, the sender holds its next back until it hears `Taken`.
+    Bundle {
+        packets: Vec<Message>,
+        paced: bool,
+    },
+    Taken,
     Ping,
     Pong,
     /// Asks how new the catalog is there. With `urge`, the newest should recover.
@@ -65,15 +73,6 @@ pub(crate) struct Standing {
     pub generation: u64,
     pub term: u64,
     pub index: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Numbered<T> {
-    pub epoch: u64,
-    /// A buffer's lines count upward, across all its servers.
-    pub line: u64,
-    pub number: u64,
-    pub message: T,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -124,11 +123,9 @@ pub(crate) enum ToRoot {
         record: RecordId,
         why: Lack,
     },
-    /// The manifest itself is left out for the root that sent it.
-    HaveManifest {
-        tx: TxKey,
-        manifest: Option<Arc<Manifest>>,
-    },
+    HaveManifest(TxKey, Arc<Manifest>),
+    /// The answer to `Store`, with the manifest's edition.
+    Stored(TxKey, u64),
     Checked(TxKey),
     Probed {
         member: BufferId,
@@ -259,4 +256,28 @@ pub(crate) struct Admission {
     pub seats: Seats,
     pub placement: Placement,
     pub losses: bool,
+}
+
+/// What a message takes that has no part of unbounded size.
+const SMALL_BYTES: u64 = 128;
+
+impl ToRoot {
+    /// About what it takes on the wire.
+    pub fn bytes(&self) -> u64 {
+        match self {
+            Self::Vote { .. } | Self::HaveManifest(..) | Self::Request { .. } => codec::len(self),
+            _ => SMALL_BYTES,
+        }
+    }
+}
+
+impl ToKeeper {
+    pub fn bytes(&self) -> u64 {
+        match self {
+            Self::Store { .. } | Self::Client(..) | Self::Drop { .. } | Self::Check { .. } => {
+                codec::len(self)
+            }
+            _ => SMALL_BYTES,
+        }
+    }
 }

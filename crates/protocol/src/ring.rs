@@ -18,6 +18,10 @@ pub fn mix(a: u64, b: u64) -> u64 {
     bits ^ bits >> 31
 }
 
+pub fn hash(seed: u64, words: impl Iterator<Item = u64>) -> u64 {
+    words.fold(mix(seed, 0), mix)
+}
+
 /// Where the chain of a record begins whose client is connected to `home`.
 pub fn anchor(placement: Placement, home: BufferId, record: RecordId) -> u64 {
     match placement {

@@ -1,10 +1,16 @@
 //! What one member says about one transaction.
 
-use millpond_model::{Attrs, DType, Dims, Error, Region};
+use millpond_model::{Attrs, DType, Dims, Error, Region, Result, STEP_NUMBER_MAX, bail, names};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-/// A transaction's place among those of one group in one stream.
+use crate::{
+    deal::{Deed, Partners},
+    message::Lane,
+    ring,
+};
+
+/// A transaction's place among those of one group in one stream, or under one label.
 ///
 /// Every member counts its own calls, so all derive the same value with no message. `resume` and `rewind`
 /// begin a new round, which also brings members that had miscounted back into line.
@@ -20,27 +26,112 @@ impl Seq {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Vote {
-    pub step: u64,
-    /// The numbers of all records that the member wrote for the transaction.
+    /// In a stream's lane there is just one.
+    pub steps: Vec<StepVote>,
+    pub terms: Terms,
+    /// The member votes no.
+    pub refusal: Option<Failure>,
+}
+
+/// All that a member asks of a transaction besides its steps.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    /// It may commit without members that have gone.
+    pub partial: bool,
+    pub deeds: Vec<Deed>,
+    /// The group's transactions in other lanes that came earlier in one of its streams.
+    pub after: Vec<(String, Seq)>,
+    /// The member takes no part in the lane's transactions from this one up to the present.
+    pub since: Option<Seq>,
+    /// Only rank 0's id counts.
+    pub partners: Option<Box<Partners>>,
+}
+
+/// A member's part of one step.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StepVote {
+    pub stream: String,
+    pub number: u64,
+    /// The round of the stream's lane in which it began.
+    pub round: u64,
+    pub body: Body,
+    /// The member's last try at each.
+    pub subs: Vec<SubVote>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Body {
+    /// The numbers of all records that the member wrote for it, ascending.
     pub records: Vec<u64>,
-    pub ballot: Ballot,
+    pub contribution: Contribution,
 }
 
+/// A member's part of one try at a sub-transaction.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Ballot {
-    Yes(Contribution),
-    No(Failure),
+pub struct SubVote {
+    pub name: String,
+    pub attempt: u32,
+    pub party: Party,
+    pub optional: bool,
+    /// Or why it failed.
+    pub body: Result<Body, String>,
 }
 
-impl Ballot {
-    pub fn failure(&self) -> Option<&Failure> {
-        match self {
-            Self::Yes(_) => None,
-            Self::No(failure) => Some(failure),
-        }
+/// Who takes part in a sub-transaction.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Party {
+    /// These ranks, and no others.
+    Ranks(Vec<u32>),
+    /// Any ranks, but just so many.
+    Count(u32),
+}
+
+/// Tells apart the steps of one transaction, with no message. A stream's lane has only part 0.
+pub fn part_of(lane: &str, stream: &str, number: u64) -> u64 {
+    if lane == stream { 0 } else { ring::hash(number, stream.bytes().map(u64::from)) | 1 }
+}
+
+impl Vote {
+    /// Its step's number, if it has just one.
+    pub fn number(&self) -> Option<u64> {
+        if let [step] = &self.steps[..] { Some(step.number) } else { None }
     }
+
+    pub fn writes(&self, stream: &str) -> bool {
+        self.steps.iter().any(|step| step.stream == stream)
+    }
+
+    /// Names the transaction in a message.
+    pub fn title(&self, lane: &str) -> String {
+        title(lane, self.steps.first().map(|step| (step.stream.as_str(), step.number)))
+    }
+
+    /// Names go into the directory's paths, so they are checked here as well as at the call.
+    pub(crate) fn check(&self, lane: &Lane) -> Result<()> {
+        let is_sound = |step: &StepVote| {
+            let mut bodies = step.subs.iter().filter_map(|sub| sub.body.as_ref().ok()).chain([&step.body]);
+            names::check_stream(&step.stream).is_ok()
+                && step.number <= STEP_NUMBER_MAX
+                && bodies.all(|body| body.records.is_sorted_by(|a, b| a < b))
+        };
+        let fits = lane.is_labelled() || (self.number().is_some() && self.writes(&lane.stream));
+        if !fits || !self.steps.iter().all(is_sound) {
+            bail!(Invalid, "the vote for {} is malformed", self.title(&lane.stream));
+        }
+        Ok(())
+    }
+}
+
+/// `step` is the transaction's first.
+pub(crate) fn title(lane: &str, step: Option<(&str, u64)>) -> String {
+    let step = step.map(|(stream, number)| format!("step {number} of {stream:?}"));
+    let Some(label) = lane.strip_prefix('/') else {
+        return step.unwrap_or_else(|| format!("a step of {lane:?}"));
+    };
+    let label = label.strip_prefix('=').map_or(String::new(), |label| format!(" {label:?}"));
+    format!("the transaction{label}{}", step.map_or(String::new(), |step| format!(" with {step}")))
 }
 
 /// Why a transaction aborted.

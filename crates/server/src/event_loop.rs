@@ -34,7 +34,7 @@ pub(crate) const WAKER: Token = Token(0);
 const LOCAL: Token = Token(1);
 const NETWORK: Token = Token(2);
 /// How many clients' locks are probed on a tick. Most deaths show sooner, as a closed connection.
-const PROBES_MAX: usize = 256;
+const PROBES_MAX: usize = 32;
 
 pub(crate) struct Parts {
     pub seat: Seat,
@@ -125,7 +125,7 @@ impl EventLoop {
                 return Ok(ending);
             }
             self.signs.leaving.store(self.node.is_leaving(), Ordering::Release);
-            self.signs.rooted.fetch_or(self.node.has_root(), Ordering::Release);
+            self.signs.rooted.fetch_or(self.node.has_root() || self.node.is_standing_by(), Ordering::Release);
             let failed = self.sockets.flush();
             if !failed.is_empty() {
                 failed.into_iter().for_each(|token| self.hang_up(token));
@@ -392,6 +392,10 @@ impl EventLoop {
         let is_needless = !matches!(ending, Ending::Keep(_)) || !node.is_enrolled();
         let retired = is_needless && seat.discard_log().inspect_err(|error| warn(error)).is_ok();
         if let Some(epoch) = lock(&storage.epoch).as_mut().filter(|_| retired && ending == Ending::Dissolve) {
+            site.directory
+                .journal()
+                .iter()
+                .for_each(|journal| site.directory.sweep_joints(journal.contents()));
             site.directory
                 .remove_members_but(card)
                 .and(epoch.commit(&[Change::Mark(None)], &mut NoSteps))

@@ -59,7 +59,12 @@ impl Storage {
                 Report::Received(self.fetch(record, len, &from, into, cancelled))
             }
             Job::RollCall => unreachable!("the event loop calls the roll"),
-            Job::Survey => Report::Surveyed(self.site.survey(&self.card)),
+            Job::Survey { standby } => {
+                Report::Surveyed(self.site.survey(&Card { standby, ..self.card.clone() }))
+            }
+            Job::Consult(partners, stance) => {
+                Report::Consulted(self.site.directory.consult(&partners, stance))
+            }
             Job::Digest { records, arrays } => Report::Digests(self.digest(&records, &arrays, cancelled)),
             Job::Verify(step) => {
                 let problems =

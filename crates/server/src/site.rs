@@ -82,6 +82,7 @@ impl Site {
             folder: folder.path().to_owned(),
             address,
             embedded: launch.embedded,
+            standby: launch.standby,
         }
     }
 
@@ -166,9 +167,15 @@ impl Site {
     }
 }
 
+impl Slot {
+    pub fn is_standing_by(&self) -> bool {
+        self.card.as_ref().is_some_and(|card| card.standby && Some(card.server) == self.server)
+    }
+}
+
 impl Roll {
     pub fn has_local_server(&self) -> bool {
-        self.slots.iter().any(|slot| slot.server.is_some())
+        self.slots.iter().any(|slot| slot.server.is_some() && !slot.is_standing_by())
     }
 
     /// Whether a process on this node would take over a buffer.

@@ -33,6 +33,7 @@ use crate::{
 pub struct Launch {
     pub slot: u32,
     pub embedded: bool,
+    pub standby: bool,
     /// How many servers share this host's default memory and spill.
     pub among: u32,
 }
@@ -105,7 +106,7 @@ impl Server {
         &self.control
     }
 
-    /// Whether it has been a member of the store's cluster.
+    /// Whether it has been a member of the store's cluster, or stood by for it.
     pub fn has_joined(&self) -> bool {
         self.signs.rooted.load(Ordering::Acquire)
     }
@@ -179,7 +180,16 @@ fn prepare(
         heartbeat: Mutex::default(),
     };
     let node = Node::new(
-        Config { card, memory_bytes, spill_bytes, copies, placement, timeout, failure_timeout },
+        Config {
+            card,
+            memory_bytes,
+            spill_bytes,
+            copies,
+            placement,
+            fan_in: settings.fan_in(),
+            timeout,
+            failure_timeout,
+        },
         buffer,
     );
     Ok(move |seat| Parts { seat, node, ledger, storage, network, poll, calls })

@@ -43,8 +43,8 @@ pub struct Weather {
     /// For a rival or an operator to work on.
     pub(crate) streams: RefCell<Vec<Stream>>,
     /// Faults that are yet to come or to end.
-    brewing: Cell<u32>,
-    disturbed_until: Cell<Option<Duration>>,
+    brewing: Rc<Cell<u32>>,
+    disturbed_until: Rc<Cell<Option<Duration>>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -65,9 +65,19 @@ enum Fault {
     Partition,
     Delay,
     Leave,
+    Replacement,
 }
 
 impl Weather {
+    /// That of another store. A fault in either may fail a call to the other.
+    pub(crate) fn beside(&self) -> Self {
+        Self {
+            brewing: self.brewing.clone(),
+            disturbed_until: self.disturbed_until.clone(),
+            ..Self::default()
+        }
+    }
+
     /// Programs may meet errors until `end`.
     pub(crate) fn disturb(&self, end: Duration) {
         self.disturbed_until.set(self.disturbed_until.get().max(Some(end)));
@@ -108,8 +118,16 @@ pub(crate) fn unleash(world: &Rc<World>) {
         FullSpill,
         Wipe,
     ];
-    let of_nodes = [KillServer, Wipe, Wipe, Partition, Partition, Partition, Delay, Leave, LongPause];
+    let of_nodes =
+        [KillServer, Wipe, Wipe, Partition, Partition, Partition, Delay, Leave, Replacement, LongPause];
     let all = [&all[..], &of_nodes[..if world.setup.nodes > 1 { of_nodes.len() } else { 0 }]].concat();
+    for world in world.all().into_iter().filter(|_| world.store > 0 && world.rng.one_in(2)) {
+        world.clone().brew(async move {
+            for _ in 0..3 {
+                world.lay_trap(Point::Consulting, 12).await;
+            }
+        });
+    }
     for _ in 0..world.rng.pick(&[0, 1, 1, 2, 2, 3, 4]) {
         let (fault, world) = (world.rng.pick(&all), world.clone());
         world.clone().brew(async move {
@@ -174,27 +192,24 @@ impl World {
                     (Point::Unlogged, 30),
                     (Point::Unsent, 30),
                 ];
-                let blows = [
-                    Blow::Kill,
-                    Blow::Kill,
-                    Blow::Kill,
-                    Blow::Kill,
-                    Blow::Pause(long),
-                    Blow::Usurp,
-                    Blow::Wipe,
-                    Blow::Blackout,
-                ];
                 let (point, passes) = rng.pick(&points);
-                weather.trap.set(Some((point, rng.within(0..=passes), rng.pick(&blows))));
-                let end = self.now() + Duration::from_millis(1500);
-                self.until(|| weather.trap.get().is_none() || self.now() > end).await;
-                weather.trap.set(None);
+                self.lay_trap(point, passes).await;
             }
             Fault::FullDirectory => self.during(&weather.directory_full, rng.pick(&[1, 1, 8, 30])).await,
             Fault::FullMemory => self.during(&weather.memory_room, self.setup.capacity / 2).await,
             Fault::Damage => {
-                let listed: Vec<_> = self.history().listed.iter().cloned().collect();
-                listed.iter().rev().filter(|_| rng.one_in(2)).any(|step| self.damage(step));
+                let (end, undrained) = (self.now() + 2 * FAILURE_TIMEOUT, || {
+                    &self.history().listed - &self.watcher.borrow().stored
+                });
+                while undrained().is_empty() && self.now() < end {
+                    self.sleep(Duration::from_millis(10)).await;
+                }
+                let listed = self.history().listed.clone();
+                undrained()
+                    .iter()
+                    .chain(listed.iter().rev())
+                    .filter(|_| !rng.one_in(4))
+                    .any(|step| self.damage(step));
             }
             Fault::FullSpill => self.during(&weather.spill_full, 1).await,
             Fault::Wipe => strike(self.host(), Blow::Wipe),
@@ -213,8 +228,20 @@ impl World {
                     server.node.borrow_mut().handle_leave();
                 }
             }
+            Fault::Replacement => self.replace_a_server().await,
             Fault::Removal => self.remove_a_step().await,
         }
+    }
+
+    /// Strikes the process that passes `point` after up to `passes` others have.
+    async fn lay_trap(&self, point: Point, passes: u64) {
+        use Blow::*;
+        let long = FAILURE_TIMEOUT + Duration::from_millis(self.rng.within(0..=2000));
+        let blow = self.rng.pick(&[Kill, Kill, Kill, Kill, Pause(long), Usurp, Wipe, Blackout]);
+        let (trap, end) = (&self.weather.trap, self.now() + Duration::from_millis(1500));
+        trap.set(Some((point, self.rng.within(0..=passes), blow)));
+        self.until(|| trap.get().is_none() || self.now() > end).await;
+        trap.set(None);
     }
 
     async fn during(&self, condition: &Cell<Option<u64>>, severity: u64) {
@@ -227,6 +254,17 @@ impl World {
     }
 
     pub fn strike(self: &Rc<Self>, process: &Rc<Process>, blow: Blow) {
+        if let Some(twin) = process.twin().filter(|_| matches!(blow, Blow::Kill | Blow::Pause(_))) {
+            twin.world.note_outage(&twin, blow);
+            if let Blow::Pause(time) = blow {
+                twin.pause(time);
+            }
+        }
+        self.note_outage(process, blow);
+        self.deal(process, blow);
+    }
+
+    fn note_outage(self: &Rc<Self>, process: &Process, blow: Blow) {
         let is_member = self.setup.nodes > 1
             && process.machine.index < self.setup.nodes
             && process.machine.seat.get() == Some(process.pid);
@@ -235,6 +273,9 @@ impl World {
             Blow::Pause(time) if is_member && time > FAILURE_TIMEOUT / 8 => self.expect_outage(time, false),
             _ => {}
         }
+    }
+
+    fn deal(self: &Rc<Self>, process: &Rc<Process>, blow: Blow) {
         match blow {
             Blow::Wipe => self.wipe_node(&process.machine, !self.setup.dedicated || self.rng.one_in(3)),
             Blow::Kill => {
@@ -280,18 +321,25 @@ impl World {
 
     /// Loses every node, and whatever the directory had not synced.
     pub fn black_out(self: &Rc<Self>) {
-        self.expect_outage(FAILURE_TIMEOUT, false);
         self.probe(Probe::Blackout);
         self.note("fault", format_args!("the power fails"));
         self.weather.disturb(self.now() + 6 * FAILURE_TIMEOUT);
-        self.watch_directory();
-        self.living().iter().for_each(|process| process.kill());
-        let buffers: Vec<_> = self.machines.iter().filter_map(|machine| Some(machine.log()?.id)).collect();
-        self.machines.iter().for_each(|machine| machine.wipe());
+        let mut lost = Vec::new();
+        for world in self.all() {
+            world.expect_outage(FAILURE_TIMEOUT, false);
+            world.watch_directory();
+            world.living().iter().for_each(|process| process.kill());
+            lost.push(
+                world.machines.iter().filter_map(|machine| Some(machine.log()?.id)).collect::<Vec<_>>(),
+            );
+            world.machines.iter().for_each(|machine| machine.wipe());
+        }
         let odds = self.rng.pick(&[1, 2, u64::MAX]);
         self.disk.replace_with(|disk| disk.lose_power(|| self.rng.one_in(odds)));
-        self.reread_directory();
-        buffers.into_iter().for_each(|buffer| self.watch_loss_of(buffer));
+        for (world, buffers) in self.all().iter().zip(lost) {
+            world.reread_directory();
+            buffers.into_iter().for_each(|buffer| world.watch_loss_of(buffer));
+        }
     }
 
     /// Flips a bit of a step in some node's memory. False if none of it is there.

@@ -13,6 +13,7 @@ mod pool;
 mod probes;
 mod process;
 mod rng;
+pub mod scale;
 mod server;
 mod tasks;
 mod wire;
@@ -30,13 +31,11 @@ pub fn run(seed: u64, traced: bool) -> Report {
 
 /// The same, with servers that break a rule.
 pub fn run_sabotaged(seed: u64, traced: bool, sabotage: Option<Sabotage>) -> Report {
-    World::run(
-        seed,
-        |rng| Setup { sabotage, ..Setup::draw(rng) },
-        traced,
-        |world| async move {
-            faults::unleash(&world);
-            workload::drive(&world).await;
-        },
-    )
+    World::run(seed, sabotage, traced, |world| async move {
+        faults::unleash(&world);
+        match world.rng.one_in(4) {
+            true => workload::drive_pipeline(&world).await,
+            false => workload::drive(&world).await,
+        }
+    })
 }

@@ -3,6 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
+    path::PathBuf,
     rc::Rc,
 };
 
@@ -24,6 +25,9 @@ pub(crate) struct Log {
     pub shadow: RefCell<Buffer>,
     pub pool: RefCell<Pool>,
     pub spilled: RefCell<BTreeMap<u64, Vec<u8>>>,
+    pub overflow_dir: PathBuf,
+    /// Its server stands by, and no transaction that may commit has added it.
+    pub uninvited: Cell<bool>,
     /// Its last server was embedded.
     pub embedded: Cell<bool>,
     /// Some server of it has asked to leave.

@@ -1,4 +1,4 @@
-//! Runs a batch of seeds, or one with its trace.
+//! Runs a batch of seeds, one with its trace, or the commits of a whole machine.
 
 use std::{
     collections::BTreeMap,
@@ -9,8 +9,12 @@ use std::{
     time::Duration,
 };
 
-use clap::Parser;
-use millpond_sim::{Probe, run};
+use clap::{Parser, value_parser};
+use millpond_model::Settings;
+use millpond_sim::{
+    Probe, run,
+    scale::{Machine, Shape},
+};
 
 /// A seed takes well under a second. One that takes this long is in a loop that the virtual clock cannot see.
 const SEED_TIME_MAX: Duration = Duration::from_secs(60);
@@ -29,13 +33,39 @@ struct Arguments {
     /// Run this one seed, and print its trace
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
     seed: Option<u64>,
+    /// Commit two steps from this many ranks, and report what that costs
+    #[arg(long, conflicts_with_all = ["seeds", "from", "seed"], value_parser = value_parser!(u32).range(1..))]
+    ranks: Option<u32>,
+    /// On this many servers
+    #[arg(long, default_value_t = 8192, requires = "ranks", value_parser = value_parser!(u32).range(1..))]
+    servers: u32,
+    /// With this many copies
+    #[arg(long, default_value_t = 2, requires = "ranks", value_parser = value_parser!(u32).range(1..=5))]
+    copies: u32,
+    /// The ranks begin each step at random within this many rounds
+    #[arg(long, default_value_t = 16, requires = "ranks")]
+    spread: u64,
 }
 
 fn main() -> ExitCode {
-    let Arguments { seeds, from, seed } = Arguments::parse();
+    let Arguments { seeds, from, seed, ranks, servers, copies, spread } = Arguments::parse();
+    if let Some(ranks) = ranks {
+        commit_at_scale(Shape { ranks, servers, copies, fan_in: Settings::default().fan_in(), spread });
+        return ExitCode::SUCCESS;
+    }
     thread::spawn(watch);
     let passed = seed.map_or_else(|| run_batch(from..from.saturating_add(seeds)), replay);
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn commit_at_scale(shape: Shape) {
+    println!("{shape:?}");
+    let (mut machine, joining) = Machine::start(shape);
+    println!("joining:     {joining}");
+    println!("first step:  {}", machine.commit(0));
+    println!("second step: {}", machine.commit(1));
+    // Freeing it takes long.
+    std::mem::forget(machine);
 }
 
 fn replay(seed: u64) -> bool {

@@ -4,7 +4,12 @@ use std::{cell::Cell, rc::Rc, time::Duration};
 
 use millpond_protocol::{message::Role, peer::Peer};
 
-use crate::{FAILURE_TIMEOUT, Probe, World, client::Client, machine::Machine, server::Shared};
+use crate::{
+    FAILURE_TIMEOUT, Probe, Process, World,
+    client::Client,
+    machine::Machine,
+    server::{Kind, Shared},
+};
 
 impl World {
     pub(crate) fn nodes(&self) -> &[Rc<Machine>] {
@@ -75,15 +80,20 @@ impl World {
         });
     }
 
+    pub(crate) fn start_server(self: &Rc<Self>, node: usize, kind: Kind) -> Rc<Process> {
+        let process = self.process_on(node, format!("server{node}"));
+        let own = process.clone();
+        self.launch(&process, async move {
+            let (world, started) = (&own.world, own.serve(kind).await == Ok(true));
+            world.until(|| !started || world.machines[node].seat.get() != Some(own.pid)).await;
+        });
+        process
+    }
+
     /// Gives every node a server, and recovers if need be, as `millpond run` does between attempts.
     pub(crate) async fn mend(self: &Rc<Self>) {
         for node in self.nodes().iter().filter(|node| node.seat.get().is_none()) {
-            let (process, index) = (self.process_on(node.index, format!("server{}", node.index)), node.index);
-            let own = process.clone();
-            self.launch(&process, async move {
-                let (world, started) = (&own.world, own.serve(false).await == Ok(true));
-                world.until(|| !started || world.machines[index].seat.get() != Some(own.pid)).await;
-            });
+            self.start_server(node.index, Kind::Dedicated);
         }
         self.until(|| self.nodes().iter().all(|node| node.seat.get().is_none() || node.server().is_some()))
             .await;

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use millpond_archive::{Fs, model::ModelFs};
 use millpond_model::{
-    BufferId, CHECKSUM_SPAN_BYTES, Error, ErrorKind, Extent, Place, Region, Result, StoredRecord, Tier, bail,
-    error,
+    CHECKSUM_SPAN_BYTES, Error, ErrorKind, Extent, Place, Region, Result, StoredRecord, Tier, bail, error,
 };
 use millpond_protocol::{manifest::Manifest, node::Located};
 
-use crate::{Probe, World, check::Uses, machine::Log, world::ROOT};
+use crate::{Probe, World, check::Uses, machine::Log};
 
 #[derive(Default)]
 pub(crate) struct Pool {
@@ -46,10 +45,6 @@ pub(crate) fn in_memory(records: &[StoredRecord]) -> Vec<Extent> {
     records.iter().filter_map(extent).collect()
 }
 
-pub(crate) fn overflow_dir(buffer: BufferId) -> std::path::PathBuf {
-    format!("{ROOT}/.millpond/staging/overflow-{buffer}").into()
-}
-
 impl Log {
     pub fn read(&self, fs: &ModelFs, record: &StoredRecord) -> Result<Vec<u8>> {
         let len = record.len as usize;
@@ -62,7 +57,7 @@ impl Log {
                 None => bail!(NotFound, "spill file {file} is missing"),
             },
             Place::File { tier: Tier::Overflow, file, offset } => {
-                let (path, mut bytes) = (overflow_dir(self.id).join(file.to_string()), vec![0; len]);
+                let (path, mut bytes) = (self.overflow_dir.join(file.to_string()), vec![0; len]);
                 let read = fs.open(&path).and_then(|(file, _)| fs.read_at(&file, offset, &mut bytes));
                 read.map(|()| bytes)
                     .map_err(|cause| Error::io(format_args!("cannot read {}", path.display()), cause))?

@@ -30,6 +30,9 @@ probes! {
     // Writers
     AbortByDeath, AbortBySilence, AbortByHole, PassedOver, RunFenced, OutcomeUnknown, ResumeWarned,
     ResumedFromBuffer, ResumedFromDirectory,
+    // Transactions
+    SeveralSteps, SubRetried, SubMissing, PartialCommit, ClaimTakenBack, Consumed, JointCommitted, JointAborted,
+    JointAdopted, KilledConsulting, ServiceReplaced, ServerRetired, StandbyAdded,
     // Readers
     ReadHeldAfterDisplacement, PinOutlivedServer, ReadFoundDamage, FollowedInDirectory, FollowerMissed,
     FollowerWentOnByName, WaiterAdmitted, WriterLost,
@@ -41,6 +44,7 @@ impl Probe {
             Point::Starting => Self::KilledStarting,
             Point::Draining => Self::KilledDraining,
             Point::Stopping => Self::KilledStopping,
+            Point::Consulting => Self::KilledConsulting,
             Point::Unlogged => Self::KilledUnlogged,
             Point::Unsent => Self::KilledUnsent,
         }

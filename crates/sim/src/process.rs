@@ -3,8 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     io,
-    path::Path,
-    rc::Rc,
+    rc::{Rc, Weak},
     time::Duration,
 };
 
@@ -14,7 +13,7 @@ use millpond_archive::{
 };
 use millpond_model::{Result, StoreId};
 
-use crate::{Probe, World, machine::Machine, wire::End, world::ROOT};
+use crate::{Probe, World, machine::Machine, wire::End};
 
 /// A moment too short for a fault that goes by the clock to hit it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +24,8 @@ pub enum Point {
     Draining,
     /// Before a file operation of a server's stop.
     Stopping,
+    /// Before a file operation that settles a transaction with another store.
+    Consulting,
     /// The server has decided something, and not logged it.
     Unlogged,
     /// The server has logged something, and not said it.
@@ -50,6 +51,8 @@ pub struct Process {
     pub(crate) machine: Rc<Machine>,
     /// Some run fails without it.
     pub(crate) vital: Cell<bool>,
+    /// The same process in the world of another store.
+    twin: RefCell<Weak<Process>>,
     dead: Cell<bool>,
     paused_until: Cell<Duration>,
     /// One for each thread, since a view's hook is not called while it runs.
@@ -71,6 +74,7 @@ impl World {
             pid: processes.len() as u32,
             machine: self.machines[machine].clone(),
             vital: Cell::new(false),
+            twin: RefCell::default(),
             dead: Cell::new(false),
             paused_until: Cell::default(),
             views: RefCell::default(),
@@ -86,6 +90,19 @@ impl World {
 }
 
 impl Process {
+    /// This process as another store sees it.
+    pub(crate) fn enter(self: &Rc<Self>, world: &Rc<World>) -> Rc<Self> {
+        let twin = world.process(self.name.clone());
+        twin.vital.set(self.vital.get());
+        twin.twin.replace(Rc::downgrade(self));
+        self.twin.replace(Rc::downgrade(&twin));
+        twin
+    }
+
+    pub(crate) fn twin(&self) -> Option<Rc<Self>> {
+        self.twin.borrow().upgrade()
+    }
+
     pub fn is_dead(&self) -> bool {
         self.dead.get()
     }
@@ -109,6 +126,7 @@ impl Process {
         self.views.take().iter().for_each(ModelFs::kill);
         self.ends.take().iter().for_each(|end| end.sever(&self.world));
         self.machine.release(self);
+        self.twin().iter().for_each(|twin| twin.kill());
     }
 
     pub(crate) fn own(&self, end: &End) {
@@ -117,9 +135,9 @@ impl Process {
 
     /// The file system as one thread sees it. `point` says what that thread is doing.
     pub(crate) fn fs(&self, point: impl Fn() -> Option<Point> + Send + 'static) -> ModelFs {
-        let (view, pid) = (self.world.disk.borrow().process(), self.pid as usize);
+        let (view, store, pid) = (self.world.disk.borrow().process(), self.world.store, self.pid as usize);
         view.set_hook(move |op| {
-            let process = World::current().processes.borrow()[pid].clone();
+            let process = World::current(store).processes.borrow()[pid].clone();
             process.before(op, point())
         });
         self.views.borrow_mut().push(view.clone());
@@ -128,7 +146,7 @@ impl Process {
 
     /// Opens the store, creating it if need be.
     pub(crate) fn directory(&self, fs: ModelFs) -> Result<Directory<ModelFs>> {
-        Directory::create(fs, Path::new(ROOT), StoreId(self.world.id()))
+        Directory::create(fs, self.world.root(), StoreId(self.world.id()))
     }
 
     /// Does file operations, during which this process may be killed.

@@ -1,10 +1,11 @@
-//! One run: its setup, all that exists in it, and its verdict.
+//! One run and its verdict, and the world of each store in it: its setup, nodes and processes.
 
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeSet,
     fmt,
     panic::{self, AssertUnwindSafe},
+    path::Path,
     rc::{Rc, Weak},
     time::Duration,
 };
@@ -15,7 +16,7 @@ use millpond_protocol::node::Sabotage;
 
 use crate::{
     Probe, Process,
-    check::{Catalogs, Checked, History, Invariant, Violation, Watcher},
+    check::{Catalogs, Checked, History, Invariant, Violation, Watcher, Workflow},
     faults::Weather,
     machine::Machine,
     rng::Rng,
@@ -26,7 +27,7 @@ pub const FAILURE_TIMEOUT: Duration = Duration::from_millis(800);
 /// Far longer than faults last, so that a call which reaches it hangs.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(20);
 const RUN_TIME_MAX: Duration = Duration::from_secs(600);
-pub(crate) const ROOT: &str = "/out";
+const ROOTS: [&str; 2] = ["/out", "/results"];
 
 /// Adds a line about a process to the trace.
 macro_rules! trace {
@@ -39,7 +40,7 @@ macro_rules! trace {
 
 thread_local! {
     /// For the file system's hooks, which must be `Send` and so cannot hold it.
-    static CURRENT: RefCell<Weak<World>> = RefCell::default();
+    static CURRENT: RefCell<Weak<Run>> = RefCell::default();
 }
 
 #[derive(Clone, Debug)]
@@ -55,6 +56,7 @@ pub struct Setup {
     pub copies: u32,
     pub placement: Placement,
     pub spill_bytes: u64,
+    pub fan_in: usize,
     /// Servers are started before the jobs, and are not embedded in them.
     pub dedicated: bool,
     /// Clients use the network even on their server's node.
@@ -83,6 +85,7 @@ impl Setup {
             spill_bytes: capacity * rng.pick(&[0, 0, 1, 16]),
             dedicated: rng.one_in(3) != (nodes > 1),
             over_tcp: rng.one_in(8),
+            fan_in: rng.pick(&[2, 2, 16]),
             sabotage: None,
         }
     }
@@ -97,19 +100,14 @@ pub struct Report {
     pub trace: Vec<String>,
 }
 
-pub struct World {
-    pub setup: Setup,
+/// What all stores share.
+pub struct Run {
     pub(crate) rng: Rng,
     pub(crate) tasks: Tasks,
     /// The shared file system. Its own view has no hook, and is the checkers'.
     pub(crate) disk: RefCell<ModelFs>,
-    /// The cluster's nodes, and then a rival's, which no network reaches.
-    pub(crate) machines: Vec<Rc<Machine>>,
-    pub(crate) processes: RefCell<Vec<Rc<Process>>>,
-    pub weather: Weather,
-    pub(crate) history: RefCell<History>,
-    pub(crate) watcher: RefCell<Watcher>,
-    pub(crate) catalogs: RefCell<Catalogs>,
+    pub(crate) workflow: RefCell<Workflow>,
+    worlds: RefCell<Vec<Rc<World>>>,
     violation: RefCell<Option<Violation>>,
     over: Cell<bool>,
     probes: RefCell<BTreeSet<Probe>>,
@@ -117,35 +115,51 @@ pub struct World {
     trace: Option<RefCell<Vec<String>>>,
 }
 
+/// One store, with nodes of its own.
+pub struct World {
+    run: Rc<Run>,
+    /// Its position among the run's.
+    pub(crate) store: usize,
+    pub setup: Setup,
+    /// The cluster's nodes, and then a rival's, which no network reaches.
+    pub(crate) machines: Vec<Rc<Machine>>,
+    pub(crate) processes: RefCell<Vec<Rc<Process>>>,
+    pub weather: Weather,
+    pub(crate) history: RefCell<History>,
+    pub(crate) watcher: RefCell<Watcher>,
+    pub(crate) catalogs: RefCell<Catalogs>,
+}
+
+impl std::ops::Deref for World {
+    type Target = Run;
+
+    fn deref(&self) -> &Run {
+        &self.run
+    }
+}
+
 impl World {
     /// Runs until `main` returns or an invariant is broken.
     pub(crate) fn run<F: Future<Output = ()> + 'static>(
         seed: u64,
-        setup: impl FnOnce(&Rng) -> Setup,
+        sabotage: Option<Sabotage>,
         traced: bool,
         main: impl FnOnce(Rc<Self>) -> F,
     ) -> Report {
-        let rng = Rng::new(seed);
-        let setup = setup(&rng);
-        let world = Rc::new(Self {
-            machines: (0..=setup.nodes).map(|index| Rc::new(Machine::new(index))).collect(),
-            setup,
-            rng,
+        let run = Rc::new(Run {
+            rng: Rng::new(seed),
             tasks: Tasks::default(),
             disk: RefCell::default(),
-            processes: RefCell::default(),
-            weather: Weather::default(),
-            history: RefCell::default(),
-            watcher: RefCell::default(),
-            catalogs: RefCell::default(),
+            workflow: RefCell::default(),
+            worlds: RefCell::default(),
             violation: RefCell::default(),
             over: Cell::new(false),
             probes: RefCell::default(),
             fingerprint: Cell::new(0),
             trace: traced.then(RefCell::default),
         });
-        CURRENT.set(Rc::downgrade(&world));
-        world.note("world", format_args!("{:?}", world.setup));
+        CURRENT.set(Rc::downgrade(&run));
+        let world = Self::add(&run, sabotage, Weather::default());
         let (main, own) = (main(world.clone()), world.clone());
         world.spawn(None, async move {
             main.await;
@@ -157,21 +171,55 @@ impl World {
         } else if !world.is_over() {
             world.check(Invariant::NoHang.broken(format!("the run is not over after {RUN_TIME_MAX:?}")));
         }
-        // These hold the world in turn.
-        world.tasks.clear();
-        world.processes.take();
-        world.machines.iter().for_each(|machine| machine.clear());
+        // These hold the run in turn.
+        run.tasks.clear();
+        let worlds = run.worlds.take();
+        for world in &worlds {
+            world.processes.take();
+            world.machines.iter().for_each(|machine| machine.clear());
+        }
         Report {
-            violation: world.violation.take(),
-            probes: world.probes.take(),
-            fingerprint: world.fingerprint.get(),
-            commits: world.history.borrow().commits.len(),
-            trace: world.trace.as_ref().map(RefCell::take).unwrap_or_default(),
+            violation: run.violation.take(),
+            probes: run.probes.take(),
+            fingerprint: run.fingerprint.get(),
+            commits: worlds.iter().map(|world| world.history.borrow().commits.len()).sum(),
+            trace: run.trace.as_ref().map(RefCell::take).unwrap_or_default(),
         }
     }
 
-    pub(crate) fn current() -> Rc<Self> {
-        CURRENT.with_borrow(Weak::upgrade).expect("a run is in progress")
+    fn add(run: &Rc<Run>, sabotage: Option<Sabotage>, weather: Weather) -> Rc<Self> {
+        let setup = Setup { sabotage, ..Setup::draw(&run.rng) };
+        let world = Rc::new(Self {
+            run: run.clone(),
+            store: run.worlds.borrow().len(),
+            machines: (0..=setup.nodes).map(|index| Rc::new(Machine::new(index))).collect(),
+            setup,
+            processes: RefCell::default(),
+            weather,
+            history: RefCell::default(),
+            watcher: RefCell::default(),
+            catalogs: RefCell::default(),
+        });
+        run.worlds.borrow_mut().push(world.clone());
+        world.note("world", format_args!("{:?}", world.setup));
+        world
+    }
+
+    /// Another store, on other nodes.
+    pub(crate) fn add_store(&self) -> Rc<Self> {
+        Self::add(&self.run, self.setup.sabotage, self.weather.beside())
+    }
+
+    pub(crate) fn all(&self) -> Vec<Rc<Self>> {
+        self.worlds.borrow().clone()
+    }
+
+    pub(crate) fn root(&self) -> &'static Path {
+        Path::new(ROOTS[self.store])
+    }
+
+    pub(crate) fn current(store: usize) -> Rc<Self> {
+        CURRENT.with_borrow(Weak::upgrade).expect("a run is in progress").worlds.borrow()[store].clone()
     }
 
     pub(crate) fn is_over(&self) -> bool {
@@ -213,7 +261,8 @@ impl World {
 
     pub(crate) fn note(&self, who: &str, text: fmt::Arguments) {
         if let Some(trace) = &self.trace {
-            trace.borrow_mut().push(format!("{:10.6} {who:<10} {text}", self.now().as_secs_f64()));
+            let (now, store) = (self.now().as_secs_f64(), ["", "2:"][self.store]);
+            trace.borrow_mut().push(format!("{now:10.6} {store}{who:<10} {text}"));
         }
     }
 }

@@ -26,7 +26,8 @@ fn a_seed_replays_its_run_exactly() {
 
 #[test]
 fn a_broken_rule_is_caught() {
-    for sabotage in [Sabotage::RunFencing, Sabotage::RootFencing, Sabotage::Replicas, Sabotage::Retention] {
+    use Sabotage::*;
+    for sabotage in [RunFencing, RootFencing, Replicas, Retention, Removal, Preparation] {
         let caught = (0..1000).any(|seed| run_sabotaged(seed, false, Some(sabotage)).violation.is_some());
         assert!(caught, "no checker notices {sabotage:?}");
     }

@@ -180,6 +180,31 @@ fn a_commit_is_whole_or_absent_after_a_crash_or_power_loss() {
     });
 }
 
+#[test]
+fn a_prepared_step_stays_out_of_sight_until_it_is_published() {
+    let (start, _) = prepared();
+    let (kept, dropped) = (key("heat", 2, 4), key("heat", 3, 5));
+    let prepare = [Change::Prepare(kept.clone()), Change::Prepare(dropped.clone())];
+    let publish = Change::Publish { step: kept, bytes: 0, partial: false, prepared: true };
+    for changes in [&prepare[..], &[publish, Change::Discard(dropped)]] {
+        let before = read_all(&open(&start));
+        let after = apply(&before, changes);
+        every_moment(50, |at| {
+            let fs = start.duplicate();
+            let reached = at_op(&fs, at, any, || Verdict::Kill);
+            let (_, finished) = serve(&fs, 2, changes);
+            for fs in power_losses(&fs, at).chain([fs.duplicate()]) {
+                assert_recovers(&fs, &[&after, if finished { &after } else { &before }]);
+                let waiting =
+                    below(&fs, ".millpond/prepared").into_iter().filter(|path| path.ends_with("T/c.0.0"));
+                assert_eq!(waiting.count(), read_all(&open(&fs)).prepared.len());
+            }
+            reached.load(Ordering::SeqCst)
+        });
+        assert_eq!(serve(&start, 3, changes), (true, true));
+    }
+}
+
 /// A store whose server died with `everything` journaled and none of it carried out.
 fn journaled() -> (ModelFs, Contents) {
     let (fs, before) = prepared();

@@ -20,7 +20,7 @@ pub fn stream(name: &str) -> Change {
 }
 
 pub fn publish(stream: &str, number: u64, count: u64) -> Change {
-    Change::Publish { step: key(stream, number, count), bytes: 0 }
+    Change::Publish { step: key(stream, number, count), bytes: 0, partial: false, prepared: false }
 }
 
 pub fn retract(stream: &str, number: u64, count: u64) -> Change {
@@ -44,6 +44,7 @@ pub fn contact(epoch: u64, server: u64) -> Contact {
         folder: "/dev/shm/x".into(),
         address: None,
         embedded: true,
+        standby: false,
     };
     Contact { epoch, reign: Reign::default(), card }
 }
@@ -89,7 +90,7 @@ impl Source {
     pub fn new(mut variables: Vec<VariableMeta>) -> Self {
         variables.sort_by(|a, b| a.name.cmp(&b.name));
         let attrs = [("loss".to_owned(), Json::from(f64::NAN))].into();
-        Self(Arc::new(StepMeta { ranks: 1, attrs, variables }))
+        Self(Arc::new(StepMeta { ranks: 1, attrs, variables, missing: Default::default() }))
     }
 
     pub fn small() -> Self {

@@ -11,6 +11,7 @@ use millpond_client::{Interrupt, Reply};
 use millpond_model::{Error, ErrorKind, Result, bail, names};
 pub use millpond_model::{Settings, settings, units};
 use millpond_protocol::{
+    deal::Joint,
     journal::Contents,
     message::{Request, Role},
 };
@@ -21,6 +22,7 @@ pub use millpond_protocol::{
 use millpond_server::leftovers;
 pub use millpond_server::{Control, leftovers::Leftover};
 use serde::Serialize;
+pub(crate) use servers::statuses;
 pub use servers::{SLOT_TAKEN, Server, await_steady, vacant_slots};
 
 use crate::{Store, access::Access, open};
@@ -30,6 +32,8 @@ pub struct Status {
     /// In the server's buffer, or in leftovers.
     pub undrained_bytes: u64,
     pub servers: Vec<ServerStatus>,
+    /// The transactions with other stores that are not settled, and what each waits for.
+    pub in_doubt: Vec<String>,
     pub leftovers: Vec<Leftover>,
     /// Servers on other nodes, or another user's, that cannot be reached and have not stopped cleanly.
     pub elsewhere: Option<String>,
@@ -117,16 +121,22 @@ fn check_not_elsewhere(store: &Store) -> Result<()> {
 pub fn status(path: &Path, settings: &Settings) -> Result<Status> {
     let store = &existing(path, settings, true)?;
     let site = &store.access.host.site;
-    let mut leftovers =
-        leftovers::find(store.path(), &site.settings, &store.access.contents(Contents::clone)?)?;
+    let contents = store.access.contents(Contents::clone)?;
+    let mut leftovers = leftovers::find(store.path(), &site.settings, &contents)?;
     leftovers.retain(|leftover| !leftover.in_use);
     let servers = servers::statuses(site)?;
     // Leftovers of one cluster hold copies of the same steps.
-    let undrained_bytes = match servers.iter().find(|server| server.root) {
-        Some(root) => root.undrained_bytes,
-        None => leftovers.iter().map(|left| left.undrained_bytes).max().unwrap_or(0),
+    let stored = |joint: &Joint| {
+        format!("a transaction with the store {} waits for a server of this one", joint.partners.others())
     };
-    Ok(Status { undrained_bytes, elsewhere: elsewhere(store, &servers)?, servers, leftovers })
+    let (undrained_bytes, in_doubt) = match servers.iter().find(|server| server.root) {
+        Some(root) => (root.undrained_bytes, root.in_doubt.clone()),
+        None => (
+            leftovers.iter().map(|left| left.undrained_bytes).max().unwrap_or(0),
+            contents.joints.values().map(stored).collect(),
+        ),
+    };
+    Ok(Status { undrained_bytes, elsewhere: elsewhere(store, &servers)?, servers, in_doubt, leftovers })
 }
 
 /// Drains and stops the servers that are not embedded, and returns when they are gone. False if none ran.

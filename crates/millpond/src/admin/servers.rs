@@ -30,13 +30,20 @@ pub struct Server(millpond_server::Server);
 impl Server {
     /// Returns when it has joined the store's servers, or is the first. It takes this slot of the node, or else a
     /// vacant one. It is one `among` those that share the host's default memory.
-    pub fn start(path: &Path, settings: &Settings, slot: Option<u32>, among: u32) -> Result<Self> {
+    pub fn start(
+        path: &Path,
+        settings: &Settings,
+        slot: Option<u32>,
+        among: u32,
+        standby: bool,
+    ) -> Result<Self> {
         let site = open::site(path, settings, true)?;
         let server = loop {
             let live = site.roll()?.slots.iter().filter(|slot| slot.server.is_some()).count() as u32;
             let launch = Launch {
                 slot: slot.map_or_else(|| vacancies(&site, live + 1).map(|slots| slots[0]), Ok)?,
                 embedded: false,
+                standby,
                 among: among.max(live + 1),
             };
             match millpond_server::Server::start(&site, launch)? {
@@ -53,6 +60,10 @@ impl Server {
             std::thread::sleep(POLL_PERIOD / 4);
         }
         Ok(Self(server))
+    }
+
+    pub fn id(&self) -> String {
+        self.0.id.to_string()
     }
 
     pub fn control(&self) -> Control {
@@ -75,7 +86,8 @@ fn vacancies(site: &Site, count: u32) -> Result<Vec<u32>> {
     let left = slots.iter().filter(|slot| slot.server.is_none()).map(|slot| slot.number);
     // A server that is starting has its seat before it has a card.
     let is_new = |&number: &u32| slots.iter().all(|slot| slot.number != number) && !site.is_seated(number);
-    Ok(left.chain((0..).filter(is_new).take((count as usize).saturating_sub(slots.len()))).collect())
+    let taken = slots.iter().filter(|slot| !slot.is_standing_by()).count();
+    Ok(left.chain((0..).filter(is_new).take((count as usize).saturating_sub(taken))).collect())
 }
 
 /// Waits, within `failure_timeout`, until new servers have their seats in the catalog.
@@ -109,7 +121,7 @@ pub(super) fn await_stop(site: &Site) -> Result<()> {
 }
 
 /// Of every server that runs or may run. They are asked side by side, since some may not answer.
-pub(super) fn statuses(site: &Site) -> Result<Vec<ServerStatus>> {
+pub(crate) fn statuses(site: &Site) -> Result<Vec<ServerStatus>> {
     let roll = site.roll()?;
     let local = roll.slots.iter().filter_map(|slot| {
         Some((slot.card.as_ref().filter(|card| Some(card.server) == slot.server)?, Some(&slot.folder)))

@@ -1,6 +1,6 @@
-//! The outcomes of one group's transactions in one stream.
+//! The outcomes of one group's transactions in one stream, or under one label.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use millpond_model::{GroupId, Result, StepKey};
 use serde::{Deserialize, Serialize};
@@ -23,12 +23,28 @@ pub struct LaneKey {
 pub struct TxKey {
     pub lane: LaneKey,
     pub seq: Seq,
+    /// Which of its steps is meant, as [`crate::vote::part_of`] gives it. 0 stands for the whole too.
+    pub part: u64,
+}
+
+impl TxKey {
+    pub fn new(lane: LaneKey, seq: Seq) -> Self {
+        Self { lane, seq, part: 0 }
+    }
+
+    pub fn with_part(&self, part: u64) -> Self {
+        Self { part, ..self.clone() }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LaneState {
-    /// Everything before it is decided.
+    /// Everything before it is decided, or in doubt.
     pub next: Seq,
+    /// Prepared, and waiting for another store.
+    pub in_doubt: BTreeSet<Seq>,
+    /// Its last step was written to commit without dead ranks, so their death does not end the stream.
+    pub tolerant: bool,
     /// A later group took the stream. Nothing more commits.
     pub fenced: bool,
     pub opened_round: Option<u64>,
@@ -40,6 +56,9 @@ pub struct LaneState {
     /// Commits before this are no longer listed.
     forgotten: Seq,
     reasons: BTreeMap<Seq, Failure>,
+    /// The ranks that commits went on without. Those before `absences_forgotten` are no longer listed.
+    absences: BTreeMap<Seq, Vec<u32>>,
+    absences_forgotten: Seq,
 }
 
 /// The first member's call fixes the answer for all.
@@ -61,7 +80,9 @@ pub enum Outcome<'a> {
 
 impl LaneState {
     pub fn outcome(&self, seq: Seq) -> Outcome<'_> {
-        if seq >= self.next {
+        if self.in_doubt.contains(&seq) {
+            Outcome::Undecided
+        } else if seq >= self.next {
             if self.fenced { Outcome::Fenced } else { Outcome::Undecided }
         } else if self.commits.range(..=seq).next_back().is_some_and(|(_, &end)| seq < end) {
             Outcome::Committed
@@ -72,13 +93,35 @@ impl LaneState {
         }
     }
 
-    pub(super) fn commit(&mut self, seq: Seq) {
+    /// Whether a commit has this rank's part. `None` if that is no longer known.
+    pub fn has_part_of(&self, seq: Seq, rank: u32) -> Option<bool> {
+        let is_absent = self.absences.get(&seq).is_some_and(|ranks| ranks.binary_search(&rank).is_ok());
+        (seq >= self.absences_forgotten).then_some(!is_absent)
+    }
+
+    /// Nothing in this store can abort it any more.
+    pub(super) fn prepare(&mut self, seq: Seq, absent: Vec<u32>) {
         self.next = seq.next();
+        self.in_doubt.insert(seq);
+        if !absent.is_empty()
+            && let Some((oldest, _)) = insert_bounded(&mut self.absences, seq, absent)
+        {
+            self.absences_forgotten = oldest.next();
+        }
+    }
+
+    /// Ends the doubt about a prepared transaction.
+    pub(super) fn conclude(&mut self, seq: Seq, outcome: Result<(), Failure>) {
+        self.in_doubt.remove(&seq);
+        if let Err(failure) = outcome {
+            insert_bounded(&mut self.reasons, seq, failure);
+            return;
+        }
         self.resumed = None;
         match self.commits.values_mut().next_back().filter(|end| **end == seq) {
             Some(end) => *end = seq.next(),
             None => {
-                if let Some(end) = insert_bounded(&mut self.commits, seq, seq.next()) {
+                if let Some((_, end)) = insert_bounded(&mut self.commits, seq, seq.next()) {
                     self.forgotten = end;
                 }
             }
@@ -113,10 +156,10 @@ impl LaneState {
     }
 }
 
-/// Returns the oldest value if it had to make room.
-fn insert_bounded<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: V) -> Option<V> {
+/// Returns the oldest entry if it had to make room.
+fn insert_bounded<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: V) -> Option<(K, V)> {
     map.insert(key, value);
-    if map.len() > HISTORY_MAX { map.pop_first().map(|(_, oldest)| oldest) } else { None }
+    if map.len() > HISTORY_MAX { map.pop_first() } else { None }
 }
 
 #[cfg(test)]
@@ -130,7 +173,8 @@ mod tests {
         let mut lane = LaneState::default();
         let seq = |count| Seq { round: 0, count };
         for count in 0..1000 {
-            lane.commit(seq(2 * count));
+            lane.prepare(seq(2 * count), Vec::new());
+            lane.conclude(seq(2 * count), Ok(()));
             lane.abort(seq(2 * count + 1), error!(Aborted, "no").into());
         }
         assert_eq!(lane.outcome(seq(0)), Outcome::Forgotten);

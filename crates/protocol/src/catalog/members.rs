@@ -1,6 +1,9 @@
 //! The servers of a cluster, and which of them vote.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
 
 use millpond_model::{BufferId, Placement, settings::COPIES_MAX};
 use serde::{Deserialize, Serialize};
@@ -20,6 +23,9 @@ pub struct Members {
     /// The names of the last members that were declared dead.
     pub fallen: Vec<String>,
     pub deaths: u64,
+    /// Standbys that a transaction has added, and members that one has retired.
+    pub invited: BTreeSet<BufferId>,
+    pub retiring: BTreeSet<BufferId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,6 +65,14 @@ impl Members {
         self.placement = placement.unwrap_or(self.placement);
     }
 
+    pub(super) fn invite(&mut self, standby: BufferId) {
+        self.invited.insert(standby);
+    }
+
+    pub(super) fn retire(&mut self, member: BufferId) {
+        self.retiring.extend(self.all.contains_key(&member).then_some(member));
+    }
+
     pub(super) fn seat(&mut self, member: BufferId) {
         if let Some(member) = self.all.get_mut(&member).filter(|member| member.seat.is_none()) {
             self.seats_made += 1;
@@ -67,6 +81,8 @@ impl Members {
     }
 
     pub(super) fn dismiss(&mut self, member: BufferId, dead: bool) {
+        self.invited.remove(&member);
+        self.retiring.remove(&member);
         if let Some(Member { name, .. }) = self.all.remove(&member).filter(|_| dead) {
             self.fallen.retain(|other| *other != name);
             self.fallen.push(name);

@@ -1,29 +1,34 @@
 //! What is small and must be agreed. Applying the same commands in the same order gives the same catalog,
 //! and a command that has been overtaken changes nothing.
 
+mod command;
 pub mod consensus;
+mod deals;
 mod lane;
 mod members;
 mod raft_log;
 pub mod replica;
 mod roster;
+mod services;
 mod stream;
 pub mod wire;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
+pub use command::{Command, Effect};
+pub use deals::{Claimed, Deal, FENCED, NewStep, Phase, Shared, Unit};
 pub use lane::{LaneKey, LaneState, Outcome, Turned, TxKey};
 pub use members::{Members, VOTERS_MAX};
-use millpond_model::{BufferId, ClientId, GroupId, Result, Serial, StepKey, StreamChange, error};
-pub use roster::{Arrival, Fate, Roster, Seats};
+use millpond_model::{BufferId, ClientId, GroupId, Serial, StepKey};
+pub use roster::{Arrival, Fate, Group, Roster, Seats};
 use serde::{Deserialize, Serialize};
-pub use stream::{Reader, Stream};
+pub use services::{Service, ServiceChange};
+pub use stream::{Floor, Reader, Stream};
 
 use crate::{
-    journal::{Contents, Cursor, Flow, Mark, StepEntry, StreamContents},
-    message::{Role, Turn},
-    peer::Entrant,
-    vote::{Failure, Seq},
+    deal::Deed,
+    journal::{Contents, Flow, Mark, StreamContents},
+    message::Turn,
 };
 
 const LOSSES_MAX: usize = 64;
@@ -41,6 +46,12 @@ pub struct Catalog {
     /// Removals that the directory does not show yet.
     pub cuts: BTreeMap<u64, Cut>,
     cuts_made: u64,
+    pub units: BTreeMap<u64, Unit>,
+    pub units_made: u64,
+    pub joints: BTreeMap<u64, Shared>,
+    /// By transaction, and their count in it.
+    pub claims: BTreeMap<(TxKey, u32), Claimed>,
+    pub services: services::Services,
     /// Committed steps that were lost, for the next `resume` to name.
     pub losses: Vec<Loss>,
 }
@@ -50,6 +61,8 @@ pub struct Buffered {
     pub key: StepKey,
     pub tx: TxKey,
     pub bytes: u64,
+    /// Of its manifest.
+    pub edition: u64,
 }
 
 /// Removes a stream's steps with numbers in `first..=last` that were committed by then, wherever they are.
@@ -59,7 +72,15 @@ pub struct Cut {
     pub first: u64,
     pub last: u64,
     committed_by: Serial,
-    pub damaged: bool,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    Asked,
+    Damage,
+    /// A transaction's. It cancels no drain, and the directory shows it no sooner than the rest of that.
+    Deed,
 }
 
 impl Cut {
@@ -75,142 +96,28 @@ pub struct Loss {
     pub text: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Command {
-    Epoch(u64),
-    Enlist(Box<Entrant>),
-    /// Makes a member a voter.
-    Seat(BufferId),
-    Dismiss {
-        member: BufferId,
-        dead: bool,
-    },
-
-    /// Clients arrive, or move to new homes. One whose group refuses it is left out.
-    Admit(Vec<Arrival>),
-    Become(ClientId, Role),
-    Close {
-        client: ClientId,
-        clean: bool,
-    },
-    Gone(Vec<ClientId>),
-    Disband(GroupId),
-    /// Whether `millpond run` will start writers that join from now on again if they die.
-    Retrying(bool),
-
-    Configure {
-        stream: String,
-        change: StreamChange,
-    },
-    /// Makes the group the stream's owner, and aborts what the earlier owner left undecided.
-    Fence(LaneKey),
-    /// Fences a group that came too late: a newer one owns the stream.
-    Yield(LaneKey),
-    /// The group has begun a step in this round.
-    Open {
-        lane: LaneKey,
-        round: u64,
-    },
-    Commit {
-        lane: LaneKey,
-        seq: Seq,
-        number: u64,
-        bytes: u64,
-    },
-    /// Also aborts the lane's undecided transactions before `seq`.
-    Abort {
-        lane: LaneKey,
-        seq: Seq,
-        failure: Failure,
-    },
-    Resume {
-        lane: LaneKey,
-        round: u64,
-        step: Result<Option<StepKey>>,
-    },
-    Rewind {
-        lane: LaneKey,
-        round: u64,
-        keep_up_to: Option<u64>,
-    },
-    Finish {
-        stream: String,
-    },
-    /// The group writes no more. `ending` is `Closed`, `Lost`, or `Open` if it will be started again.
-    Leave {
-        lane: LaneKey,
-        ending: Flow,
-        forget: bool,
-    },
-    /// Nobody will restart the writers that died.
-    GiveUp,
-    Follow {
-        stream: String,
-        id: u64,
-        name: Option<String>,
-        client: Option<ClientId>,
-        cursor: Cursor,
-    },
-    Unfollow {
-        stream: String,
-        id: u64,
-    },
-    ForgetFollower {
-        stream: String,
-        name: String,
-    },
-    Remove {
-        stream: String,
-        number: Option<u64>,
-    },
-    Lose {
-        step: StepKey,
-        cause: String,
-    },
-    /// Lists a displaced step that is still in the directory again, since what displaced it is gone.
-    Restore {
-        step: StepKey,
-        bytes: u64,
-    },
-    /// The directory shows these cuts.
-    Journaled {
-        cuts: Vec<u64>,
-    },
-    /// The servers need no longer keep these steps.
-    Drop(Vec<Serial>),
-}
-
-/// What a command did, for those who keep the steps' data.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Effect {
-    Committed(StepKey, TxKey),
-    Removed(StepKey),
-    Dropped(TxKey),
-    /// A member has left this group.
-    Ailing(GroupId),
-    /// The directory may have to change for this stream.
-    Changed(String),
-    /// A follower moved, which the directory may learn at leisure.
-    Moved(String),
-}
-
 impl Catalog {
     pub fn apply(&mut self, command: Command, effects: &mut Vec<Effect>) {
         match command {
             Command::Epoch(epoch) => {
                 self.serial = self.serial.max(Serial { epoch, count: 0 });
                 self.roster.begin_epoch(epoch);
+                // The journal may have told of doomed steps that nobody is owed.
+                for name in self.streams.keys().cloned().collect::<Vec<_>>() {
+                    self.cut_condemned(&name, effects);
+                }
             }
-            Command::Enlist(entrant) => self.members.enlist(&entrant),
+            Command::Enlist(entrants) => entrants.iter().for_each(|entrant| self.members.enlist(entrant)),
             Command::Seat(member) => self.members.seat(member),
             Command::Dismiss { member, dead } => self.members.dismiss(member, dead),
             Command::Admit(arrivals) => arrivals.into_iter().for_each(|arrival| self.roster.admit(arrival)),
             Command::Become(client, role) => self.roster.promote(client, role),
             Command::Close { client, clean } => {
-                self.roster.depart(client, if clean { Fate::Closed } else { Fate::Died }, effects)
+                self.roster.depart(client, if clean { Fate::Closed } else { Fate::Died }, effects);
+                self.services.see_off(client);
             }
             Command::Gone(clients) => clients.into_iter().for_each(|client| self.see_off(client, effects)),
-            Command::Disband(group) => drop(self.roster.groups.remove(&group)),
+            Command::Disband(group) => self.roster.disband(group),
             Command::Retrying(retrying) => self.roster.retrying = retrying,
             Command::Drop(serials) => {
                 let dropped = serials.iter().filter_map(|serial| self.buffered.remove(serial));
@@ -225,9 +132,19 @@ impl Catalog {
                 self.lanes.entry(lane.clone()).or_default().opened_round = Some(round);
                 self.change(&lane.stream, effects, |stream| stream.add_writer(lane.group));
             }
-            Command::Commit { lane, seq, number, bytes } => self.commit(lane, seq, number, bytes, effects),
+            Command::Commit(deal) => self.commit(*deal, effects),
+            Command::Resolve { joint, phase, reason } => self.resolve(joint, phase, &reason, effects),
+            Command::Enrol { stream, name } => self.change(&stream, effects, |stream| stream.enrol(name)),
+            Command::Claim { tx, count, claimed } => {
+                self.lanes.entry(tx.lane.clone()).or_default();
+                self.claims.insert((tx, count), claimed);
+            }
+            Command::Service(endpoint, change) => self.services.apply(endpoint, change),
             Command::Abort { lane, seq, failure } => self.lanes.entry(lane).or_default().abort(seq, failure),
             Command::Resume { lane, round, step } => {
+                if let Some(stream) = self.streams.get_mut(&lane.stream) {
+                    stream.passed_over = self.serial;
+                }
                 let state = self.lanes.entry(lane).or_default();
                 if state.may_turn(round) {
                     let warnings = self.losses.drain(..).map(|loss| loss.text).collect();
@@ -241,13 +158,8 @@ impl Catalog {
                         round,
                         Turned { turn: Turn::Rewind(keep_up_to), step: Ok(None), warnings: vec![] },
                     );
-                    self.cut(
-                        &lane.stream,
-                        keep_up_to.map_or(0, |kept| kept.saturating_add(1)),
-                        u64::MAX,
-                        false,
-                        effects,
-                    );
+                    let first = keep_up_to.map_or(0, |kept| kept.saturating_add(1));
+                    self.cut(&lane.stream, first..=u64::MAX, Cause::Asked, effects);
                     self.change(&lane.stream, effects, |stream| stream.forget_displaced_above(keep_up_to));
                 }
             }
@@ -275,30 +187,46 @@ impl Catalog {
             Command::Unfollow { stream, id } => self.change(&stream, effects, |stream| {
                 stream.readers.remove(&id);
             }),
-            Command::ForgetFollower { stream, name } => self.change(&stream, effects, |stream| {
-                stream.state.followers.remove(&name);
-            }),
+            Command::ForgetFollower { stream, name } => {
+                self.change(&stream, effects, |stream| stream.forget(&name))
+            }
             Command::Remove { stream, number: Some(number) } => {
-                self.cut(&stream, number, number, false, effects)
+                self.cut(&stream, number..=number, Cause::Asked, effects)
             }
             Command::Remove { stream, number: None } => {
-                self.cut(&stream, 0, u64::MAX, false, effects);
-                self.change(&stream, effects, |stream| stream.state = Default::default());
+                self.cut(&stream, 0..=u64::MAX, Cause::Asked, effects);
+                self.change(&stream, effects, Stream::reset);
             }
             Command::Lose { step, cause } => {
-                if self.lists(&step) {
-                    self.cut(&step.stream, step.number, step.number, true, effects);
-                    self.note_loss(
-                        Some(step.stream.clone()),
-                        format!("{step} was committed, and is lost: {cause}"),
-                    );
+                if self.lose(&step, &cause, effects) {
+                    for other in self.undo_unit_of(&step, effects) {
+                        self.lose(&other, &format!("it is of one transaction with {step}"), effects);
+                    }
                 }
             }
-            Command::Restore { step, bytes } => self.change(&step.stream, effects, |stream| {
-                stream.restore(step.number, StepEntry { serial: step.serial, bytes });
-            }),
-            Command::Journaled { cuts } => self.cuts.retain(|id, _| !cuts.contains(id)),
+            Command::Restore { step, entry, marks } => {
+                self.change(&step.stream, effects, |stream| stream.restore(step.number, entry, &marks))
+            }
+            Command::Journaled { cuts, units, joints } => {
+                cuts.iter().for_each(|id| drop(self.cuts.remove(id)));
+                joints.iter().for_each(|id| drop(self.joints.remove(id)));
+                let deeds = units.iter().filter_map(|id| self.units.remove(id)).flat_map(|unit| unit.deeds);
+                effects.extend(
+                    deeds.filter_map(|deed| Some(Effect::Changed(Deed::step(&deed)?.stream.clone()))),
+                );
+            }
         }
+        self.free_claims();
+    }
+
+    /// False if it was not listed.
+    fn lose(&mut self, step: &StepKey, cause: &str, effects: &mut Vec<Effect>) -> bool {
+        let is_listed = self.lists(step);
+        if is_listed {
+            self.cut(&step.stream, step.number..=step.number, Cause::Damage, effects);
+            self.note_loss(Some(step.stream.clone()), format!("{step} was committed, and is lost: {cause}"));
+        }
+        is_listed
     }
 
     pub fn outcome(&self, tx: &TxKey) -> Outcome<'_> {
@@ -328,7 +256,13 @@ impl Catalog {
     }
 
     pub fn cut_of(&self, stream: &str, number: u64, serial: Serial) -> Option<&Cut> {
-        self.cuts.values().find(|cut| cut.covers(stream, number, serial))
+        let covering = self.cuts.values().filter(|cut| cut.covers(stream, number, serial));
+        covering.min_by_key(|cut| cut.cause == Cause::Deed)
+    }
+
+    /// Whether the directory has yet to show a rewind or a removal by hand.
+    pub fn is_cutting(&self, stream: &str) -> bool {
+        self.cuts.values().any(|cut| cut.stream == stream && cut.cause != Cause::Deed)
     }
 
     /// Streams whose writers died and were to be started again.
@@ -349,13 +283,16 @@ impl Catalog {
                 self.note_unknown_losses(name, &cause);
             }
         }
+        self.adopt_joints(contents);
     }
 
     /// Goes on with the `survivors`, of which `leader` is the only voter.
     fn recover(&mut self, leader: BufferId, survivors: &[BufferId], contents: &Contents) {
         let newest = self.serial;
         let is_ahead = |stored: &StreamContents| stored.steps.values().any(|step| step.serial > newest);
-        let outdated = self.members.go_on_with(leader, survivors) || contents.streams.values().any(is_ahead);
+        let outdated = self.members.go_on_with(leader, survivors)
+            || contents.streams.values().any(is_ahead)
+            || contents.joints.keys().any(|id| !self.joints.contains_key(id));
         if !outdated {
             return;
         }
@@ -372,6 +309,8 @@ impl Catalog {
                 self.note_unknown_losses(name, "more nodes were lost than there were copies");
             }
         }
+        self.adopt_joints(contents);
+        self.free_claims();
     }
 
     fn note_unknown_losses(&mut self, name: &str, cause: &str) {
@@ -384,9 +323,10 @@ impl Catalog {
 
     fn see_off(&mut self, client: ClientId, effects: &mut Vec<Effect>) {
         self.roster.depart(client, Fate::Died, effects);
+        self.services.see_off(client);
         let Some(alone) = self.roster.clients.remove(&client).map(|gone| gone.seats.alone) else { return };
         if self.lanes_of(alone).next().is_none() {
-            self.roster.groups.remove(&alone);
+            self.roster.disband(alone);
         }
         effects.push(Effect::Ailing(alone));
     }
@@ -413,36 +353,18 @@ impl Catalog {
         }
     }
 
-    fn commit(&mut self, lane: LaneKey, seq: Seq, number: u64, bytes: u64, effects: &mut Vec<Effect>) {
-        let state = self.lanes.entry(lane.clone()).or_default();
-        if state.fenced || state.next != seq {
-            return;
+    fn cut_condemned(&mut self, name: &str, effects: &mut Vec<Effect>) {
+        for number in self.streams[name].condemned() {
+            self.cut(name, number..=number, Cause::Deed, effects);
         }
-        let name = &lane.stream;
-        let stream = self.streams.entry(name.clone()).or_default();
-        let refusal = stream.refusal(name, number).or_else(|| {
-            let finished =
-                error!(Invalid, "step {number} of {name:?} came after finish(); resume or rewind to go on");
-            (stream.state.flow == Flow::Finished).then(|| finished.at_step(number))
-        });
-        if let Some(error) = refusal {
-            return state.abort(seq, error.into());
-        }
-        state.commit(seq);
-        self.serial.count += 1;
-        let serial = self.serial;
-        let step = StepKey { stream: name.clone(), number, serial };
-        let tx = TxKey { lane: lane.clone(), seq };
-        self.buffered.insert(serial, Buffered { key: step.clone(), tx: tx.clone(), bytes });
-        effects.push(Effect::Committed(step, tx));
-        self.change(name, effects, |stream| stream.insert(number, StepEntry { serial, bytes }));
     }
 
-    fn cut(&mut self, name: &str, first: u64, last: u64, damaged: bool, effects: &mut Vec<Effect>) {
+    fn cut(&mut self, name: &str, numbers: RangeInclusive<u64>, cause: Cause, effects: &mut Vec<Effect>) {
+        let (first, last) = numbers.into_inner();
         self.cuts_made += 1;
         self.cuts.insert(
             self.cuts_made,
-            Cut { stream: name.to_owned(), first, last, committed_by: self.serial, damaged },
+            Cut { stream: name.to_owned(), first, last, committed_by: self.serial, cause },
         );
         if let Some(stream) = self.streams.get_mut(name) {
             for number in stream.steps.range(first..=last).map(|(&number, _)| number).collect::<Vec<_>>() {
@@ -459,8 +381,9 @@ impl Catalog {
 
     /// Every change to a stream ends here, so retention always holds and nothing empty is kept.
     fn update(&mut self, name: &str, effects: &mut Vec<Effect>, change: impl FnOnce(&mut Stream)) {
-        let stream = self.streams.entry(name.to_owned()).or_default();
-        change(stream);
+        change(self.streams.entry(name.to_owned()).or_default());
+        self.cut_condemned(name, effects);
+        let stream = self.streams.get_mut(name).expect("it was just made");
         effects.extend(stream.trim(name).into_iter().map(Effect::Removed));
         if stream.is_unused() {
             self.streams.remove(name);

@@ -1,6 +1,6 @@
 //! Clients, and the groups that they form.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use millpond_model::{BufferId, ClientId, GroupId, Result, bail, names};
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,8 @@ pub struct Roster {
     pub clients: BTreeMap<ClientId, Client>,
     /// A later group has a higher id.
     pub groups: BTreeMap<GroupId, Group>,
+    /// Those with a key. Every client has one of the others.
+    named: BTreeSet<GroupId>,
     groups_made: u64,
     pub retrying: bool,
 }
@@ -105,7 +107,10 @@ impl Roster {
     /// The groups of this run that take members, oldest first.
     pub fn joinable(&self, join: &Join) -> impl Iterator<Item = (&GroupId, &Group)> {
         let is_ours = |key: &(String, Option<String>)| key.0 == join.name && key.1 == join.run;
-        self.groups.iter().filter(move |(_, group)| group.joinable && group.key.as_ref().is_some_and(is_ours))
+        self.named
+            .iter()
+            .map(|id| (id, &self.groups[id]))
+            .filter(move |(_, group)| group.joinable && group.key.as_ref().is_some_and(is_ours))
     }
 
     /// The oldest group of this run that still lacks the rank, or `None` for a new one.
@@ -167,16 +172,23 @@ impl Roster {
     }
 
     fn form(&mut self, key: Option<(String, Option<String>)>, size: u32) -> GroupId {
-        // A token that is used again after a death names a new run, and the old one takes nobody more.
-        if key.is_some() {
-            for earlier in self.groups.values_mut().filter(|group| group.key == key) {
-                earlier.joinable &= !earlier.has(Fate::Died);
-            }
-        }
         self.groups_made += 1;
         let id = GroupId(self.groups_made);
+        // A token that is used again after a death names a new run, and the old one takes nobody more.
+        if key.is_some() {
+            for earlier in &self.named {
+                let earlier = self.groups.get_mut(earlier).expect("it has not been disbanded");
+                earlier.joinable &= earlier.key != key || !earlier.has(Fate::Died);
+            }
+            self.named.insert(id);
+        }
         self.groups.insert(id, Group { key, size, joinable: true, members: BTreeMap::new() });
         id
+    }
+
+    pub(super) fn disband(&mut self, group: GroupId) {
+        self.groups.remove(&group);
+        self.named.remove(&group);
     }
 
     pub(super) fn promote(&mut self, client: ClientId, role: Role) {

@@ -1,4 +1,4 @@
-//! One stream in the catalog: its steps, writers and followers, and the rule of `keep`.
+//! One stream in the catalog: its steps, writers, followers and claimants, and the rule of `keep`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,7 +8,7 @@ use std::{
 use millpond_model::{ClientId, Error, GroupId, Keep, Serial, StepKey, error};
 use serde::{Deserialize, Serialize};
 
-use crate::journal::{Cursor, Displaced, Flow, StepEntry, StreamContents, StreamState};
+use crate::journal::{Cursor, Displaced, Flow, Marks, StepEntry, StreamContents, StreamState};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stream {
@@ -23,6 +23,12 @@ pub struct Stream {
     writer_lost: bool,
     /// The followers that are following now.
     pub readers: BTreeMap<u64, Reader>,
+    /// For each of the claimants' names, the steps that it has yet to have.
+    owed: BTreeMap<String, BTreeSet<Serial>>,
+    /// Removed by a transaction, but still owed.
+    doomed: BTreeSet<Serial>,
+    /// `resume` has passed over the partial steps up to here, so they may be written again.
+    pub(super) passed_over: Serial,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,12 +40,38 @@ pub struct Reader {
 }
 
 impl From<StreamContents> for Stream {
-    fn from(StreamContents { mut state, steps }: StreamContents) -> Self {
+    fn from(StreamContents { mut state, steps, marks }: StreamContents) -> Self {
         if state.flow == Flow::Open {
             state.flow = Flow::Lost;
         }
-        let order = steps.iter().map(|(&number, entry)| (entry.serial, number)).collect();
-        Self { state, steps, order, ..Self::default() }
+        let owed = state.claimants.iter().map(|name| (name.clone(), BTreeSet::new())).collect();
+        let (mut stream, unmarked) = (Self { state, owed, ..Self::default() }, Marks::default());
+        for (number, entry) in steps {
+            stream.insert(number, entry, marks.get(&number).unwrap_or(&unmarked));
+        }
+        stream
+    }
+}
+
+/// The lowest steps that `keep` retains. A partial step displaces no whole one, which `resume` would miss.
+pub struct Floor {
+    any: Option<u64>,
+    whole: Option<u64>,
+}
+
+impl Floor {
+    /// `steps` descend, each with whether it is partial.
+    pub fn of(keep: Keep, steps: impl Iterator<Item = (u64, bool)> + Clone) -> Self {
+        let Keep::Highest(keep) = keep else { return Self { any: None, whole: None } };
+        let (last, number) = (keep as usize - 1, |step: (u64, bool)| step.0);
+        Self {
+            any: steps.clone().nth(last).map(number),
+            whole: steps.filter(|step| !step.1).nth(last).map(number),
+        }
+    }
+
+    pub fn displaces(&self, number: u64, partial: bool) -> bool {
+        Some(number) < if partial { self.any } else { self.whole }
     }
 }
 
@@ -59,9 +91,12 @@ impl Stream {
 
     /// Why step `number` may not be written.
     pub fn refusal(&self, name: &str, number: u64) -> Option<Error> {
-        let problem = match self.highest() {
-            _ if self.steps.contains_key(&number) => "exists".to_owned(),
-            Some(highest) if number < highest && self.state.options.keep != Keep::All => {
+        let mut in_the_way = self.steps.range(number..).filter(|(_, entry)| !self.is_replaceable(entry));
+        let problem = match in_the_way.next_back().map(|(&highest, _)| highest) {
+            _ if self.steps.get(&number).is_some_and(|entry| !self.is_replaceable(entry)) => {
+                "exists".to_owned()
+            }
+            Some(highest) if self.state.options.keep != Keep::All => {
                 format!("is below step {highest}, and a stream with keep only goes upward")
             }
             _ => return None,
@@ -80,14 +115,68 @@ impl Stream {
         later.find(|&(&serial, &number)| cursor.wants(number, serial)).map(|(_, &number)| number)
     }
 
-    pub(super) fn insert(&mut self, number: u64, entry: StepEntry) {
-        self.steps.insert(number, entry);
-        self.order.insert(entry.serial, number);
+    /// The steps that go when step `number` commits. Else those of an abandoned run would displace it.
+    pub(super) fn in_the_way_of(&self, number: u64) -> impl Iterator<Item = u64> {
+        let last = if self.state.options.keep == Keep::All { number } else { u64::MAX };
+        let steps = self.steps.range(number..=last);
+        steps.filter(move |&(&own, entry)| own == number || self.is_replaceable(entry)).map(|(&own, _)| own)
     }
 
-    pub(super) fn restore(&mut self, number: u64, entry: StepEntry) {
+    fn is_replaceable(&self, entry: &StepEntry) -> bool {
+        entry.partial && entry.serial <= self.passed_over
+    }
+
+    /// The numbers of the steps that a name is still owed, in commit order. `None` if it is no claimant's.
+    pub fn owed_to(&self, name: &str) -> Option<impl Iterator<Item = (u64, Serial)>> {
+        Some(self.owed.get(name)?.iter().map(|serial| (self.order[serial], *serial)))
+    }
+
+    fn is_owed(&self, serial: Serial) -> bool {
+        self.owed.values().any(|owed| owed.contains(&serial))
+    }
+
+    pub(super) fn enrol(&mut self, name: String) {
+        if self.state.claimants.insert(name.clone()) {
+            self.owed.insert(name, self.order.keys().copied().collect());
+        }
+    }
+
+    /// Forgets a follower's place, and what claimants are owed.
+    pub(super) fn forget(&mut self, name: &str) {
+        self.state.followers.remove(name);
+        self.state.claimants.remove(name);
+        self.owed.remove(name);
+    }
+
+    pub(super) fn reset(&mut self) {
+        (self.state, self.owed) = Default::default();
+    }
+
+    /// Notes that claimants of `name` are done with a step or, without one, that it is doomed. Or takes that back.
+    pub(super) fn mark(&mut self, serial: Serial, name: Option<&str>, marked: bool) {
+        let set = name.map_or(Some(&mut self.doomed), |name| self.owed.get_mut(name));
+        if let Some(set) = set.filter(|_| self.order.contains_key(&serial)) {
+            let _ = if marked == name.is_none() { set.insert(serial) } else { set.remove(&serial) };
+        }
+    }
+
+    /// The doomed steps that nobody is owed.
+    pub(super) fn condemned(&self) -> Vec<u64> {
+        self.doomed.iter().filter(|&&serial| !self.is_owed(serial)).map(|serial| self.order[serial]).collect()
+    }
+
+    pub(super) fn insert(&mut self, number: u64, entry: StepEntry, marks: &Marks) {
+        self.steps.insert(number, entry);
+        self.order.insert(entry.serial, number);
+        for (_, owed) in self.owed.iter_mut().filter(|(name, _)| !marks.had.contains(*name)) {
+            owed.insert(entry.serial);
+        }
+        self.doomed.extend(marks.doomed.then_some(entry.serial));
+    }
+
+    pub(super) fn restore(&mut self, number: u64, entry: StepEntry, marks: &Marks) {
         if !self.steps.contains_key(&number) {
-            self.insert(number, entry);
+            self.insert(number, entry, marks);
             self.state.displaced.take_if(|gone| gone.serial == entry.serial);
         }
     }
@@ -95,17 +184,28 @@ impl Stream {
     pub(super) fn remove(&mut self, name: &str, number: u64) -> StepKey {
         let serial = self.steps.remove(&number).expect("the caller found the step").serial;
         self.order.remove(&serial);
+        self.owed.values_mut().chain([&mut self.doomed]).for_each(|set| _ = set.remove(&serial));
         StepKey { stream: name.to_owned(), number, serial }
     }
 
-    /// Displaces the steps below the highest `keep` that no follower is still owed.
+    pub fn floor(&self) -> Floor {
+        Floor::of(
+            self.state.options.keep,
+            self.steps.iter().rev().map(|(&number, entry)| (number, entry.partial)),
+        )
+    }
+
+    /// Displaces the steps below the highest `keep` that no follower or claimant is still owed.
     pub(super) fn trim(&mut self, name: &str) -> Vec<StepKey> {
-        let Keep::Highest(keep) = self.state.options.keep else { return Vec::new() };
+        let floor = self.floor();
+        let Some(lowest) = floor.any else { return Vec::new() };
         let cursors = self.readers.values().map(|reader| &reader.cursor).chain(self.state.followers.values());
         let cursors: Vec<_> = cursors.filter(|cursor| !cursor.skip).collect();
-        let surplus = self.steps.iter().take((self.steps.len() as u64).saturating_sub(keep) as usize);
-        let unwanted = surplus
-            .filter(|&(&number, entry)| !cursors.iter().any(|cursor| cursor.wants(number, entry.serial)));
+        let unwanted = self.steps.range(..lowest).filter(|&(&number, entry)| {
+            floor.displaces(number, entry.partial)
+                && !self.is_owed(entry.serial)
+                && !cursors.iter().any(|cursor| cursor.wants(number, entry.serial))
+        });
         let numbers: Vec<u64> = unwanted.map(|(&number, _)| number).collect();
         let displaced: Vec<_> = numbers.into_iter().map(|number| self.remove(name, number)).collect();
         let all = displaced.iter().map(|step| Displaced { number: step.number, serial: step.serial });

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use millpond_model::{ClientId, Error, RecordId, Result, STEP_NUMBER_MAX, bail, error, names};
+use millpond_model::{ClientId, Error, RecordId, Result, bail, error};
 
 use super::{Entry, Keeper, State};
 use crate::{
@@ -301,14 +301,9 @@ impl Keeper {
         if self.state.clients[&client].closed {
             bail!(Invalid, "the store is closed");
         }
-        if names::check_stream(&lane.stream).is_err()
-            || vote.step > STEP_NUMBER_MAX
-            || !vote.records.is_sorted_by(|a, b| a < b)
-        {
-            bail!(Invalid, "the vote for step {} of {:?} is malformed", vote.step, lane.stream);
-        }
+        vote.check(lane)?;
         let (lane, rank) = self.admission(client).seats.in_lane(lane);
-        let tx = TxKey { lane, seq };
+        let tx = TxKey::new(lane, seq);
         if !self.state.votes.contains_key(&(tx.clone(), client)) {
             self.log(Entry::Voted { tx: tx.clone(), rank, client, vote: vote.clone() });
         }

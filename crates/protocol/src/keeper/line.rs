@@ -6,9 +6,10 @@ use millpond_model::{BufferId, Error, error};
 
 use super::{Condition, Entry, Keeper, Purpose};
 use crate::{
+    line::{Inflow, Packet},
     message::ToClient,
     node::{Ending, Job},
-    peer::{Message, Numbered, Pressure, ToKeeper, ToRoot, View},
+    peer::{Message, Pressure, ToKeeper, ToRoot, View},
 };
 
 #[derive(Default)]
@@ -31,7 +32,7 @@ struct Line {
     root: BufferId,
     id: u64,
     sent: u64,
-    received: u64,
+    inflow: Inflow<ToKeeper>,
     heard_at: Duration,
     listed: bool,
     /// What the root has been told, and when.
@@ -47,6 +48,10 @@ impl Keeper {
     /// Whether it has a line to a root that lists it.
     pub fn has_root(&self) -> bool {
         self.link.line.as_ref().is_some_and(|line| line.listed)
+    }
+
+    pub fn is_standby(&self) -> bool {
+        self.config.card.standby && !self.link.ever_rooted
     }
 
     pub fn ever_had_root(&self) -> bool {
@@ -72,13 +77,18 @@ impl Keeper {
                 }
             }
             Message::Abdicated { epoch } if current.is_some() && epoch == self.link.epoch => self.cut_line(),
-            Message::Down(Numbered { line, number, message, .. }) if current == Some(line) => {
+            Message::Down(packet) if current == Some(packet.line) => {
                 let line = self.link.line.as_mut().expect("it is current");
-                if std::mem::replace(&mut line.received, number + 1) != number {
-                    return self.enter(from);
-                }
+                let path = line.inflow.path.clone();
+                let Some(messages) = line.inflow.take(packet, self.now) else { return self.enter(from) };
                 line.heard_at = self.now;
-                self.obey(message);
+                // A gap then shows the root whether the old path lost anything.
+                line.load.take_if(|_| path != line.inflow.path);
+                for message in messages {
+                    if self.has_line() && !self.ended {
+                        self.obey(message);
+                    }
+                }
             }
             Message::Ping => self.outbox.tell(from, Message::Pong),
             Message::Pong => self.probed(from, true),
@@ -118,13 +128,15 @@ impl Keeper {
             root,
             id,
             sent: 0,
-            received: 0,
+            inflow: Inflow::default(),
             heard_at,
             listed: false,
             leaving: false,
             load: None,
         });
-        let mut messages = vec![ToRoot::Enter(Box::new(self.config.entrant()))];
+        let mut entrant = self.config.entrant();
+        entrant.card.standby = self.is_standby();
+        let mut messages = vec![ToRoot::Enter(Box::new(entrant))];
         for record in self.state.records.values() {
             match record.condition {
                 _ if record.is_whole() => messages.push(ToRoot::Have(record.item.clone())),
@@ -135,7 +147,7 @@ impl Keeper {
             }
         }
         for (tx, manifest) in &self.state.manifests {
-            messages.push(ToRoot::HaveManifest { tx: tx.clone(), manifest: Some(manifest.clone()) });
+            messages.push(ToRoot::HaveManifest(tx.clone(), manifest.clone()));
         }
         for ((tx, client), (rank, vote)) in &self.state.votes {
             let spoken = self.guests.connected.get(client).is_some_and(|guest| guest.votes.contains_key(tx));
@@ -162,9 +174,18 @@ impl Keeper {
     /// Without a line it is not needed, since the next begins with the whole state.
     pub(super) fn tell_root(&mut self, message: ToRoot) {
         if let Some(line) = &mut self.link.line {
-            let numbered = Numbered { epoch: self.link.epoch, line: line.id, number: line.sent, message };
+            let (number, path) = (line.sent, line.inflow.path.clone());
+            let bytes = if line.root == self.state.buffer { 0 } else { message.bytes() };
             line.sent += 1;
-            self.outbox.tell(line.root, Message::Up(numbered));
+            let packet = Packet {
+                epoch: self.link.epoch,
+                line: line.id,
+                number,
+                path,
+                bytes,
+                messages: vec![message],
+            };
+            self.outbox.tell(line.root, Message::Up(packet));
         }
     }
 
@@ -187,6 +208,12 @@ impl Keeper {
         let limit = self.config.failure_timeout;
         if self.link.line.as_ref().is_some_and(|line| self.now - line.heard_at > limit / 2) {
             self.cut_line();
+        }
+        if let Some(line) = self.link.line.as_ref().filter(|line| line.inflow.is_broken(self.now, limit)) {
+            self.enter(line.root);
+        }
+        if self.is_standby() {
+            return;
         }
         // A new server may have to wait out a dead root's heartbeat, and then recover.
         let patience =
@@ -217,8 +244,9 @@ impl Keeper {
             ToKeeper::Decided { tx, client, result } => self.decided(tx, client, result),
             ToKeeper::Copy { item, from, urgent } => self.order_intake(item, from, urgent),
             ToKeeper::Store { tx, manifest } => {
+                let edition = manifest.edition();
                 self.log(Entry::Manifest(tx.clone(), Some(manifest)));
-                self.tell_root(ToRoot::HaveManifest { tx, manifest: None });
+                self.tell_root(ToRoot::Stored(tx, edition));
             }
             ToKeeper::Drop { records, manifest } => {
                 records.into_iter().for_each(|record| self.drop_record(record));

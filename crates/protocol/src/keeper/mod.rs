@@ -124,6 +124,9 @@ impl Keeper {
 
     pub fn advance(&mut self) {
         while std::mem::take(&mut self.stirred) && !self.ended {
+            if self.dismissed && self.is_standby() {
+                return self.end(Ending::Retire);
+            }
             self.sweep();
             self.allot();
             self.report_state();
@@ -176,6 +179,7 @@ impl Keeper {
             (true, _) if self.is_leaving() => "stopping",
             (true, _) => "up",
             (false, true) => "adrift",
+            (false, false) if self.is_standby() && self.has_line() => "standby",
             (false, false) => "joining",
         };
         let in_memory = self.state.records.values().filter(|record| record.memory.is_some());

@@ -22,7 +22,7 @@ impl Keeper {
             bail!(Invalid, "a record's number is in use");
         }
         let admission = self.admission(client);
-        let tx = TxKey { lane: admission.seats.in_lane(&batch.lane).0, seq: batch.seq };
+        let tx = TxKey { lane: admission.seats.in_lane(&batch.lane).0, seq: batch.seq, part: batch.part };
         for &Handed { number, extent, viewed } in &batch.records {
             let id = RecordId { client, number };
             let anchor = ring::anchor(admission.placement, self.state.buffer, id);

@@ -328,7 +328,8 @@ impl State {
 
     fn greet(&mut self, mut hello: Hello, local: bool) {
         let holds = std::mem::take(&mut hello.holds).into_iter().collect();
-        let known = self.clients.entry(hello.client).or_insert_with(|| Client {
+        let (client, pins) = (hello.client, std::mem::take(&mut hello.pins));
+        let known = self.clients.entry(client).or_insert_with(|| Client {
             hello: hello.clone(),
             local,
             admission: None,
@@ -342,6 +343,8 @@ impl State {
         });
         (known.hello, known.holds, known.disowned) = (hello, holds, false);
         known.local |= local;
+        let stale: Vec<_> = known.pins.keys().copied().filter(|id| !pins.contains(id)).collect();
+        stale.into_iter().for_each(|id| self.release(client, id));
     }
 
     fn forget(&mut self, client: ClientId) {

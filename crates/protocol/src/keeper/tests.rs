@@ -93,6 +93,7 @@ fn a_server_that_a_closed_keeper_starts_leaves_at_once() {
         join: None,
         visit: 1,
         holds: Vec::new(),
+        pins: Vec::new(),
         placement: None,
         recover: false,
     };

@@ -97,7 +97,7 @@ impl Buffer {
                 .kept
                 .votes
                 .iter()
-                .filter(|(key, vote)| key.0 == *tx && vote.1.ballot.failure().is_none());
+                .filter(|(key, vote)| key.0 == tx.with_part(0) && vote.1.refusal.is_none());
             catalog.outcome(tx) == Outcome::Undecided
                 && (catalog.members.all.len() > 1
                     || yes.count() == catalog.roster.groups[&tx.lane.group].size as usize)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use millpond_model::{BufferId, ClientId, ClusterId, RecordId, Result, StepKey, StoredRecord, bail};
 
-use super::Buffer;
+use super::{Buffer, Node};
 use crate::{
     catalog::{TxKey, replica::Replica},
     keeper::{self, Condition},
@@ -63,8 +63,19 @@ impl CatalogView<'_> {
         })
     }
 
+    /// The steps that wait for other stores, each with whether only the journal told of it.
+    pub fn prepared(&self) -> impl Iterator<Item = (&StepKey, bool)> {
+        let joints = self.replica.catalog.in_doubt();
+        joints.flat_map(|shared| shared.joint.steps.iter().map(|(step, _)| (step, shared.tx.is_none())))
+    }
+
     pub fn lot_of(&self, step: &StepKey) -> Option<Lot> {
         Some(Lot(self.replica.catalog.buffered.get(&step.serial)?.tx.clone()))
+    }
+
+    /// Whether the step lacks just what this manifest of its transaction does.
+    pub fn is_edition_of(&self, step: &StepKey, manifest: &Manifest) -> bool {
+        self.replica.catalog.buffered.get(&step.serial).is_some_and(|own| own.edition == manifest.edition())
     }
 
     pub fn members(&self) -> impl Iterator<Item = BufferId> {
@@ -88,6 +99,13 @@ impl CatalogView<'_> {
     pub fn followers_of(&self, client: ClientId) -> usize {
         let readers = self.replica.catalog.streams.values().flat_map(|stream| stream.readers.values());
         readers.filter(|reader| reader.client == Some(client)).count()
+    }
+}
+
+impl Node {
+    /// How many entries its copy of the catalog has applied.
+    pub fn catalog_entries(&self) -> u64 {
+        self.office.replica().map_or(0, |replica| replica.applied.index)
     }
 }
 

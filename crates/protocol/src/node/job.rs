@@ -10,6 +10,7 @@ use millpond_model::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    deal::{Partners, Stance, Verdict},
     journal::{Card, Change, Contents, EpochState, Mark, Reign, Waiter},
     manifest::Manifest,
     peer::Peer,
@@ -37,13 +38,15 @@ pub enum Job {
     Intake { record: RecordId, len: u64, from: Vec<Peer>, into: Place },
     /// Calls [`super::Node::handle_gone`] for each local client whose lock is free. → `Finished`
     RollCall,
-    /// Looks at the directory, and posts this server's card again if that has gone. → `Surveyed`
-    Survey,
+    /// Looks at the directory, and posts this server's card again if that has gone or differs. → `Surveyed`
+    Survey { standby: bool },
 
     /// Hashes the bytes of each list of pieces, whose `record` is a position in `records`. → `Digests`
     Digest { records: Vec<Located>, arrays: Vec<Vec<Piece>> },
     /// Reads every byte of the directory's copy. → `Finished`
     Verify(StepKey),
+    /// Says where this store stands in the directory that decides a joint transaction. → `Consulted`
+    Consult(Partners, Stance),
 
     // These three use the epoch, so they run one at a time and in the order given.
     /// Wins a new epoch, and starts its heartbeat. → `Opened`
@@ -94,6 +97,8 @@ pub enum Report {
     /// `None` if a later reign has the directory, or another server won the race.
     Opened(Result<Option<Opening>>),
     Drained(Drained),
+    /// `NotFound` if that store is not there.
+    Consulted(Result<Verdict>),
 }
 
 #[derive(Clone, Debug)]

@@ -12,6 +12,7 @@ mod buffer;
 mod inspect;
 mod job;
 mod office;
+mod relay;
 mod search;
 
 use std::{
@@ -51,6 +52,8 @@ pub struct Config {
     /// If given, these become the cluster's when the server joins.
     pub copies: Option<u32>,
     pub placement: Option<Placement>,
+    /// It counts while this server is the root.
+    pub fan_in: usize,
     pub timeout: Duration,
     pub failure_timeout: Duration,
 }
@@ -81,6 +84,10 @@ pub enum Sabotage {
     Replicas,
     /// An old step leaves the directory before what displaces it has arrived.
     Retention,
+    /// A step that a transaction removed leaves the directory before the transaction's results have arrived.
+    Removal,
+    /// A store says that it is ready to commit with another before its journal has its part.
+    Preparation,
 }
 
 #[derive(Debug)]
@@ -152,6 +159,7 @@ pub struct Node {
     keeper: Keeper,
     office: office::Office,
     search: search::Search,
+    relay: relay::Relay,
     outbox: Outbox,
     /// The last known address of each server.
     book: BTreeMap<BufferId, Option<SocketAddr>>,
@@ -169,6 +177,7 @@ impl Node {
             keeper: Keeper::new(config.clone(), buffer.kept),
             office: office::Office::new(buffer.replica),
             search: search::Search::default(),
+            relay: relay::Relay::default(),
             outbox: Outbox::new(u64::MAX),
             book: BTreeMap::new(),
             now: Duration::ZERO,
@@ -216,6 +225,7 @@ impl Node {
         if !self.keeper.has_ended() {
             self.keeper.handle_link_down(peer);
             self.lose_link(peer);
+            self.relay.stop_waiting(Some(peer));
         }
     }
 
@@ -238,6 +248,7 @@ impl Node {
         if !self.keeper.has_ended() {
             self.now += elapsed.min(self.calm_tick() * 2);
             self.keeper.handle_time(self.now);
+            self.relay.stop_waiting(None);
         }
         if !self.keeper.has_ended() {
             self.tick_office();
@@ -281,6 +292,10 @@ impl Node {
         self.keeper.has_root()
     }
 
+    pub fn is_standing_by(&self) -> bool {
+        self.keeper.is_standby() && self.keeper.has_line()
+    }
+
     /// Whether it has ever joined a cluster. If not, its log holds nothing.
     pub fn is_enrolled(&self) -> bool {
         self.keeper.state.cluster.is_some()
@@ -311,24 +326,31 @@ impl Node {
             let actions: Vec<_> =
                 self.outbox.actions.drain(..).chain(self.keeper.outbox.actions.drain(..)).collect();
             if actions.is_empty() {
-                return;
+                return self.send_bundles(false);
             }
             for action in actions {
                 match action {
-                    Action::Output(output) => self.outputs.push_back(output),
-                    Action::Tell(to, message) if to == self.config.card.buffer => self.deliver(to, message),
-                    Action::Tell(buffer, message) => {
-                        let address = self
-                            .book
-                            .get(&buffer)
-                            .copied()
-                            .or_else(|| self.office.address_of(buffer))
-                            .flatten();
-                        self.outputs.push_back(Output::Tell(Peer { buffer, address }, PeerMessage(message)))
+                    Action::Output(output) => {
+                        if matches!(output, Output::Stop(_)) {
+                            self.send_bundles(true);
+                        }
+                        self.outputs.push_back(output);
                     }
+                    Action::Tell(to, message) if to == self.config.card.buffer => self.deliver(to, message),
+                    Action::Tell(to, packet @ (Message::Up(_) | Message::Down(_))) => self.route(to, packet),
+                    Action::Tell(to, message) => self.send(to, message),
                 }
             }
         }
+    }
+
+    fn send_bundles(&mut self, all: bool) {
+        self.relay.flush(all).into_iter().for_each(|(to, bundle)| self.send(to, bundle));
+    }
+
+    fn send(&mut self, buffer: BufferId, message: Message) {
+        let address = self.book.get(&buffer).copied().or_else(|| self.office.address_of(buffer)).flatten();
+        self.outputs.push_back(Output::Tell(Peer { buffer, address }, PeerMessage(message)));
     }
 
     fn deliver(&mut self, from: BufferId, message: Message) {
@@ -337,12 +359,14 @@ impl Node {
             Message::Raft { cluster, generation, message } => {
                 self.step_raft(from, cluster, generation, *message)
             }
+            Message::Bundle { packets, paced } => self.unbundle(from, packets, paced),
+            Message::Taken => self.relay.stop_waiting(Some(from)),
             Message::Poll { urge } => self.answer_poll(from, urge),
             Message::Polled(standing) => self.polled(from, standing),
             Message::Seek => self.office.root().into_iter().for_each(|root| root.call(from, None)),
-            Message::Up(numbered) => match self.office.root().filter(|root| root.epoch == numbered.epoch) {
-                Some(root) => root.handle_keeper(from, numbered),
-                None => self.outbox.tell(from, Message::Abdicated { epoch: numbered.epoch }),
+            Message::Up(packet) => match self.office.root().filter(|root| root.epoch == packet.epoch) {
+                Some(root) => root.handle_keeper(from, packet),
+                None => self.outbox.tell(from, Message::Abdicated { epoch: packet.epoch }),
             },
             message => self.keeper.handle_peer(from, message),
         }

@@ -55,7 +55,7 @@ impl Node {
         };
         if is_due && !search.surveying {
             (search.surveying, search.posted) = (true, self.keeper.has_root());
-            self.outbox.run(Job::Survey);
+            self.outbox.run(Job::Survey { standby: self.keeper.is_standby() });
         }
     }
 
@@ -72,6 +72,12 @@ impl Node {
         };
         self.book.extend(cards.iter().map(|card| (card.buffer, card.address)));
         let (own, marked) = (self.keeper.state.cluster, mark.as_ref().map(|mark| mark.cluster));
+        if self.keeper.is_standby() && own != marked && own.is_some() {
+            return self.keeper.end(Ending::Retire);
+        } else if self.keeper.is_standby() && marked.is_none() {
+            return self
+                .give_up(error!(Unavailable, "a standby needs servers to stand by; start those first"));
+        }
         // A survey that began before this server joined may not show its cluster yet.
         if own.is_some() && own != marked && std::mem::replace(&mut self.search.doubted, true) {
             let folder = self.config.card.folder.display();
@@ -87,7 +93,7 @@ impl Node {
         self.search.doubted = false;
         self.office.generation = self.office.generation.max(mark.map_or(0, |mark| mark.generation));
         let next = epoch.as_ref().map_or(1, |epoch| epoch.number + 1);
-        if epoch.is_some_and(|epoch| self.may_have_root(&epoch)) {
+        if epoch.is_some_and(|epoch| self.may_have_root(&epoch)) || self.keeper.is_standby() {
             return;
         }
         match marked {

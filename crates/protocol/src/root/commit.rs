@@ -1,152 +1,48 @@
 //! From votes to outcomes. Within a lane, transactions are decided in the order in which they began.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
+use std::{collections::BTreeSet, ops::Bound, task::Poll};
+
+use millpond_model::{ClientId, RecordId, StepKey, error};
+
+use super::{
+    Root,
+    votes::{Transaction, aborted},
 };
-
-use millpond_model::{BufferId, ClientId, Error, ErrorKind, RecordId, Result, error};
-
-use super::{Purpose, Root};
 use crate::{
-    assemble::{self, Part},
-    catalog::{Command, Fate, LaneKey, Outcome, TxKey},
-    manifest::Manifest,
-    message::{Answer, Lane},
-    node::Job,
-    peer::ToKeeper,
-    vote::{Ballot, Contribution, Failure, Form, Piece, Seq, Vote},
+    assemble::Part,
+    catalog::{Command, Deal, Fate, LaneKey, Outcome, Phase, TxKey},
+    deal::Deed,
+    message::JOINED,
+    tally,
+    vote::{self, StepVote},
 };
 
-/// Commits wait while this many steps are undrained, which bounds the manifests in the log.
-const UNDRAINED_STEPS_MAX: usize = 16_384;
-const DIGEST_RETRY_PERIOD: Duration = Duration::from_millis(100);
+/// Commits wait while this many steps and units are undrained, which bounds the manifests in the log.
+const UNDRAINED_MAX: usize = 16_384;
 
-#[derive(Default)]
-pub(super) struct Commits {
-    pub pending: BTreeMap<LaneKey, BTreeMap<Seq, Transaction>>,
+/// `Pending` while the transaction has to wait. The error is the reason to abort it.
+pub(super) type Ruling<T> = Poll<Result<T, String>>;
+
+/// Like `?`, on a [`Ruling`].
+macro_rules! ruled {
+    ($ruling:expr) => {
+        std::task::ready!($ruling)?
+    };
 }
-
-#[derive(Default)]
-pub(super) struct Transaction {
-    votes: BTreeMap<u32, (ClientId, Arc<Vote>)>,
-    /// The keepers that have each client's vote in their logs.
-    homes: BTreeSet<(ClientId, BufferId)>,
-    /// Those that have it from the client's present connection, and not only from their logs.
-    spoken: BTreeSet<(ClientId, BufferId)>,
-    /// `Some(None)` while the job runs.
-    digests: Option<Option<Result<Vec<u128>>>>,
-    digest_at: Duration,
-}
-
-impl Transaction {
-    fn number(&self) -> u64 {
-        self.votes.values().next().expect("a transaction begins with a vote").1.step
-    }
-
-    fn records(&self) -> impl Iterator<Item = RecordId> {
-        self.votes.values().flat_map(|(client, vote)| {
-            vote.records.iter().map(|&number| RecordId { client: *client, number })
-        })
-    }
-
-    fn is_unanimous(&self, size: u32) -> bool {
-        self.votes.len() == size as usize && self.contributions().count() == size as usize
-    }
-
-    fn contributions(&self) -> impl Iterator<Item = (ClientId, &Contribution)> {
-        self.votes.values().filter_map(|(client, vote)| match &vote.ballot {
-            Ballot::Yes(contribution) => Some((*client, contribution)),
-            Ballot::No(_) => None,
-        })
-    }
-
-    /// Each rank's copies of arrays that several ranks put whole, as (rank, position of the variable).
-    fn repeats(&self) -> Vec<(usize, usize)> {
-        let mut by_name = BTreeMap::<&str, Vec<_>>::new();
-        for (rank, (_, contribution)) in self.contributions().enumerate() {
-            for (position, variable) in contribution.variables.iter().enumerate() {
-                if variable.declared.form == Form::Whole {
-                    by_name.entry(&variable.name).or_default().push((rank, position));
-                }
-            }
-        }
-        by_name.into_values().filter(|copies| copies.len() > 1).flatten().collect()
-    }
-}
-
-fn aborted(stream: &str, number: u64, reason: impl std::fmt::Display) -> Error {
-    error!(Aborted, "step {number} of {stream:?} aborted: {reason}").at_step(number)
-}
-
-pub(super) const FENCED: &str = "a later run has taken over the stream, so this one must stop writing it";
 
 impl Root {
-    pub(super) fn take_vote(
-        &mut self,
-        home: BufferId,
-        tx: TxKey,
-        rank: u32,
-        client: ClientId,
-        vote: Arc<Vote>,
-        spoken: bool,
-    ) {
-        let transaction = self.commits.pending.entry(tx.lane).or_default().entry(tx.seq).or_default();
-        transaction.votes.entry(rank).or_insert((client, vote));
-        transaction.homes.insert((client, home));
-        if spoken {
-            transaction.spoken.insert((client, home));
-        } else {
-            transaction.spoken.remove(&(client, home));
-        }
-    }
-
-    fn transaction(&self, lane: &LaneKey, seq: Seq) -> Option<&Transaction> {
-        self.commits.pending.get(lane)?.get(&seq)
-    }
-
-    fn transaction_mut(&mut self, tx: &TxKey) -> Option<&mut Transaction> {
-        self.commits.pending.get_mut(&tx.lane)?.get_mut(&tx.seq)
-    }
-
-    pub(super) fn has_voted(&self, tx: &TxKey, client: ClientId) -> bool {
-        let homes = self.transaction(&tx.lane, tx.seq).map(|transaction| &transaction.homes);
-        homes
-            .and_then(|homes| homes.range((client, BufferId(0))..).next())
-            .is_some_and(|home| home.0 == client)
-    }
-
-    /// A client's undecided votes in a lane.
-    pub(super) fn votes_of(&self, client: ClientId, lane: &LaneKey) -> impl Iterator<Item = (Seq, &Vote)> {
-        let seat = self.catalog().roster.clients[&client].seats.group;
-        let rank = seat.filter(|seat| seat.0 == lane.group).map_or(0, |seat| seat.1);
-        self.commits.pending.get(lane).into_iter().flatten().filter_map(move |(&seq, transaction)| {
-            transaction.votes.get(&rank).filter(|vote| vote.0 == client).map(|vote| (seq, &*vote.1))
-        })
-    }
-
-    /// Whether the lane's next transaction needs nothing more from any member.
-    pub(super) fn is_deciding(&self, lane: &LaneKey) -> bool {
-        let seq = self.catalog().lanes.get(lane).map(|state| state.next).unwrap_or_default();
-        let tx = TxKey { lane: lane.clone(), seq };
-        self.transaction(lane, seq).is_some_and(|transaction| {
-            transaction.is_unanimous(self.catalog().roster.groups[&lane.group].size)
-                && transaction.records().all(|id| self.has_source(&tx, &id))
-        })
-    }
-
-    fn has_source(&self, tx: &TxKey, record: &RecordId) -> bool {
-        self.lots.all.get(tx).and_then(|lot| lot.records.get(record)).is_some_and(|spot| spot.has_source())
-    }
-
     pub(super) fn decide(&mut self) -> Option<()> {
         for lane in self.commits.pending.keys().cloned().collect::<Vec<_>>() {
-            while let Some((&seq, _)) = self.commits.pending.get(&lane).and_then(BTreeMap::first_key_value) {
-                let tx = TxKey { lane: lane.clone(), seq };
+            let mut after = Bound::Unbounded;
+            while let Some((&seq, _)) =
+                self.commits.pending.get(&lane).and_then(|all| all.range((after, Bound::Unbounded)).next())
+            {
+                let tx = TxKey::new(lane.clone(), seq);
                 if self.catalog().outcome(&tx) != Outcome::Undecided {
                     self.settle(&tx);
-                } else if let Some(command) = self.judge(&tx) {
+                } else if seq < self.next_in(&lane).seq {
+                    after = Bound::Excluded(seq);
+                } else if let Some(command) = self.close_gap(&lane).or_else(|| self.judge(&tx)) {
                     self.propose(command)?;
                 } else {
                     break;
@@ -156,235 +52,223 @@ impl Root {
         Some(())
     }
 
-    /// The proposal for the lane's oldest transaction with votes, once there is one to make.
-    fn judge(&mut self, tx: &TxKey) -> Option<Command> {
-        let (lane, seq) = (&tx.lane, tx.seq);
-        let next = self.catalog().lanes.get(lane).map(|state| state.next).unwrap_or_default();
-        let transaction = self.transaction(lane, seq)?;
-        let number = transaction.number();
-        let abort = |failure| Some(Command::Abort { lane: lane.clone(), seq, failure });
-        let abort_for = |reason: String| abort(aborted(&lane.stream, number, reason).into());
-
-        if let Some(reason) = self.absentee(lane, transaction, seq != next) {
-            let own = transaction.votes.values().find_map(|(_, vote)| vote.ballot.failure());
-            return own.map_or_else(|| abort_for(reason), |failure| abort(failure.clone()));
-        }
-        if seq != next {
-            return None;
-        }
-        if let Some(failure) = transaction.votes.values().find_map(|(_, vote)| vote.ballot.failure()) {
-            return abort(failure.clone());
-        }
-        if transaction.votes.len() < self.catalog().roster.groups[&lane.group].size as usize {
-            return None;
-        }
-        if let Some((rank, (_, vote))) = transaction.votes.iter().find(|(_, (_, vote))| vote.step != number) {
-            let other = vote.step;
-            return abort_for(format!(
-                "rank {rank} wrote step {other} in its place; all members write the same steps in the same order"
-            ));
-        }
-        if let Some(reason) = self.lost_part(tx, transaction) {
-            return abort_for(reason);
-        }
-        let lot = self.lots.all.get(tx);
-        let is_kept =
-            |id| lot.and_then(|lot| lot.records.get(&id)).is_some_and(|spot| self.has_copies(&spot.holders));
-        if !transaction.records().all(is_kept) || self.drain.backlog_steps() >= UNDRAINED_STEPS_MAX {
-            return None;
-        }
-        if lot.is_none_or(|lot| lot.manifest.is_none()) {
-            match self.assemble(tx)? {
-                Ok(manifest) => self.lots.lot(tx).manifest = Some(Arc::new(manifest)),
-                Err(reason) => return abort_for(reason),
-            }
-        }
-        self.place_manifest(tx);
-        let lot = &self.lots.all[tx];
-        let bytes = lot.manifest.as_ref()?.meta.bytes();
-        self.has_copies(&lot.keepers).then(|| Command::Commit { lane: lane.clone(), seq, number, bytes })
+    /// Aborts the lane's next transactions if a member has passed over them.
+    fn close_gap(&self, lane: &LaneKey) -> Option<Command> {
+        let (all, next) = (
+            self.commits.pending.get(lane).filter(|_| lane.stream.starts_with(JOINED))?,
+            self.next_in(lane).seq,
+        );
+        let (seq, _) =
+            all.iter().find(|(seq, own)| **seq > next && own.since.is_some_and(|since| since <= next))?;
+        let error = error!(Aborted, "a transaction aborted: not all of its members used this store in it");
+        let (seq, failure) = (vote::Seq { count: seq.count.checked_sub(1)?, ..*seq }, error.into());
+        Some(Command::Abort { lane: lane.clone(), seq, failure })
     }
 
-    /// Names a member with a record that no server has, and that it cannot send again.
-    fn lost_part(&self, tx: &TxKey, transaction: &Transaction) -> Option<String> {
-        // A client announces what it retains before it repeats its vote to a new home.
-        let has_spoken = |client| match self.guests.home_of(client) {
-            Some(home) => transaction.spoken.contains(&(client, home)),
-            None => !self.catalog().roster.clients.contains_key(&client),
-        };
-        let lost = transaction.records().find(|id| !self.has_source(tx, id) && has_spoken(id.client))?;
-        let (rank, _) = transaction.votes.iter().find(|(_, vote)| vote.0 == lost.client)?;
-        let damage = self.lots.all.get(tx).and_then(|lot| lot.damage.as_ref());
-        Some(match damage {
-            Some(damage) => format!("a block of rank {rank} was damaged before it had its copies: {damage}"),
-            None => format!("a block of rank {rank} was lost with its server before it had its copies"),
+    /// The proposal for the lane's oldest transaction with votes, once there is one to make.
+    fn judge(&mut self, tx: &TxKey) -> Option<Command> {
+        let Poll::Ready(ruling) = self.rule_on(tx) else { return None };
+        let transaction = self.transaction(tx)?;
+        Some(match ruling {
+            Ok(deal) => Command::Commit(Box::new(deal)),
+            Err(reason) => {
+                let for_reason = || aborted(&tx.lane, transaction.first(), reason).into();
+                let failure = transaction.refusal.clone().unwrap_or_else(for_reason);
+                Command::Abort { lane: tx.lane.clone(), seq: tx.seq, failure }
+            }
         })
     }
 
-    /// Names a member whose vote will not come. `after_gap` means that an earlier transaction has no vote
-    /// at all, so a member that has left dooms this one even though it voted.
-    fn absentee(&self, lane: &LaneKey, transaction: &Transaction, after_gap: bool) -> Option<String> {
-        if !self.guests.ailing.contains_key(&lane.group) && self.guests.silent.is_empty() {
-            return None;
+    fn rule_on(&mut self, tx: &TxKey) -> Ruling<Deal> {
+        let absent = ruled!(self.attendance(tx));
+        if self.is_still_copying(tx) {
+            return Poll::Pending;
         }
-        let group = &self.catalog().roster.groups[&lane.group];
-        for (rank, member) in &group.members {
-            let voted = transaction.votes.contains_key(rank);
-            let what = match member.fate {
-                Fate::Present if !voted && self.guests.silent.contains(&member.client) => {
-                    format!("was silent for {:?} without voting", self.config.failure_timeout)
-                }
-                Fate::Present => continue,
-                _ if voted && !after_gap => continue,
-                _ if voted => "left before voting for an earlier step".to_owned(),
-                Fate::Closed => "closed the store before voting".to_owned(),
-                Fate::Died => "died before voting".to_owned(),
-            };
-            return Some(format!("rank {rank} (node {}) {what}", member.node));
-        }
-        let missing = (0..group.size).find(|rank| !group.members.contains_key(rank))?;
-        (!self.awaits_latecomers(lane.group))
-            .then(|| format!("rank {missing} had not joined when other members left"))
+        let (now, transaction) = (self.now, self.transaction_mut(tx).expect("it has votes"));
+        (transaction.tallied_at, transaction.hindrance) = (Some(now), None);
+        transaction.voted_at.get_or_insert(now);
+        // Out of the root for a moment, so that both can change.
+        let votes = std::mem::take(&mut transaction.votes);
+        let deal = self.make_deal(tx, &votes, absent);
+        self.transaction_mut(tx).expect("it has votes").votes = votes;
+        deal
     }
 
-    /// `None` while arrays that several ranks put whole are being compared.
-    fn assemble(&mut self, tx: &TxKey) -> Option<Result<Manifest, String>> {
-        let transaction = self.transaction(&tx.lane, tx.seq)?;
-        let contributions: Vec<_> = transaction.contributions().collect();
-        for (rank, ((client, contribution), (_, vote))) in
-            contributions.iter().zip(transaction.votes.values()).enumerate()
-        {
-            let record_len = |number| {
-                vote.records.binary_search(&number).ok()?;
-                Some(self.lots.all[tx].records[&RecordId { client: *client, number }].len)
-            };
-            if !assemble::is_well_formed(contribution, record_len) {
-                return Some(Err(format!("the vote of rank {rank} is malformed")));
-            }
-        }
-        let repeats = transaction.repeats();
-        let mut digests = BTreeMap::<usize, BTreeMap<usize, u128>>::new();
-        if !repeats.is_empty() {
-            let Some(known) = &transaction.digests else {
-                (self.now >= transaction.digest_at).then_some(())?;
-                let (mut records, mut arrays) = (Vec::new(), Vec::new());
-                for &(rank, position) in &repeats {
-                    let (client, contribution) = contributions[rank];
-                    let renumber = |piece: &Piece| {
-                        records.push(RecordId { client, number: piece.record });
-                        Piece { record: records.len() as u64 - 1, ..*piece }
-                    };
-                    arrays.push(
-                        contribution.variables[position].blocks[0].pieces.iter().map(renumber).collect(),
-                    );
-                }
-                self.transaction_mut(tx)?.digests = Some(None);
-                self.run(
-                    Job::Digest { records: self.located(tx, &records), arrays },
-                    Purpose::Digest(tx.clone()),
-                );
-                return None;
-            };
-            match known.as_ref()? {
-                Ok(known) => {
-                    for (&(rank, position), &digest) in repeats.iter().zip(known) {
-                        digests.entry(rank).or_default().insert(position, digest);
+    /// Once no more votes are to be expected, the ranks that have not voted.
+    fn attendance(&self, tx: &TxKey) -> Ruling<Vec<u32>> {
+        let (transaction, id) = (self.transaction(tx).expect("it has votes"), tx.lane.group);
+        let (group, after_gap) = (&self.catalog().roster.groups[&id], *tx != self.next_in(&tx.lane));
+        let mut absent = Vec::new();
+        if self.guests.ailing.contains_key(&id) || !self.guests.silent.is_empty() {
+            let awaits_latecomers = self.awaits_latecomers(id);
+            let may_be_filled = !transaction.strict && group.has(Fate::Present);
+            for rank in 0..group.size {
+                let (member, voted) = (group.members.get(&rank), transaction.votes.contains_key(&rank));
+                let node = || member.map_or("", |member| &member.node);
+                let reason = match member {
+                    None if awaits_latecomers => continue,
+                    None => format!("rank {rank} had not joined when other members left"),
+                    Some(member) if !voted => match self.absence_of(member.fate, member.client) {
+                        Some(what) => format!("rank {rank} (node {}) {what}", node()),
+                        None => continue,
+                    },
+                    // An earlier transaction has no vote at all, so a member that has left dooms this one too.
+                    Some(member) if after_gap && member.fate != Fate::Present && !may_be_filled => {
+                        return Poll::Ready(Err(format!(
+                            "rank {rank} (node {}) left before voting for an earlier step",
+                            node()
+                        )));
                     }
+                    Some(_) => continue,
+                };
+                // Only rank 0 knows what the other stores call it.
+                if transaction.strict || (rank == 0 && transaction.first().terms.partners.is_some()) {
+                    return Poll::Ready(Err(reason));
                 }
-                Err(error) => return Some(Err(error.to_string())),
+                absent.push(rank);
             }
         }
-        let part =
-            |(rank, (client, contribution))| Part { client, contribution, digests: digests.get(&rank) };
-        Some(assemble::assemble(&contributions.into_iter().enumerate().map(part).collect::<Vec<_>>()))
-    }
-
-    pub(super) fn digested(&mut self, tx: TxKey, digests: Result<Vec<u128>>) {
-        let retry_at = self.now + DIGEST_RETRY_PERIOD;
-        match (self.transaction_mut(&tx), digests) {
-            (None, _) => {}
-            (Some(transaction), Err(error)) if error.kind() == ErrorKind::Unavailable => {
-                (transaction.digests, transaction.digest_at) = (None, retry_at)
-            }
-            (Some(transaction), digests) => transaction.digests = Some(Some(digests)),
+        match &transaction.refusal {
+            _ if after_gap => Poll::Pending,
+            Some(failure) => Poll::Ready(Err(failure.error.to_string())),
+            None if transaction.votes.len() + absent.len() < group.size as usize => Poll::Pending,
+            None => Poll::Ready(Ok(absent)),
         }
     }
 
-    /// Tells the voters the catalog's outcome.
-    fn settle(&mut self, tx: &TxKey) {
-        let transactions = self.commits.pending.get_mut(&tx.lane).expect("the lane has votes");
-        let Transaction { votes, homes, .. } =
-            transactions.remove(&tx.seq).expect("the transaction has votes");
-        if transactions.is_empty() {
-            self.commits.pending.remove(&tx.lane);
-        }
-        let numbers: BTreeMap<_, _> = votes.into_values().map(|(client, vote)| (client, vote.step)).collect();
-        for (client, home) in homes {
-            let result = self.verdict(tx, numbers.get(&client).copied().unwrap_or_default());
-            self.tell(home, ToKeeper::Decided { tx: tx.clone(), client, result });
+    /// Why a member that has not voted is not waited for.
+    pub(super) fn absence_of(&self, fate: Fate, client: ClientId) -> Option<String> {
+        match fate {
+            Fate::Present => (self.guests.silent.contains(&client))
+                .then(|| format!("was silent for {:?} without voting", self.config.failure_timeout)),
+            Fate::Closed => Some("closed the store before voting".to_owned()),
+            Fate::Died => Some("died before voting".to_owned()),
         }
     }
 
-    fn verdict(&self, tx: &TxKey, number: u64) -> Result<Answer> {
-        let stream = &tx.lane.stream;
-        let abort_for = |reason| Ok(Answer::Aborted(Failure::from(aborted(stream, number, reason))));
-        match self.catalog().outcome(tx) {
-            Outcome::Committed => Ok(Answer::Committed),
-            Outcome::Aborted(Some(failure)) => Ok(Answer::Aborted(Failure {
-                error: failure.error.clone().at_step(number),
-                ..failure.clone()
-            })),
-            Outcome::Aborted(None) => {
-                abort_for("another member left, or called resume or rewind, without writing it")
-            }
-            Outcome::Fenced => abort_for(FENCED),
-            Outcome::Forgotten | Outcome::Undecided => Err(error!(
-                Unavailable,
-                "the outcome of step {number} of {stream:?} is no longer on record; look for it in steps()"
-            )
-            .at_step(number)),
+    /// Spares a large transaction a look at all its votes whenever one copy arrives. It gets one on each tick.
+    fn is_still_copying(&mut self, tx: &TxKey) -> bool {
+        let mut lacking = std::mem::take(&mut self.transaction_mut(tx).expect("it has votes").lacking);
+        while lacking.pop_if(|(part, record)| self.is_kept(&tx.with_part(*part), record)).is_some() {}
+        let is_coming =
+            lacking.last().is_some_and(|(part, record)| self.has_source(&tx.with_part(*part), record));
+        let (now, transaction) = (self.now, self.transaction_mut(tx).expect("it has votes"));
+        transaction.lacking = lacking;
+        is_coming && transaction.tallied_at == Some(now)
+    }
+
+    pub(super) fn is_kept(&self, tx: &TxKey, record: &RecordId) -> bool {
+        let spot = self.lots.all.get(tx).and_then(|lot| lot.records.get(record));
+        spot.is_some_and(|spot| self.has_copies(&spot.holders))
+    }
+
+    fn make_deal(&mut self, tx: &TxKey, votes: &tally::Votes, mut absent: Vec<u32>) -> Ruling<Deal> {
+        let (transaction, lane) = (self.transaction(tx).expect("it has votes"), &tx.lane);
+        let first = &votes.values().next().expect("it has votes").1;
+        if let Some((rank, (_, other))) =
+            votes.iter().find(|(_, vote)| !lane.stream.starts_with('/') && vote.1.number() != first.number())
+        {
+            return Poll::Ready(Err(format!(
+                "rank {rank} wrote step {} in its place; all members write the same steps in the same order",
+                other.number().unwrap_or_default()
+            )));
         }
-    }
-
-    pub(super) fn explain_to(&self, client: ClientId, lane: &Lane, seq: Seq) -> Result<Answer> {
-        let (lane, _) = self.seat_in(client, lane)?;
-        Ok(Answer::Text(self.explain(&lane, seq)))
-    }
-
-    /// What holds up the lane's transactions up to `seq`.
-    pub(super) fn explain(&self, lane: &LaneKey, seq: Seq) -> String {
-        let next = self.catalog().lanes.get(lane).map(|state| state.next).unwrap_or_default();
-        let Some(oldest) = self.transaction(lane, next.min(seq)) else {
-            return "it waits for an earlier step that has begun, and that no member has committed"
-                .to_owned();
+        let flaw = |step: &StepVote, part: Part| {
+            let tx = tx.with_part(vote::part_of(&lane.stream, &step.stream, step.number));
+            self.flaw_of(&tx, part, || self.has_spoken(transaction, part.client))
         };
-        let Some(group) = self.catalog().roster.groups.get(&lane.group) else {
-            return "it is being decided".to_owned();
+        let (group, partial) = (&self.catalog().roster.groups[&lane.group], !transaction.strict);
+        let is_lost = |&(&rank, (client, vote)): &(&u32, &(ClientId, std::sync::Arc<vote::Vote>))| {
+            group.members.get(&rank).is_some_and(|member| member.fate != Fate::Present)
+                && vote
+                    .steps
+                    .iter()
+                    .any(|step| flaw(step, Part { rank, client: *client, body: &step.body }).is_some())
         };
-        let hindrance = self
-            .lots
-            .all
-            .get(&TxKey { lane: lane.clone(), seq: next })
-            .and_then(|lot| lot.hindrance.as_ref());
-        let missing = (0..group.size).filter(|rank| !oldest.votes.contains_key(rank));
-        let name =
-            |rank| format!("{rank}{}", if group.members.contains_key(&rank) { "" } else { " (not joined)" });
-        let ranks: Vec<_> = missing.take(8).map(name).collect();
-        let subject = format!("step {} of {:?}", oldest.number(), lane.stream);
-        match group.size as usize - oldest.votes.len() {
-            0 if self.drain.backlog_steps() >= UNDRAINED_STEPS_MAX => {
-                format!("{subject} waits for the drain to catch up")
-            }
-            0 => match hindrance {
-                Some(hindrance) => format!("{subject} waits for room for its copies: {hindrance}"),
-                None => format!("{subject} is being checked and copied"),
-            },
-            1 => format!("{subject} waits for rank {}", ranks[0]),
-            count => format!(
-                "{subject} waits for {count} ranks: {}{}",
-                ranks.join(", "),
-                if count > 8 { ", …" } else { "" }
-            ),
+        absent.extend(votes.iter().filter(|vote| partial && is_lost(vote)).map(|(&rank, _)| rank));
+        absent.sort_unstable();
+        if absent.len() == group.size as usize {
+            return Poll::Ready(Err("the blocks of all its ranks were lost with their servers".to_owned()));
         }
+        let tallies = tally::tally(votes, &absent, flaw)?;
+        let present =
+            || votes.iter().filter(|(rank, _)| absent.binary_search(rank).is_err()).map(|(_, own)| &own.1);
+        let deeds: BTreeSet<Deed> = present().flat_map(|vote| &vote.terms.deeds).cloned().collect();
+        let stores =
+            |vote: &vote::Vote| vote.terms.partners.as_ref().map(|own| (own.position, own.stores.len()));
+        if present().any(|vote| stores(vote) != stores(first)) {
+            return Poll::Ready(Err("its members do not all use the same stores".to_owned()));
+        }
+
+        let steps = ruled!(self.keep_steps(tx, &tallies));
+        let partners = first.terms.partners.as_deref().cloned();
+        let deal = Deal { tx: tx.clone(), steps, deeds, absent: partial.then_some(absent), partners };
+        let mut hindrance = self.precedent_of(&deal, first);
+        if hindrance.is_none() {
+            hindrance = self.await_resources(tx, &deal.deeds)?;
+        }
+        let is_due = hindrance.is_none();
+        self.transaction_mut(tx).expect("it has votes").hindrance = hindrance;
+        if is_due { Poll::Ready(Ok(deal)) } else { Poll::Pending }
+    }
+
+    /// What must be decided or drained first.
+    fn precedent_of(&self, deal: &Deal, vote: &vote::Vote) -> Option<String> {
+        let catalog = self.catalog();
+        if self.drain.backlog_steps() + catalog.units.len() >= UNDRAINED_MAX {
+            return Some("the drain to catch up".to_owned());
+        }
+        let is_open = |(stream, seq): &(String, vote::Seq)| {
+            let lane = LaneKey { group: deal.tx.lane.group, stream: stream.clone() };
+            *seq >= self.next_in(&lane).seq && catalog.outcome(&TxKey::new(lane, *seq)) == Outcome::Undecided
+        };
+        if vote.terms.after.iter().any(is_open) {
+            return Some("an earlier transaction in the same stream".to_owned());
+        }
+        // The directory would lose the step before it has the result that was made from it.
+        let of_units = catalog.units.values().flat_map(|unit| &unit.deeds);
+        let joints = catalog.joints.values().filter(|shared| shared.phase != Phase::Over);
+        let mut used = of_units.chain(joints.flat_map(|shared| &shared.joint.deeds)).filter_map(Deed::step);
+        let is_rewritten = |old: &&StepKey| {
+            deal.steps.iter().any(|new| new.number == old.number && new.stream == old.stream)
+                && !catalog.lists(old)
+        };
+        if let Some(step) = used.find(is_rewritten) {
+            return Some(format!("the drain of the transaction that removed {step}"));
+        }
+        // Prepared steps have their places in their streams' order. Others that are only prepared can queue up.
+        let shared = catalog.in_doubt().find(|shared| {
+            let is_ahead = shared.joint.steps.iter().any(|(prepared, _)| {
+                let mut steps = deal.steps.iter().filter(|step| step.stream == prepared.stream);
+                steps.any(|step| deal.partners.is_none() || step.number == prepared.number)
+            });
+            is_ahead
+                || (deal.partners.is_none() && shared.tx.as_ref().is_some_and(|tx| tx.lane == deal.tx.lane))
+        })?;
+        Some(format!("an earlier transaction with the store {}", shared.joint.partners.others()))
+    }
+
+    /// A client announces what it retains before it repeats its vote to a new home.
+    fn has_spoken(&self, transaction: &Transaction, client: ClientId) -> bool {
+        match self.guests.home_of(client) {
+            Some(home) => transaction.homes.get(&(client, home)).is_some_and(|home| home.1),
+            None => !self.catalog().roster.clients.contains_key(&client),
+        }
+    }
+
+    /// Why a part cannot be used: it is malformed, or no server has a record that its client cannot send again.
+    pub(super) fn flaw_of(&self, tx: &TxKey, part: Part, has_spoken: impl Fn() -> bool) -> Option<String> {
+        let (lot, Part { rank, client, body }) = (self.lots.all.get(tx), part);
+        let spot = |number| lot?.records.get(&RecordId { client, number }).filter(|spot| spot.has_source());
+        if body.records.iter().all(|&number| spot(number).is_some()) {
+            let record_len =
+                |number| body.records.binary_search(&number).ok().and(spot(number)).map(|spot| spot.len);
+            let is_sound = crate::assemble::is_well_formed(&body.contribution, record_len);
+            return (!is_sound).then(|| format!("the vote of rank {rank} is malformed"));
+        }
+        has_spoken().then(|| match lot.and_then(|lot| lot.damage.as_ref()) {
+            Some(damage) => format!("a block of rank {rank} was damaged before it had its copies: {damage}"),
+            None => format!("a block of rank {rank} was lost with its server before it had its copies"),
+        })
     }
 }

@@ -17,6 +17,7 @@ use crate::{
     node::{Located, Sabotage},
     peer::{Item, Lack, Pressure, ToKeeper},
     ring,
+    vote::Seq,
 };
 
 const RETRY_PERIOD: Duration = Duration::from_millis(100);
@@ -25,7 +26,7 @@ const REFUSAL_TIME: Duration = Duration::from_millis(500);
 
 impl Root {
     pub(super) fn copies_needed(&self) -> usize {
-        self.catalog().members.copies().min(self.staying().count()).max(1)
+        self.staying().take(self.catalog().members.copies()).count().max(1)
     }
 
     pub(super) fn has_copies(&self, holders: &BTreeSet<BufferId>) -> bool {
@@ -40,8 +41,10 @@ impl Root {
         let Some((known, home)) = known.zip(home).filter(|_| !batch.records.is_empty()) else {
             return self.reply(client, id, Ok(Answer::Done));
         };
-        let (tx, placement) =
-            (TxKey { lane: known.seats.in_lane(&batch.lane).0, seq: batch.seq }, self.placement_of(client));
+        let (tx, placement) = (
+            TxKey { lane: known.seats.in_lane(&batch.lane).0, seq: batch.seq, part: batch.part },
+            self.placement_of(client),
+        );
         for record in &batch.records {
             let record_id = RecordId { client, number: record.number };
             let anchor = ring::anchor(placement, home, record_id);
@@ -116,7 +119,7 @@ impl Root {
         while let Some(tx) = next {
             let mut after = tx.clone();
             if self.catalog().outcome(&tx) == Outcome::Undecided {
-                after.seq = crate::vote::Seq { round: u64::MAX, count: u64::MAX };
+                after.seq = Seq { round: u64::MAX, count: u64::MAX };
             } else {
                 self.lots.undecided.remove(&tx);
                 self.lots.touch(&tx);
@@ -125,6 +128,10 @@ impl Root {
         }
         for (tx, record) in std::mem::take(&mut self.lots.due) {
             let undecided = self.catalog().outcome(&tx) == Outcome::Undecided;
+            if let Some(serial) = self.lots.steps.get(&tx).filter(|_| record.is_none()) {
+                let edition = self.catalog().buffered[serial].edition;
+                self.lots.all.get_mut(&tx).into_iter().for_each(|lot| _ = lot.choose(edition));
+            }
             match (self.lots.all.get(&tx), record) {
                 (None, _) => {}
                 _ if !undecided && !self.lots.steps.contains_key(&tx) => self.discard(&tx),
@@ -145,8 +152,9 @@ impl Root {
 
     fn discard(&mut self, tx: &TxKey) {
         let lot = self.lots.all.remove(tx).expect("the caller found it");
+        let keepers = lot.keepers.union(&lot.storing).chain(&lot.sent).chain(lot.strays.keys());
         let mut drops: BTreeMap<_, _> =
-            lot.keepers.union(&lot.storing).map(|&keeper| (keeper, (Vec::new(), Some(tx.clone())))).collect();
+            keepers.map(|&keeper| (keeper, (Vec::new(), Some(tx.clone())))).collect();
         for (id, spot) in lot.records {
             for &keeper in spot.holders.iter().chain(spot.coming.keys()) {
                 drops.entry(keeper).or_default().0.push(id);
@@ -164,7 +172,7 @@ impl Root {
             true => self.lots.all[tx]
                 .manifest
                 .as_ref()
-                .is_some_and(|manifest| !manifest.records.contains(&record)),
+                .is_some_and(|manifest| manifest.records.binary_search(&record).is_err()),
             false => {
                 !self.catalog().roster.clients.contains_key(&record.client)
                     && !self.has_voted(tx, record.client)
@@ -296,20 +304,21 @@ impl Root {
     /// Whether a running job was told where its records are.
     pub(super) fn is_being_read(&self, tx: &TxKey) -> bool {
         self.lots.steps.get(tx).is_some_and(|&serial| self.drain.is_publishing(serial))
-            || self.jobs.values().any(|purpose| matches!(purpose, Purpose::Digest(own) if own == tx))
+            || self.jobs.values().any(|purpose| matches!(purpose, Purpose::Digest(own, _) if own == tx))
     }
 
     pub(super) fn place_manifest(&mut self, tx: &TxKey) {
         let lot = &self.lots.all[tx];
         let Some(manifest) = lot.manifest.clone() else { return };
         let has_it = |keeper: &BufferId| lot.keepers.contains(keeper) || lot.storing.contains(keeper);
-        let lacking = self
-            .copies_needed()
-            .saturating_sub(self.lines.takers.iter().filter(|keeper| has_it(keeper)).count());
-        let anchor = ring::mix(tx.lane.group.0, tx.seq.count);
+        let counted =
+            lot.keepers.union(&lot.storing).filter(|keeper| self.lines.takers.binary_search(keeper).is_ok());
+        let lacking = self.copies_needed().saturating_sub(counted.count());
+        let anchor = ring::mix(tx.lane.group.0, tx.seq.count ^ tx.part);
         for keeper in
             self.lines.ring.chain(anchor).filter(|keeper| !has_it(keeper)).take(lacking).collect::<Vec<_>>()
         {
+            self.lots.lot(tx).strays.remove(&keeper);
             self.lots.lot(tx).storing.insert(keeper);
             self.tell(keeper, ToKeeper::Store { tx: tx.clone(), manifest: manifest.clone() });
         }

@@ -12,7 +12,8 @@ use super::{
     requests::{Served, Waiting},
 };
 use crate::{
-    catalog::{Command, Fate},
+    catalog::{Cause, Command, Fate, Phase},
+    deal::Deed,
     journal::{Change, Contents},
     message::{Answer, Request, Role, ToClient},
     node::{Drained, Job, JobId, Output, Source},
@@ -40,8 +41,11 @@ pub(super) struct Drain {
     reached: BTreeMap<String, Serial>,
     running: Option<(JobId, Vec<Change>)>,
     cancelled: Option<JobId>,
+    /// The units that the running drain will show, and those that the journal shows and the catalog still has.
+    units: Vec<u64>,
+    shown: Vec<u64>,
     /// The last drain is in the journal, but some of its renames failed.
-    unfinished: bool,
+    pub unfinished: bool,
     pub begun: u64,
     pub trouble: Option<Error>,
     /// The value of `begun` when a drain last failed.
@@ -89,10 +93,13 @@ impl Drain {
         self.changes().iter().any(|change| change.stream() == Some(name))
     }
 
+    pub fn is_changing_joint(&self, id: u64) -> bool {
+        self.changes().iter().any(|change| matches!(change, Change::Joint(own, _) if *own == id))
+    }
+
     pub fn is_publishing(&self, serial: Serial) -> bool {
-        self.changes()
-            .iter()
-            .any(|change| matches!(change, Change::Publish { step, .. } if step.serial == serial))
+        let is_it = |change: &Change| matches!(change, Change::Publish { step, .. } | Change::Prepare(step) if step.serial == serial);
+        self.changes().iter().any(is_it)
     }
 
     pub fn is_publishing_any(&self) -> bool {
@@ -131,8 +138,10 @@ impl Drain {
 impl Root {
     /// Compares the catalog with the journal, as a new root must.
     pub(super) fn take_stock(&mut self) {
-        self.cache.spare = self.catalog().buffered.keys().copied().collect();
-        self.checks.doubted = self.cache.spare.clone();
+        self.checks.doubted = self.catalog().buffered.keys().copied().collect();
+        let prepared =
+            self.catalog().in_doubt().flat_map(|shared| &shared.joint.steps).map(|(step, _)| step.serial);
+        self.cache.spare = &self.checks.doubted - &prepared.collect();
         self.cache.review_due = true;
         self.guests.note_census();
         let catalog = &self.consensus.replica.catalog;
@@ -170,7 +179,7 @@ impl Root {
         }
     }
 
-    /// Brings the catalog up to date about the directory: cuts that it shows, and steps to list again.
+    /// Brings the catalog up to date about the directory: what it shows, and steps to list again.
     pub(super) fn reconcile(&mut self) -> Option<()> {
         let mut shown = Vec::new();
         for (&id, cut) in &self.consensus.replica.catalog.cuts {
@@ -178,7 +187,7 @@ impl Root {
             if let Some((job, _)) =
                 self.drain.running.as_ref().filter(|(_, changes)| changes.iter().any(covered))
             {
-                if self.drain.cancelled.replace(*job) != Some(*job) {
+                if cut.cause != Cause::Deed && self.drain.cancelled.replace(*job) != Some(*job) {
                     self.outbox.output(Output::Cancel(*job));
                 }
                 continue;
@@ -189,8 +198,13 @@ impl Root {
                 shown.push(id);
             }
         }
-        if !shown.is_empty() {
-            self.propose(Command::Journaled { cuts: shown })?;
+        let is_forgotten =
+            |id: &u64| !self.drain.directory.joints.contains_key(id) && !self.drain.is_changing_joint(*id);
+        let over = self.catalog().joints.iter().filter(|(_, shared)| shared.phase == Phase::Over);
+        let joints: Vec<_> = over.map(|(&id, _)| id).filter(is_forgotten).collect();
+        let units = std::mem::take(&mut self.drain.shown);
+        if !(shown.is_empty() && units.is_empty() && joints.is_empty()) {
+            self.propose(Command::Journaled { cuts: shown, units, joints })?;
         }
         for name in self
             .drain
@@ -200,8 +214,17 @@ impl Root {
             .cloned()
             .collect::<Vec<_>>()
         {
-            while let Some((step, bytes)) = self.restorable(&name) {
-                self.propose(Command::Restore { step, bytes })?;
+            while let Some((step, entry)) = self.restorable(&name) {
+                let mut marks =
+                    self.drain.directory.streams[&name].marks.get(&step.number).cloned().unwrap_or_default();
+                for deed in self.catalog().units.values().flat_map(|unit| &unit.deeds) {
+                    marks.had.extend(if let Deed::Have(own, by) = deed {
+                        (*own == step).then(|| by.clone())
+                    } else {
+                        None
+                    });
+                }
+                self.propose(Command::Restore { step, entry, marks })?;
             }
         }
         Some(())
@@ -215,18 +238,17 @@ impl Root {
             self.drain.moves_written_at = self.now;
             self.drain.changed.append(&mut self.drain.moved);
         }
-        let changes = self.plan();
+        let (changes, units) = self.plan();
         if changes.is_empty() && !self.drain.unfinished {
+            self.stirred |= !units.is_empty();
+            self.drain.shown = units;
             return self.set_trouble(None);
         }
         let mut sources = BTreeMap::new();
-        for change in &changes {
-            if let Change::Publish { step, .. } = change {
-                let tx = &self.catalog().buffered[&step.serial].tx;
-                let manifest = self.lots.all[tx].manifest.clone().expect("only a whole step is planned");
-                sources
-                    .insert(step.serial, Source { records: self.located(tx, &manifest.records), manifest });
-            }
+        for step in changes.iter().filter_map(Change::written) {
+            let tx = &self.catalog().buffered[&step.serial].tx;
+            let manifest = self.lots.all[tx].manifest.clone().expect("only a whole step is planned");
+            sources.insert(step.serial, Source { records: self.located(tx, &manifest.records), manifest });
         }
         let own = self.config.card.buffer;
         let others = self
@@ -239,7 +261,7 @@ impl Root {
         let servers = [own].into_iter().chain(others).map(|server| self.peer(server)).collect();
         self.drain.begun += 1;
         let job = self.run(Job::Drain { changes: changes.clone(), sources, servers }, Purpose::Drain);
-        self.drain.running = Some((job, changes));
+        (self.drain.running, self.drain.units) = (Some((job, changes)), units);
     }
 
     pub(super) fn drained(&mut self, drained: Drained) {
@@ -250,6 +272,7 @@ impl Root {
                 (self.drain.unfinished, self.drain.unreadable) = (unfinished, 0);
                 doubted.into_iter().for_each(|serial| self.doubt(serial));
                 self.cache.review_due = true;
+                self.drain.shown.append(&mut self.drain.units);
                 for change in &changes {
                     self.drain.directory.apply(change);
                     if let Change::Publish { step, .. } = change {
@@ -318,10 +341,13 @@ impl Root {
     }
 
     pub(super) fn await_drain(&mut self, position: usize, step: Option<&(String, u64)>) -> Served {
-        let Waiting { serial, .. } = self.waiting[position];
+        let Waiting { serial, units_made, .. } = self.waiting[position];
         self.waiting[position].wants_drain = true;
         let reached = match step {
-            None => self.drain.has_all_reached(serial),
+            None => {
+                self.drain.has_all_reached(serial)
+                    && self.catalog().units.range(..=units_made).next().is_none()
+            }
             Some((name, number)) => match self.catalog().find(name, Some(*number)) {
                 Some(step) => !self.drain.unfinished && self.drain.directory.has(&step),
                 None => {
@@ -358,10 +384,11 @@ impl Root {
                         "{name:?} is being written; remove it once its writers have closed"
                     )));
                 }
+                None if self.catalog().prepared_in(name).next().is_some() => return None,
                 _ => self.propose_once(position, Command::Remove { stream: name.to_owned(), number })?,
             }
         }
-        let shown = !self.catalog().cuts.values().any(|cut| cut.stream == name)
+        let shown = !self.catalog().is_cutting(name)
             && (number.is_some() || self.drain.has_reached(name, self.waiting[position].serial));
         if shown && !self.drain.unfinished {
             Some(Ok(Answer::Done))

@@ -6,7 +6,8 @@ use millpond_model::BufferId;
 
 use super::Root;
 use crate::{
-    peer::{Entrant, Load, Message, Numbered, Peer, Relief, ToKeeper, ToRoot, View},
+    line::{Inflow, Packet, Path},
+    peer::{Entrant, Load, Message, Peer, Relief, ToKeeper, ToRoot, View},
     ring::Ring,
 };
 
@@ -19,6 +20,9 @@ pub(super) struct Lines {
     /// The members that take new copies, and their ring.
     pub takers: Vec<BufferId>,
     pub ring: Ring,
+    /// The keepers in the tree, level by level, and until when others are kept out of it.
+    pub tree: Vec<BufferId>,
+    pub outside_until: BTreeMap<BufferId, Duration>,
     /// Until then a member that was declared dead is waited for, if only it has a part of a step.
     pub mourn_until: Duration,
 }
@@ -26,7 +30,8 @@ pub(super) struct Lines {
 pub(super) struct Line {
     id: u64,
     sent: u64,
-    received: u64,
+    pub inflow: Inflow<ToRoot>,
+    pub path: Path,
     pub entrant: Entrant,
     pub synced: bool,
     pub load: Load,
@@ -63,44 +68,52 @@ impl Root {
         }
     }
 
-    pub fn handle_keeper(
-        &mut self,
-        from: BufferId,
-        Numbered { line: id, number, message, .. }: Numbered<ToRoot>,
-    ) {
-        let newest = self.lines.newest.get(&from).copied();
-        match (message, self.lines.all.get_mut(&from)) {
-            _ if Some(id) < newest || self.stop.is_final => {}
-            (ToRoot::Enter(entrant), _) if Some(id) > newest => {
-                self.cut_line(from);
-                self.lines.newest.insert(from, id);
-                let (load, leave) = (Load::default(), Leave::Staying);
-                let line = Line {
-                    id,
-                    sent: 0,
-                    received: 1,
-                    entrant: *entrant,
-                    synced: false,
-                    load,
-                    view: None,
-                    relief: None,
-                    called_roll: 0,
-                    rolled: 0,
-                    leave,
-                };
-                self.lines.all.insert(from, line);
-                self.hear_from(from);
-                self.consensus.ping();
-            }
-            (message, Some(line)) if (line.id, line.received) == (id, number) => {
-                line.received += 1;
-                self.hear_from(from);
-                self.note(from, message);
-            }
-            _ => {
-                self.cut_line(from);
-                self.call(from, Some(id));
-            }
+    pub fn handle_keeper(&mut self, from: BufferId, packet: Packet<ToRoot>) {
+        let (id, newest) = (packet.line, self.lines.newest.get(&from).copied());
+        if Some(id) < newest || self.stop.is_final {
+            return;
+        }
+        if let Some(ToRoot::Enter(entrant)) = packet.messages.first().filter(|_| Some(id) > newest) {
+            self.cut_line(from);
+            self.lines.newest.insert(from, id);
+            let line = Line {
+                id,
+                sent: 0,
+                inflow: Inflow::default(),
+                path: Path::default(),
+                entrant: Entrant::clone(entrant),
+                synced: false,
+                load: Load::default(),
+                view: None,
+                relief: None,
+                called_roll: 0,
+                rolled: 0,
+                leave: Leave::Staying,
+            };
+            self.lines.all.insert(from, line);
+            self.consensus.ping();
+        }
+        let line = self.lines.all.get_mut(&from).filter(|line| line.id == id);
+        let Some(messages) = line.and_then(|line| line.inflow.take(packet, self.now)) else {
+            return self.break_line(from, id);
+        };
+        self.hear_from(from);
+        messages.into_iter().for_each(|message| self.note(from, message));
+    }
+
+    fn break_line(&mut self, keeper: BufferId, id: u64) {
+        self.cut_line(keeper);
+        self.call(keeper, Some(id));
+    }
+
+    pub(super) fn watch_gaps(&mut self) {
+        let broken = self
+            .lines
+            .all
+            .iter()
+            .filter(|(_, line)| line.inflow.is_broken(self.now, self.config.failure_timeout));
+        for (keeper, id) in broken.map(|(&keeper, line)| (keeper, line.id)).collect::<Vec<_>>() {
+            self.break_line(keeper, id);
         }
     }
 
@@ -133,7 +146,8 @@ impl Root {
             ToRoot::Expecting { item, pull } => self.lots.expect(from, item, pull),
             ToRoot::Have(item) => self.lots.have(from, item),
             ToRoot::Lack { tx, record, why } => self.lack(from, &tx, record, why),
-            ToRoot::HaveManifest { tx, manifest } => self.lots.have_manifest(from, tx, manifest),
+            ToRoot::HaveManifest(tx, manifest) => self.lots.have_manifest(from, tx, manifest),
+            ToRoot::Stored(tx, edition) => self.lots.stored(from, &tx, edition),
             ToRoot::Checked(tx) => self.lots.checked(from, &tx),
             ToRoot::Probed { member, alive } => {
                 self.lines.watches.entry(member).and_modify(|watch| watch.second_opinion = Some(alive));
@@ -148,7 +162,12 @@ impl Root {
 
     /// Forgets all that the keeper has said.
     pub(super) fn cut_line(&mut self, keeper: BufferId) {
-        if self.lines.all.remove(&keeper).is_some() {
+        if let Some(line) = self.lines.all.remove(&keeper) {
+            if !line.path.is_empty() || !line.inflow.path.is_empty() {
+                self.lines
+                    .outside_until
+                    .insert(keeper, self.now + self.config.failure_timeout.saturating_mul(4));
+            }
             self.lots.forget_keeper(keeper);
             self.guests.of(keeper).collect::<Vec<_>>().into_iter().for_each(|client| self.detach(client));
         }
@@ -156,9 +175,15 @@ impl Root {
 
     pub(super) fn tell(&mut self, keeper: BufferId, message: ToKeeper) {
         if let Some(line) = self.lines.all.get_mut(&keeper) {
-            let numbered = Numbered { epoch: self.epoch, line: line.id, number: line.sent, message };
+            let (number, path, bytes) = (
+                line.sent,
+                line.path.clone(),
+                if keeper == self.config.card.buffer { 0 } else { message.bytes() },
+            );
             line.sent += 1;
-            self.outbox.tell(keeper, Message::Down(numbered));
+            let packet =
+                Packet { epoch: self.epoch, line: line.id, number, path, bytes, messages: vec![message] };
+            self.outbox.tell(keeper, Message::Down(packet));
         }
     }
 

@@ -34,6 +34,9 @@ pub(super) struct Lot {
     /// Who has the manifest, and who has been sent it.
     pub keepers: BTreeSet<BufferId>,
     pub storing: BTreeSet<BufferId>,
+    /// Who has been sent another edition of it, and who has one.
+    pub sent: BTreeSet<BufferId>,
+    pub strays: BTreeMap<BufferId, Arc<Manifest>>,
     /// Requests that wait for records to have their copies, each with how many still lack them.
     pub askers: BTreeMap<(ClientId, u64), usize>,
     /// Who is reading its copies through.
@@ -66,6 +69,20 @@ impl Spot {
 }
 
 impl Lot {
+    /// From now on only this edition of the manifest counts. Returns it, if anyone has it.
+    pub fn choose(&mut self, edition: u64) -> Option<&Manifest> {
+        if let Some(other) = self.manifest.take_if(|manifest| manifest.edition() != edition) {
+            self.strays
+                .extend(std::mem::take(&mut self.keepers).into_iter().map(|keeper| (keeper, other.clone())));
+            self.sent.append(&mut self.storing);
+        }
+        for (keeper, manifest) in self.strays.extract_if(.., |_, manifest| manifest.edition() == edition) {
+            self.keepers.insert(keeper);
+            self.manifest = Some(manifest);
+        }
+        self.manifest.as_deref()
+    }
+
     pub fn is_held(&self, record: &RecordId) -> bool {
         self.records.get(record).is_some_and(|spot| !spot.holders.is_empty())
     }
@@ -132,13 +149,23 @@ impl Lots {
         spot.coming.values_mut().for_each(|pull| *pull = offered && spot.holders.is_empty());
     }
 
-    pub fn have_manifest(&mut self, keeper: BufferId, tx: TxKey, manifest: Option<Arc<Manifest>>) {
+    pub fn have_manifest(&mut self, keeper: BufferId, tx: TxKey, manifest: Arc<Manifest>) {
         let lot = self.lot(&tx);
-        let was_sent = lot.storing.remove(&keeper);
-        // Otherwise it has been told to drop it since.
-        if was_sent || manifest.is_some() {
+        if lot.manifest.get_or_insert_with(|| manifest.clone()).edition() == manifest.edition() {
             lot.keepers.insert(keeper);
-            lot.manifest = lot.manifest.take().or(manifest);
+        } else {
+            lot.strays.insert(keeper, manifest);
+        }
+        self.touch(&tx);
+    }
+
+    /// It may have been told to drop it since, or have been sent another edition.
+    pub fn stored(&mut self, keeper: BufferId, tx: &TxKey, edition: u64) {
+        let is_current = |lot: &&mut Lot| lot.manifest.as_ref().is_some_and(|own| own.edition() == edition);
+        if let Some(lot) = self.all.get_mut(tx).filter(is_current)
+            && lot.storing.remove(&keeper)
+        {
+            lot.keepers.insert(keeper);
         }
     }
 
@@ -148,9 +175,10 @@ impl Lots {
 
     pub fn forget_keeper(&mut self, keeper: BufferId) {
         for (tx, lot) in &mut self.all {
-            for set in [&mut lot.keepers, &mut lot.storing, &mut lot.checking] {
+            for set in [&mut lot.keepers, &mut lot.storing, &mut lot.sent, &mut lot.checking] {
                 set.remove(&keeper);
             }
+            lot.strays.remove(&keeper);
             for spot in lot.records.values_mut() {
                 spot.holders.remove(&keeper);
                 spot.coming.remove(&keeper);

@@ -11,7 +11,7 @@ use super::{Root, lines::Leave};
 use crate::{
     catalog::{Command, VOTERS_MAX},
     node::Output,
-    peer::{ToKeeper, View},
+    peer::{Entrant, ToKeeper, View},
     ring::{self, Ring},
 };
 
@@ -117,6 +117,12 @@ impl Root {
             (self.lines.ring, self.lines.takers) = (Ring::new(takers.iter().copied()), takers);
             self.lots.touch_all(self.now);
         }
+        let stays =
+            |member: &&BufferId| self.lines.all.get(member).is_some_and(|line| line.leave == Leave::Staying);
+        for member in self.catalog().members.retiring.iter().filter(stays).copied().collect::<Vec<_>>() {
+            self.ask_to_leave(member);
+        }
+        self.lay_tree();
         Some(())
     }
 
@@ -138,9 +144,14 @@ impl Root {
             self.lots.touch_all(self.now);
             return Some(Command::Dismiss { member, dead: true });
         }
-        let mut lines = self.lines.all.values().filter(|line| line.synced && line.leave != Leave::Dismissed);
-        if let Some(line) = lines.find(|line| !members.knows(&line.entrant)) {
-            return Some(Command::Enlist(Box::new(line.entrant.clone())));
+        let lines = self.lines.all.values().filter(|line| line.synced && line.leave != Leave::Dismissed);
+        let is_welcome =
+            |entrant: &&Entrant| !entrant.card.standby || members.invited.contains(&entrant.card.buffer);
+        let new =
+            lines.map(|line| &line.entrant).filter(is_welcome).filter(|entrant| !members.knows(entrant));
+        let new: Vec<_> = new.cloned().collect();
+        if !new.is_empty() {
+            return Some(Command::Enlist(new));
         }
         // A new voter that never answers would cost a small group its majority.
         let is_fit = |&member: &BufferId| {
@@ -148,7 +159,7 @@ impl Root {
                 && !self.is_suspect(member)
                 && self.lines.all[&member].view.is_some_and(|view| view.listed)
         };
-        self.staying().find(is_fit).filter(|_| members.voters().count() < VOTERS_MAX).map(Command::Seat)
+        (members.voters().count() < VOTERS_MAX).then(|| self.staying().find(is_fit))?.map(Command::Seat)
     }
 
     /// The members whose copies count.

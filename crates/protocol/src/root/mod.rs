@@ -4,19 +4,27 @@
 //! lines, and it decides nothing while a member has yet to report.
 
 mod cache;
+mod claims;
 mod commit;
 mod copies;
 mod drain;
 mod followers;
+mod joints;
 mod lines;
 mod lots;
+mod manifests;
 mod members;
 mod plan;
 mod reads;
 mod requests;
+mod resources;
 mod roster;
 mod stop;
+mod subs;
+mod tree;
 mod turns;
+mod units;
+mod votes;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -36,7 +44,10 @@ use crate::{
 /// What a running job is for.
 #[derive(Debug)]
 enum Purpose {
-    Digest(TxKey),
+    /// With the manifest's edition.
+    Digest(TxKey, u64),
+    /// With the joint transaction, if the answer matters.
+    Consult(Option<u64>),
     Verify(StepKey),
     Drain,
 }
@@ -61,7 +72,9 @@ pub(crate) struct Root {
     lines: lines::Lines,
     guests: roster::Guests,
     lots: lots::Lots,
-    commits: commit::Commits,
+    commits: votes::Commits,
+    tries: subs::Tries,
+    consultations: joints::Consultations,
     checks: turns::Checks,
     cache: cache::Cache,
     drain: drain::Drain,
@@ -96,7 +109,9 @@ impl Root {
             lines: lines::Lines::default(),
             guests: roster::Guests::default(),
             lots: lots::Lots::default(),
-            commits: commit::Commits::default(),
+            commits: votes::Commits::default(),
+            tries: BTreeMap::new(),
+            consultations: BTreeMap::new(),
             checks: turns::Checks::default(),
             cache: cache::Cache::default(),
             drain: drain::Drain::new(contents, unfinished),
@@ -109,7 +124,13 @@ impl Root {
     pub fn handle_report(&mut self, id: JobId, report: Report) {
         match (self.jobs.remove(&id), report) {
             (None, _) => {}
-            (Some(Purpose::Digest(tx)), Report::Digests(digests)) => self.digested(tx, digests),
+            (Some(Purpose::Digest(tx, edition)), Report::Digests(digests)) => {
+                self.digested(&tx, edition, digests)
+            }
+            (Some(Purpose::Consult(Some(joint))), Report::Consulted(verdict)) => {
+                self.consulted(joint, verdict)
+            }
+            (Some(Purpose::Consult(None)), _) => {}
             (Some(Purpose::Verify(step)), Report::Finished(result)) => self.verified(&step, result),
             (Some(Purpose::Drain), Report::Drained(drained)) => self.drained(drained),
             (purpose, report) => unreachable!("{report:?} is no answer to {purpose:?}"),
@@ -119,11 +140,12 @@ impl Root {
     pub fn handle_time(&mut self, now: Duration) {
         self.now = now;
         self.cache.review_due = true;
+        self.watch_gaps();
         self.watch_members();
     }
 
     pub fn is_in_haste(&self) -> bool {
-        self.waiters.is_none() && !self.has_census()
+        self.is_consulting() || (self.waiters.is_none() && !self.has_census())
     }
 
     pub fn advance(&mut self) {
@@ -151,12 +173,15 @@ impl Root {
         }
         self.check_inherited();
         self.receive_guests()?;
+        self.settle_joints()?;
         self.decide()?;
+        self.free_claims()?;
         self.disband()?;
         self.drop_absent_followers()?;
         self.reconcile()?;
         self.serve_waiting();
         self.consensus.is_settled().then_some(())?;
+        self.judge_subs();
         self.evict()?;
         self.place_copies();
         // The drain and the stop are planned from a state in which all else has come to rest.
@@ -189,10 +214,11 @@ impl Root {
             self.cache.review_due = true;
             match effect {
                 _ if self.waiters.is_some() => {}
-                Effect::Committed(step, tx) => {
-                    self.drain.expect(&step);
-                    self.lots.steps.insert(tx, step.serial);
+                Effect::Buffered(serial, tx) => _ = self.lots.steps.insert(tx, serial),
+                Effect::Committed(step) if self.drain.directory.has(&step) => {
+                    _ = self.cache.spare.insert(step.serial)
                 }
+                Effect::Committed(step) => self.drain.expect(&step),
                 Effect::Removed(step) => {
                     self.drain.forget(&step);
                     self.cache.spare.insert(step.serial);

@@ -1,11 +1,16 @@
 //! Decides what the next journal record holds.
 
-use std::collections::BTreeSet;
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
-use millpond_model::{DrainMode, Keep, StepKey};
+use millpond_model::{DrainMode, Keep, Serial, StepKey};
 
 use super::{Root, lines::Leave};
 use crate::{
+    catalog::{Cause, Floor},
+    deal::Deed,
     journal::{Change, Flow, StepEntry},
     message::Request,
     node::Sabotage,
@@ -18,47 +23,71 @@ const BATCH_BYTES_MAX: u64 = 256 << 20;
 const LAZY_STEPS_MAX: usize = 4096;
 
 impl Root {
-    pub(super) fn plan(&mut self) -> Vec<Change> {
+    /// With the units that the record shows.
+    pub(super) fn plan(&mut self) -> (Vec<Change>, Vec<u64>) {
         // Removals go alone: they need no room, and their numbers may be about to be published again.
-        let obsolete = self.obsolete();
+        let staying = self.spoken_for(&[]);
+        let obsolete = self.obsolete(self.drain.changed.iter(), &staying);
         if !obsolete.is_empty() {
-            return obsolete;
+            return (obsolete, Vec::new());
         }
         if self.drain.trouble.is_some() {
             let displaced: Vec<_> =
-                self.drain.changed.iter().flat_map(|name| self.retractions(name, &[])).collect();
+                self.drain.changed.iter().flat_map(|name| self.retractions(name, &[], &staying)).collect();
             if !displaced.is_empty() {
-                return displaced;
+                return (displaced, Vec::new());
             }
         }
-        let batch = self.readable(self.batch());
-        let streams: BTreeSet<_> =
-            self.drain.changed.iter().chain(batch.iter().map(|(step, _)| &step.stream)).collect();
+        let (batch, units) = self.batch();
+        let (batch, units) = self.readable(batch, units);
+        let touched = self.deeds_of(&units).filter_map(Deed::step).chain(&batch).map(|step| &step.stream);
+        let streams: BTreeSet<_> = self.drain.changed.iter().chain(touched).collect();
         let mut changes: Vec<_> = streams.iter().filter_map(|name| self.state_change(name, &batch)).collect();
-        changes
-            .extend(batch.iter().map(|(step, bytes)| Change::Publish { step: step.clone(), bytes: *bytes }));
-        // After the publishes: an old step leaves only when what displaces it has arrived.
-        changes.extend(streams.iter().flat_map(|name| self.retractions(name, &batch)));
+        changes.extend(batch.iter().map(|step| {
+            let StepEntry { bytes, partial, .. } = self.entry_of(step);
+            Change::Publish {
+                step: step.clone(),
+                bytes,
+                partial,
+                prepared: self.drain.directory.prepared.contains(step),
+            }
+        }));
+        changes.extend(self.marks(&units, &batch));
+        // After the publishes: an old step leaves only when what displaces it, or was made from it, has arrived.
+        let staying = self.spoken_for(&units);
+        changes.extend(self.obsolete(streams.iter().copied(), &staying));
+        changes.extend(streams.iter().flat_map(|name| self.retractions(name, &batch, &staying)));
+        changes.extend(self.joint_changes());
         // Every stream has now been looked at. Those that the record touches are looked at again after it.
         self.stirred |= !std::mem::take(&mut self.drain.changed).is_empty();
+        (changes, units)
+    }
+
+    fn entry_of(&self, step: &StepKey) -> StepEntry {
+        self.catalog().streams[&step.stream].steps[&step.number]
+    }
+
+    fn obsolete<'a>(
+        &self,
+        streams: impl Iterator<Item = &'a String>,
+        staying: &BTreeSet<Serial>,
+    ) -> Vec<Change> {
+        let (catalog, held, mut changes) = (self.catalog(), LazyCell::new(|| self.held()), Vec::new());
+        let is_held = |serial| !self.is_stopping() && (self.guests.may_hold_more() || held.contains(&serial));
+        for (step, _) in streams.flat_map(|name| self.unlisted_in_directory(name)) {
+            let cause = catalog.cut_of(&step.stream, step.number, step.serial).map(|cut| cut.cause);
+            let is_due = match cause {
+                _ if catalog.find(&step.stream, Some(step.number)).is_some() => true,
+                Some(Cause::Deed) => !staying.contains(&step.serial) && !is_held(step.serial),
+                cause => cause.is_some(),
+            };
+            changes.extend(is_due.then_some(Change::Retract { step, damaged: cause == Some(Cause::Damage) }));
+        }
         changes
     }
 
-    fn obsolete(&self) -> Vec<Change> {
-        let catalog = self.catalog();
-        let unlisted = self.drain.changed.iter().flat_map(|name| self.unlisted_in_directory(name));
-        let retract = |(step, _): (StepKey, u64)| match catalog.cut_of(&step.stream, step.number, step.serial)
-        {
-            Some(cut) => Some(Change::Retract { step, damaged: cut.damaged }),
-            None => catalog
-                .find(&step.stream, Some(step.number))
-                .map(|_| Change::Retract { step, damaged: false }),
-        };
-        unlisted.filter_map(retract).collect()
-    }
-
-    /// The oldest undrained steps of the streams that are due, in commit order, with their sizes.
-    fn batch(&self) -> Vec<(StepKey, u64)> {
+    /// The oldest undrained steps of the streams that are due, in commit order, and the units among them.
+    fn batch(&self) -> (Vec<StepKey>, Vec<u64>) {
         let needs_drain = |line: &super::lines::Line| {
             line.load.pressure == Pressure::Full
                 || (line.entrant.card.embedded && matches!(line.leave, Leave::Asked(..)))
@@ -72,41 +101,54 @@ impl Root {
                 _ => waiting.wants_drain,
             })
         };
-        let eager = |name: &String| self.catalog().streams[name].state.options.drain == DrainMode::Eager;
-        let due = self.drain.undrained.iter().filter(|(name, _)| everything || eager(name) || asked(name));
-        let mut serials: Vec<_> = due.flat_map(|(_, steps)| steps.keys().take(BATCH_STEPS_MAX)).collect();
+        let eager = |name: &String| {
+            self.catalog()
+                .streams
+                .get(name)
+                .is_none_or(|stream| stream.state.options.drain == DrainMode::Eager)
+        };
+        let is_due = |name: &String| everything || eager(name) || asked(name);
+        let due = self.drain.undrained.iter().filter(|(name, _)| is_due(name));
+        let mut serials: Vec<_> =
+            due.flat_map(|(_, steps)| steps.keys().take(BATCH_STEPS_MAX)).copied().collect();
         serials.sort_unstable();
         // A directory that refused a batch may have room for one step.
         serials.truncate(if self.drain.trouble.is_some() { 1 } else { BATCH_STEPS_MAX });
-        let mut total = 0u64;
-        let sized = serials.into_iter().map(|serial| &self.catalog().buffered[serial]).enumerate();
-        let within = sized.map_while(|(position, step)| {
-            let bytes = step.bytes;
-            total = total.saturating_add(bytes);
-            (position == 0 || total <= BATCH_BYTES_MAX).then(|| (step.key.clone(), bytes))
+        let (buffered, mut total) = (&self.catalog().buffered, 0u64);
+        let within = serials.into_iter().enumerate().take_while(|(position, serial)| {
+            total = total.saturating_add(buffered[serial].bytes);
+            *position == 0 || total <= BATCH_BYTES_MAX
         });
-        within.collect()
+        let mut batch = within.map(|(_, serial)| serial).collect();
+        let units = self.widen(&mut batch, is_due);
+        (batch.iter().map(|serial| buffered[serial].key.clone()).collect(), units)
     }
 
-    /// The batch up to its first step that cannot be read now. If it never can, that step is lost.
-    fn readable(&mut self, mut batch: Vec<(StepKey, u64)>) -> Vec<(StepKey, u64)> {
-        let tx_of = |step: &StepKey| &self.catalog().buffered[&step.serial].tx;
-        let is_ready = |step: &StepKey| {
-            self.lots.all.get(tx_of(step)).is_some_and(|lot| lot.checking.is_empty() && lot.is_whole())
+    /// Whether a drain could write or move the step now.
+    pub(super) fn is_ready(&self, step: &StepKey) -> bool {
+        let lot = self.catalog().buffered.get(&step.serial).and_then(|step| self.lots.all.get(&step.tx));
+        self.drain.directory.prepared.contains(step)
+            || lot.is_some_and(|lot| lot.checking.is_empty() && lot.is_whole())
+    }
+
+    /// The batch up to its first step that cannot be read now, and without units then. If it never can, that step
+    /// is lost.
+    fn readable(&mut self, mut batch: Vec<StepKey>, units: Vec<u64>) -> (Vec<StepKey>, Vec<u64>) {
+        let Some(position) = batch.iter().position(|step| !self.is_ready(step)) else {
+            return (batch, units);
         };
-        if let Some(position) = batch.iter().position(|(step, _)| !is_ready(step)) {
-            let step = batch[position].0.clone();
-            self.cause_of_loss(tx_of(&step))
-                .into_iter()
-                .for_each(|cause| self.report_loss(step.clone(), cause));
-            batch.truncate(position);
+        if let Some(cause) = self.cause_of_loss(&self.catalog().buffered[&batch[position].serial].tx) {
+            self.report_loss(batch[position].clone(), cause);
         }
-        batch
+        let in_units = units.iter().flat_map(|id| &self.catalog().units[id].steps);
+        let end = in_units.map(|step| step.serial).fold(batch[position].serial, Serial::min);
+        batch.retain(|step| step.serial < end);
+        (batch, Vec::new())
     }
 
     /// A reader of the directory must not conclude anything from steps that have not arrived. So the stream
     /// stays open there, and misses nothing, until they have.
-    fn state_change(&self, name: &str, batch: &[(StepKey, u64)]) -> Option<Change> {
+    fn state_change(&self, name: &str, batch: &[StepKey]) -> Option<Change> {
         let stored = self.drain.directory.streams.get(name);
         let Some(stream) = self.catalog().streams.get(name).filter(|stream| stream.exists()) else {
             return stored
@@ -114,7 +156,7 @@ impl Root {
                 .map(|_| Change::RemoveStream { name: name.to_owned() });
         };
         let mut state = stream.state.clone();
-        let arriving = batch.iter().filter(|(step, _)| step.stream == name).count();
+        let arriving = batch.iter().filter(|step| step.stream == name).count();
         if self.drain.undrained.get(name).is_some_and(|undrained| undrained.len() > arriving) {
             state.flow = Flow::Open;
             if arriving == 0 {
@@ -127,38 +169,38 @@ impl Root {
     }
 
     /// Displaced steps above which the directory, with `batch`, has `keep` others.
-    fn retractions(&self, name: &str, batch: &[(StepKey, u64)]) -> Vec<Change> {
+    fn retractions(&self, name: &str, batch: &[StepKey], staying: &BTreeSet<Serial>) -> Vec<Change> {
         let mut displaced = self.displaced_in_directory(name).peekable();
-        let (Keep::Highest(keep), Some(_)) = (self.keep_of(name), displaced.peek()) else {
+        if displaced.peek().is_none() || (self.guests.may_hold_more() && !self.is_stopping()) {
             return Vec::new();
-        };
-        let arriving = batch.iter().filter(|(step, _)| step.stream == name).map(|(step, _)| step.number);
-        let mut numbers: BTreeSet<_> =
-            self.drain.directory.streams[name].steps.keys().copied().chain(arriving).collect();
+        }
+        let arriving =
+            batch.iter().filter(|step| step.stream == name).map(|step| (step.number, self.entry_of(step)));
+        let mut steps: BTreeMap<_, _> = self.drain.directory.streams[name].steps.clone();
+        steps.retain(|&number, entry| self.catalog().cut_of(name, number, entry.serial).is_none());
+        steps.extend(arriving);
         if self.breaks(Sabotage::Retention) {
-            numbers.extend(self.catalog().streams[name].steps.keys());
+            steps.extend(self.catalog().streams.get(name).into_iter().flat_map(|stream| &stream.steps));
         }
-        let Some(&lowest_kept) = numbers.iter().rev().nth(keep as usize - 1) else { return Vec::new() };
-        if self.guests.may_hold_more() && !self.is_stopping() {
-            return Vec::new();
-        }
+        let floor =
+            Floor::of(self.keep_of(name), steps.iter().rev().map(|(&number, entry)| (number, entry.partial)));
         let held = if self.is_stopping() { BTreeSet::new() } else { self.held() };
-        let free = displaced.filter(|(step, _)| step.number < lowest_kept && !held.contains(&step.serial));
+        let free = displaced.filter(|(step, entry)| {
+            floor.displaces(step.number, entry.partial)
+                && !held.contains(&step.serial)
+                && !staying.contains(&step.serial)
+        });
         free.map(|(step, _)| Change::Retract { step, damaged: false }).collect()
     }
 
-    /// The highest displaced step in the directory, if too few steps are left above it to displace it.
-    pub(super) fn restorable(&self, name: &str) -> Option<(StepKey, u64)> {
-        let listed = self.catalog().streams.get(name).map(|stream| &stream.steps);
-        let (step, bytes) = self.displaced_in_directory(name).next()?;
-        let displaced = match (self.keep_of(name), listed) {
-            (_, Some(listed)) if listed.contains_key(&step.number) => true,
-            (Keep::Highest(keep), Some(listed)) => {
-                listed.range(step.number..).nth(keep as usize - 1).is_some()
-            }
-            _ => false,
-        };
-        (!displaced).then_some((step, bytes))
+    /// The highest displaced step in the directory that has too few steps left above it to displace it.
+    pub(super) fn restorable(&self, name: &str) -> Option<(StepKey, StepEntry)> {
+        let stream = self.catalog().streams.get(name);
+        self.displaced_in_directory(name).find(|(step, entry)| {
+            !stream.is_some_and(|own| {
+                own.steps.contains_key(&step.number) || own.floor().displaces(step.number, entry.partial)
+            })
+        })
     }
 
     fn keep_of(&self, name: &str) -> Keep {
@@ -166,13 +208,13 @@ impl Root {
     }
 
     /// Highest first.
-    pub(super) fn displaced_in_directory(&self, name: &str) -> impl Iterator<Item = (StepKey, u64)> {
+    pub(super) fn displaced_in_directory(&self, name: &str) -> impl Iterator<Item = (StepKey, StepEntry)> {
         self.unlisted_in_directory(name)
             .filter(|(step, _)| self.catalog().cut_of(&step.stream, step.number, step.serial).is_none())
     }
 
-    /// The directory's steps that the catalog does not list, highest first, with their sizes.
-    fn unlisted_in_directory(&self, name: &str) -> impl Iterator<Item = (StepKey, u64)> {
+    /// The directory's steps that the catalog does not list, highest first.
+    fn unlisted_in_directory(&self, name: &str) -> impl Iterator<Item = (StepKey, StepEntry)> {
         let listed = self.catalog().streams.get(name).map(|stream| &stream.steps);
         let stored = self.drain.directory.streams.get(name).map(|stream| &stream.steps);
         let undrained = self.drain.undrained.get(name).map_or(0, |steps| steps.len());
@@ -184,7 +226,7 @@ impl Root {
         let all = stored.into_iter().flat_map(|steps| steps.iter().rev());
         all.filter(move |(number, entry)| !is_listed(number, entry)).take(count).map(
             move |(&number, entry)| {
-                (StepKey { stream: name.to_owned(), number, serial: entry.serial }, entry.bytes)
+                (StepKey { stream: name.to_owned(), number, serial: entry.serial }, *entry)
             },
         )
     }

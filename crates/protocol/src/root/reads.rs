@@ -6,9 +6,9 @@ use millpond_model::{ClientId, Error, RecordId, Result, Serial, StepKey, error};
 
 use super::{Root, requests::Served};
 use crate::{
-    catalog::{Stream, TxKey, VOTERS_MAX},
+    catalog::{Phase, Stream, TxKey, VOTERS_MAX},
     journal::StepEntry,
-    message::{Answer, Opened, ServerStatus, StepListing, StreamListing},
+    message::{Answer, Opened, ServerStatus, StreamListing},
 };
 
 /// How many undecided transactions `status` describes.
@@ -18,19 +18,11 @@ impl Root {
     pub(super) fn list(&self, only: Option<&str>, with_steps: bool) -> Answer {
         let listing = |(name, stream): (&String, &Stream)| {
             let stored = self.drain.directory.streams.get(name).map(|stored| &stored.steps);
-            let step = |(&number, entry): (&u64, &StepEntry)| StepListing {
-                number,
-                bytes: entry.bytes,
-                buffered: self.catalog().buffered.contains_key(&entry.serial),
-                drained: stored.and_then(|stored| stored.get(&number)) == Some(entry),
+            let place = |number, entry: &StepEntry| {
+                let drained = stored.and_then(|stored| stored.get(&number)) == Some(entry);
+                (self.catalog().buffered.contains_key(&entry.serial), drained)
             };
-            let steps = if with_steps { stream.steps.iter().map(step).collect() } else { Vec::new() };
-            StreamListing {
-                name: name.clone(),
-                options: stream.state.options,
-                flow: stream.state.flow,
-                steps,
-            }
+            StreamListing::new(name, &stream.state, stream.steps.iter().take_while(|_| with_steps), place)
         };
         let streams = self.catalog().streams.iter();
         Answer::Listing(
@@ -96,7 +88,9 @@ impl Root {
         let is_open = lot.is_some_and(|lot| {
             lot.is_whole() || !lot.checking.is_empty() || lot.records.values().any(is_arriving)
         });
-        if is_open || self.is_mourning() {
+        let step = self.lots.steps.get(tx).and_then(|serial| self.catalog().buffered.get(serial));
+        let is_prepared = step.is_some_and(|step| self.drain.directory.prepared.contains(&step.key));
+        if is_open || is_prepared || self.is_mourning() {
             return None;
         }
         let nodes = self.catalog().members.fallen.join(", ");
@@ -134,11 +128,10 @@ impl Root {
             .values()
             .flat_map(|steps| steps.keys())
             .filter_map(|serial| buffered.get(serial));
-        let oldest = self
-            .commits
-            .pending
-            .iter()
-            .filter_map(|(lane, all)| Some(self.explain(lane, *all.keys().next()?)));
+        let oldest = self.commits.pending.iter().filter_map(|(lane, all)| {
+            Some(self.explain(lane, *all.range(self.next_in(lane).seq..).next()?.0))
+        });
+        let shared = self.catalog().joints.values().filter(|shared| shared.phase != Phase::Over);
         let is_busy = |lot: &super::lots::Lot| {
             !lot.storing.is_empty()
                 || !lot.checking.is_empty()
@@ -156,6 +149,7 @@ impl Root {
             undrained_bytes: undrained.fold(0, |sum, step| sum.saturating_add(step.bytes)),
             drain_error: self.drain.trouble.as_ref().map(ToString::to_string),
             pending: oldest.take(PENDING_SHOWN_MAX).collect(),
+            in_doubt: shared.map(|shared| self.explain_doubt(shared)).take(PENDING_SHOWN_MAX).collect(),
             ..status
         }
     }

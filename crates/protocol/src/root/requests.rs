@@ -7,7 +7,7 @@ use millpond_model::{ClientId, Result, Serial, error, names};
 use super::Root;
 use crate::{
     catalog::Command,
-    message::{Answer, Attempt, Request},
+    message::{Answer, Attempt, Claiming, Request},
 };
 
 /// A request that has not been answered. It is not logged: its client's home sends it again to the next root.
@@ -17,6 +17,7 @@ pub(super) struct Waiting {
     pub request: Arc<Request>,
     /// The newest commit when it arrived.
     pub serial: Serial,
+    pub units_made: u64,
     /// How many drains had begun when it arrived. It fails only if a later one does.
     pub drains_begun: u64,
     /// Its command has gone to the catalog.
@@ -25,6 +26,7 @@ pub(super) struct Waiting {
     pub wants_drain: bool,
     /// It is not served before this round has shown that the root still leads, so no answer is stale.
     round: u64,
+    answered: bool,
 }
 
 /// `None` means that the request goes on waiting.
@@ -70,6 +72,8 @@ impl Root {
             id,
             request,
             serial,
+            units_made: self.catalog().units_made,
+            answered: false,
             drains_begun,
             proposed: false,
             wants_drain: false,
@@ -78,18 +82,20 @@ impl Root {
     }
 
     pub(super) fn serve_waiting(&mut self) {
-        let mut position = 0;
-        while position < self.waiting.len() && self.consensus.is_settled() {
-            let Waiting { client, round, .. } = self.waiting[position];
-            let is_due = self.is_confirmed(round) && self.guests.is_admitted(client);
-            match if is_due { self.serve(position) } else { None } {
-                Some(result) => {
-                    let Waiting { client, id, .. } = self.waiting.remove(position);
-                    self.reply(client, id, result);
-                }
-                None => position += 1,
+        for position in 0..self.waiting.len() {
+            let Waiting { client, id, round, .. } = self.waiting[position];
+            if !self.consensus.is_settled() {
+                break;
+            }
+            if self.is_confirmed(round)
+                && self.guests.is_admitted(client)
+                && let Some(result) = self.serve(position)
+            {
+                self.waiting[position].answered = true;
+                self.reply(client, id, result);
             }
         }
+        self.waiting.retain(|waiting| !waiting.answered);
     }
 
     fn serve(&mut self, position: usize) -> Served {
@@ -109,14 +115,21 @@ impl Root {
                 self.propose_once(position, Command::Configure { stream: stream.clone(), change: *change })?;
             }
             Request::Begin { lane, round, step } => return self.begin(client, lane, *round, *step),
-            Request::Explain { lane, seq } => return Some(self.explain_to(client, lane, *seq)),
+            Request::Explain { lane, seq, sub } => {
+                return Some(self.explain_to(client, lane, *seq, sub.clone()));
+            }
+            Request::Pledge { lane, seq, part, sub } => {
+                return self.pledge(position, lane, (*seq, *part), sub);
+            }
+            Request::Claim(claiming) => return self.claim(position, claiming),
+            Request::Provide { endpoint, ready, call } => {
+                return self.provide(position, endpoint, *ready, *call);
+            }
+            Request::Lookup(name) => return Some(Ok(self.lookup(name))),
             Request::Turn { lane, round, turn } => return self.turn(position, lane, *round, *turn),
             Request::Finish { stream } => {
-                if self
-                    .commits
-                    .pending
-                    .keys()
-                    .any(|lane| lane.stream == *stream && self.votes_of(client, lane).next().is_some())
+                if self.lanes_writing(stream, None).any(|lane| self.votes_of(client, lane).next().is_some())
+                    || self.catalog().prepared_in(stream).next().is_some()
                 {
                     return None;
                 }
@@ -180,7 +193,7 @@ fn check(request: &Request) -> Result<()> {
     match request {
         Request::Configure { stream, change } => change.check().and(names::check_stream(stream)),
         Request::Begin { lane, .. } | Request::Turn { lane, .. } => names::check_stream(&lane.stream),
-        Request::Finish { stream } => names::check_stream(stream),
+        Request::Claim(Claiming { stream, .. }) | Request::Finish { stream } => names::check_stream(stream),
         Request::Follow(following) | Request::Next { following, .. } | Request::Unfollow(following) => {
             names::check_stream(&following.stream)
         }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Bound,
     time::Duration,
 };
 
@@ -14,6 +15,9 @@ use crate::{
     node::Sabotage,
     peer::{Admission, ToKeeper},
 };
+
+/// It bounds the size of one entry in the catalog.
+const ARRIVALS_MAX: usize = 16_384;
 
 #[derive(Default)]
 pub(super) struct Guests {
@@ -103,6 +107,7 @@ impl Root {
             self.waiting.retain(|waiting| waiting.client != client);
             self.guests.silent.remove(&client);
             self.lots.forget_asker(client);
+            self.forget_pledger(client);
         }
     }
 
@@ -117,9 +122,12 @@ impl Root {
 
     pub(super) fn receive_guests(&mut self) -> Option<()> {
         self.see_off_absent()?;
-        let mut arrivals = Vec::new();
-        for client in self.guests.arriving.clone() {
+        let (mut arrivals, mut after) = (Vec::new(), Bound::Unbounded);
+        while let Some(&client) = self.guests.arriving.range((after, Bound::Unbounded)).next()
+            && arrivals.len() < ARRIVALS_MAX
+        {
             arrivals.extend(self.receive(client));
+            after = Bound::Excluded(client);
         }
         if arrivals.is_empty() { Some(()) } else { self.propose(Command::Admit(arrivals)).and(None) }
     }
@@ -275,7 +283,10 @@ impl Root {
                     .streams
                     .get(&lane.stream)
                     .is_some_and(|stream| stream.writers.contains(&id));
-                if forget || (writes && !self.commits.pending.contains_key(&lane)) {
+                let goes_on = !empty && self.catalog().lanes[&lane].tolerant;
+                if forget
+                    || (writes && !goes_on && self.lanes_writing(&lane.stream, Some(id)).next().is_none())
+                {
                     self.propose(Command::Leave { lane, ending, forget })?;
                 }
             }

@@ -45,6 +45,11 @@ impl Root {
         }
     }
 
+    pub(super) fn ask_to_leave(&mut self, keeper: BufferId) {
+        self.note_leaving(keeper, true);
+        self.tell(keeper, ToKeeper::Leave);
+    }
+
     pub(super) fn ask_stop(&mut self, client: ClientId) -> Result<Answer> {
         let dedicated = self.lines.all.iter().filter(|(_, line)| !line.entrant.card.embedded);
         let dedicated: Vec<_> = dedicated.map(|(&keeper, _)| keeper).collect();
@@ -53,10 +58,7 @@ impl Root {
             bail!(Conflict, "the server is embedded in process {pid}, and stops when its last writer closes");
         }
         self.stop.asker = Some(client);
-        for keeper in dedicated {
-            self.note_leaving(keeper, true);
-            self.tell(keeper, ToKeeper::Leave);
-        }
+        dedicated.into_iter().for_each(|keeper| self.ask_to_leave(keeper));
         Ok(Answer::Done)
     }
 
@@ -88,7 +90,12 @@ impl Root {
             return self.stop_all();
         }
         self.stop.since = None;
-        let leavers = self.lines.all.iter().filter(|(_, line)| line.leave != Leave::Staying);
+        let members = &self.catalog().members.all;
+        let leavers = self
+            .lines
+            .all
+            .iter()
+            .filter(|(id, line)| line.leave != Leave::Staying && members.contains_key(id));
         for keeper in leavers.map(|(&keeper, _)| keeper).collect::<Vec<_>>() {
             let line = &self.lines.all[&keeper];
             match line.leave {
@@ -123,6 +130,9 @@ impl Root {
     }
 
     fn dismiss(&mut self, member: BufferId) -> Option<()> {
+        if self.is_relaying(|server| server == member) {
+            return Some(());
+        }
         self.line(member).leave = Leave::Dismissed;
         self.propose(Command::Dismiss { member, dead: false })
     }
@@ -158,6 +168,9 @@ impl Root {
             self.stirred = true;
             return Some(());
         };
+        if self.is_relaying(|_| true) {
+            return Some(());
+        }
         if let Some(error) = self.drain.failure_after(drains_begun) {
             self.end(|folder| {
                 Ending::Keep(Err(error.clone().advise(format_args!(
@@ -173,7 +186,11 @@ impl Root {
                 return self.propose(Command::GiveUp);
             }
             self.drain.changed.append(&mut self.drain.moved);
-            if self.drain.is_idle() && !self.stirred {
+            if self.drain.is_idle()
+                && self.catalog().units.is_empty()
+                && self.joints_are_at_rest()
+                && !self.stirred
+            {
                 match self
                     .catalog()
                     .members

@@ -6,11 +6,10 @@ use millpond_model::{ClientId, ErrorKind, Keep, Result, Serial, StepKey, error};
 
 use super::{
     Purpose, Root,
-    commit::FENCED,
     requests::{Served, Waiting, or_answer},
 };
 use crate::{
-    catalog::{Command, Fate, LaneKey, Turned},
+    catalog::{Command, FENCED, Fate, LaneKey, Turned},
     message::{Answer, Lane, Request, Turn},
     node::{Job, Sabotage},
 };
@@ -43,9 +42,8 @@ impl Root {
         let (name, stream) = (&lane.stream, self.catalog().streams.get(&lane.stream));
         let ascending = stream.is_some_and(|stream| stream.state.options.keep != Keep::All);
         let in_the_way = |step: u64| step == number || (ascending && step > number);
-        let own = self
-            .votes_of(client, &lane)
-            .find(|(_, vote)| vote.ballot.failure().is_none() && in_the_way(vote.step));
+        let for_commit = self.votes_of(client, &lane).filter(|(_, vote)| vote.refusal.is_none());
+        let own = for_commit.filter_map(|(_, vote)| vote.number()).find(|&step| in_the_way(step));
         if round > turned || self.earlier_run_is_deciding(&lane) || (own.is_some() && self.is_deciding(&lane))
         {
             return None;
@@ -53,8 +51,8 @@ impl Root {
         if let Some(refusal) = stream.and_then(|stream| stream.refusal(name, number)) {
             return Some(Err(refusal));
         }
-        if let Some((_, vote)) = own {
-            let (step, before) = (vote.step, number as i64 - 1);
+        if let Some(step) = own {
+            let before = number as i64 - 1;
             let error = error!(
                 Exists,
                 "step {number} of {name:?} cannot be written, since this process has written step {step}, \
@@ -73,11 +71,9 @@ impl Root {
 
     /// A step for which a dead run had all its votes in still commits, and its successor must see it.
     fn earlier_run_is_deciding(&self, lane: &LaneKey) -> bool {
-        self.commits.pending.keys().any(|other| {
-            other.stream == lane.stream
-                && self.guests.ailing.contains_key(&other.group)
-                && self.is_deciding(other)
-        })
+        let mut ailing =
+            self.guests.ailing.keys().flat_map(|&group| self.lanes_writing(&lane.stream, Some(group)));
+        ailing.any(|other| self.is_deciding(other))
     }
 
     fn take_stream(&mut self, lane: &LaneKey) -> Option<Result<()>> {
@@ -86,6 +82,7 @@ impl Root {
         if group.key.is_none() || owner == Some(lane.group) || self.breaks(Sabotage::RunFencing) {
             return Some(Ok(()));
         }
+        self.catalog().prepared_in(&lane.stream).next().is_none().then_some(())?;
         // A straggler of an old run must not fence the run that replaced it.
         let rival =
             owner.filter(|&owner| owner > lane.group).map(|owner| &self.catalog().roster.groups[&owner]);
@@ -107,6 +104,7 @@ impl Root {
         if state.is_none_or(|state| state.next.round < round) {
             if self.votes_of(client, &key).any(|(seq, _)| seq.round < round)
                 || self.earlier_run_is_deciding(&key)
+                || self.catalog().prepared_in(&key.stream).next().is_some()
             {
                 return None;
             }
@@ -135,7 +133,7 @@ impl Root {
                 "members disagree on {stream:?}: one called {first}, and this one {turn}"
             )));
         }
-        if turn != Turn::Resume && self.catalog().cuts.values().any(|cut| cut.stream == *stream) {
+        if turn != Turn::Resume && self.catalog().is_cutting(stream) {
             return self.drain_failure(position).map(Err);
         }
         let step = match or_answer!(step) {
@@ -169,8 +167,9 @@ impl Root {
         let mut damaged = Vec::new();
         let found = loop {
             let below = damaged.last().map_or(u64::MAX, |(step, _): &(StepKey, _)| step.number);
+            let stream = self.catalog().streams.get(name);
             let next =
-                self.catalog().streams.get(name).and_then(|stream| stream.steps.range(..below).next_back());
+                stream.and_then(|stream| stream.steps.range(..below).rfind(|(_, entry)| !entry.partial));
             let Some((&number, entry)) = next else { break Ok(None) };
             let step = StepKey { stream: name.to_owned(), number, serial: entry.serial };
             match self.check(&step)? {
@@ -180,7 +179,7 @@ impl Root {
             }
         };
         // A displaced step that is still in the directory is listed again once what displaced it is lost.
-        let fallback = self.displaced_in_directory(name).next().is_some();
+        let fallback = self.displaced_in_directory(name).any(|(_, entry)| !entry.partial);
         if found == Ok(None) && (fallback || self.drain.is_changing(name)) {
             self.lose(damaged.into_iter().filter(|_| fallback))?;
             return None;

@@ -148,7 +148,7 @@ impl Draft {
             self.unhanded_bytes -= run.record.extent.len;
             run.record
         });
-        Batch { records: written.collect(), lane: self.lane.clone(), seq: self.seq }
+        Batch { records: written.collect(), lane: self.lane.clone(), seq: self.seq, part: self.part() }
     }
 }
 
@@ -168,8 +168,11 @@ impl Session {
             Ok((bytes, draft.add_block(name, declared, region)?))
         });
         let (bytes, (variable, position)) = added.map_err(|error| {
-            let (name, number, stream) = (names::shorten(name), draft.number, &draft.lane.stream);
-            error.context(format_args!("cannot put {name:?} in step {number} of {stream:?}")).at_step(number)
+            draft.about(error.context(format_args!(
+                "cannot put {:?} in {}",
+                names::shorten(name),
+                draft.title()
+            )))
         })?;
         draft.writing += 1;
         draft.copying += 1;
@@ -307,7 +310,7 @@ impl Session {
             .drafts
             .values_mut()
             .filter(|draft| draft.unhanded_bytes > 0)
-            .map(Draft::take_written)
+            .map(|draft| draft.take_written())
             .collect();
         if self.broken.is_none() {
             batches.into_iter().for_each(|batch| self.hand_over(batch));

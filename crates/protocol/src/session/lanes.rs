@@ -2,21 +2,23 @@
 
 use std::{collections::VecDeque, task::Poll};
 
-use millpond_model::{Error, ErrorKind, Result, STEP_NUMBER_MAX, error};
+use millpond_model::{Error, ErrorKind, Result, STEP_NUMBER_MAX, bail, error};
 
-use super::{DraftId, Event, Session, Taker, Ticket};
+use super::{DraftId, Event, Residence, Session, Taker, Ticket, drafts::Draft};
 use crate::{
     message::{Answer, Lane, Request, Turn},
-    vote::{Failure, Seq},
+    vote::{Failure, Seq, StepVote},
 };
 
 /// A rank that runs this many undecided transactions ahead of the others waits.
-const UNDECIDED_MAX: usize = 4096;
+pub(super) const UNDECIDED_MAX: usize = 4096;
 const FAILURES_MAX: usize = UNDECIDED_MAX;
 
 #[derive(Default)]
 pub(super) struct LaneState {
-    next: Seq,
+    pub next: Seq,
+    /// Of each lane, the newest transaction that began a step in this stream.
+    writers: Vec<DraftId>,
     /// Once the server has let this round begin: the highest step that exists or that this client began.
     highest: Option<Option<u64>>,
     /// `write` raised for this step. If the program goes on to another, the other members must be told.
@@ -71,8 +73,8 @@ impl Session {
         let (_, first) = all.next()?;
         let (count, name) =
             (all.len(), |(about, error): (Option<(DraftId, Lane)>, Error)| match about.zip(error.step()) {
-                Some(((_, lane), step)) => format!("step {step} of {:?}", lane.stream),
-                None => error.to_string(),
+                Some(((_, lane), step)) if !lane.is_labelled() => format!("step {step} of {:?}", lane.stream),
+                _ => error.to_string(),
             });
         let names = all.take(8).map(name).collect::<Vec<_>>().join(", ");
         Some(if count == 0 { first } else { first.advise(format_args!("{count} more failed too: {names}")) })
@@ -95,18 +97,45 @@ impl Session {
     ///
     /// A caller that stops waiting calls [`Self::skip`], and releases the ticket if it has one.
     pub fn begin(&mut self, lane: &Lane, number: u64, ticket: &mut Option<Ticket>) -> Poll<Result<DraftId>> {
+        if self.broken.is_none() && !self.closing && number <= STEP_NUMBER_MAX {
+            self.forfeit_skipped_beside(lane);
+            if self.lane(lane).forfeited.take() == Some(number) {
+                return Poll::Ready(Err(self.passed_over(lane, number)));
+            }
+        }
+        std::task::ready!(self.ask_leave(lane, number, ticket))?;
+        if let Some(failure) = self.take_failure().or_else(|| self.take_trouble()) {
+            self.skip(lane, number);
+            return Poll::Ready(Err(failure));
+        }
+        self.pass_over_skipped(lane, Some(number));
+        Poll::Ready(Ok(self.add_step(lane, number, None)))
+    }
+
+    pub(super) fn check_writable(&self, deed: impl std::fmt::Display) -> Result<()> {
+        self.broken.clone().map_or(Ok(()), Err)?;
+        if self.closing {
+            bail!(Invalid, "cannot {deed}: the store is closed");
+        }
+        Ok(())
+    }
+
+    /// Makes sure that the lane's stream has room for a step of this number.
+    pub(super) fn ask_leave(
+        &mut self,
+        lane: &Lane,
+        number: u64,
+        ticket: &mut Option<Ticket>,
+    ) -> Poll<Result<()>> {
         let stream = &lane.stream;
-        if let Some(cause) = &self.broken {
-            return Poll::Ready(Err(cause.clone().at_step(number)));
+        if number > STEP_NUMBER_MAX {
+            return Poll::Ready(Err(error!(
+                Invalid,
+                "cannot write step {number} of {stream:?}: the highest step is 2^63 - 1"
+            )));
         }
-        if number > STEP_NUMBER_MAX || self.closing {
-            let problem = if self.closing { "the store is closed" } else { "the highest step is 2^63 - 1" };
-            return Poll::Ready(Err(error!(Invalid, "cannot write step {number} of {stream:?}: {problem}")));
-        }
-        self.forfeit_skipped_beside(lane);
-        if self.lane(lane).forfeited.take() == Some(number) {
-            return Poll::Ready(Err(self.passed_over(lane, number)));
-        }
+        self.check_writable(format_args!("write step {number} of {stream:?}"))
+            .map_err(|error| error.at_step(number))?;
         let state = self.lane(lane);
         let (round, known) = (state.next.round, state.highest);
         if state.finished {
@@ -142,19 +171,46 @@ impl Session {
                 Err(error) => return Poll::Ready(Err(error)),
             }
         }
-        if let Some(failure) = self.take_failure().or_else(|| self.take_trouble()) {
-            self.skip(lane, number);
-            return Poll::Ready(Err(failure));
+        Poll::Ready(Ok(()))
+    }
+
+    /// `lane` is the stream's. Without a `parent`, the step is a transaction in that lane.
+    pub(super) fn add_step(&mut self, lane: &Lane, number: u64, parent: Option<DraftId>) -> DraftId {
+        self.lease.elsewhere = false;
+        if self.residence == Residence::Free {
+            let home = self.welcome.as_ref().filter(|welcome| welcome.local);
+            self.residence = home.map_or(Residence::Remote, |home| Residence::Local(home.buffer));
         }
-        self.pass_over_skipped(lane, Some(number));
         let state = self.lane(lane);
-        state.highest = Some(state.highest.flatten().max(Some(number)));
-        Poll::Ready(Ok(self.draft(lane, number)))
+        state.highest = state.highest.map(|highest| highest.max(Some(number)));
+        let step = Some(StepVote {
+            stream: lane.stream.clone(),
+            number,
+            round: state.next.round,
+            ..StepVote::default()
+        });
+        let seq = if parent.is_none() { self.next_seq(lane) } else { Seq::default() };
+        let id = self.add_draft(Draft { lane: lane.clone(), seq, step, parent, ..Draft::default() });
+        self.queue_behind_writers(lane, parent.unwrap_or(id));
+        id
+    }
+
+    /// A stream's steps commit in the order in which their transactions began, whatever their lanes.
+    fn queue_behind_writers(&mut self, lane: &Lane, id: DraftId) {
+        let (mut writers, own) = (std::mem::take(&mut self.lane(lane).writers), &self.drafts[&id].lane);
+        writers.retain(|&other| {
+            self.drafts.get(&other).is_some_and(|draft| draft.lane != *own) && !self.is_decided(other)
+        });
+        let earlier = writers.iter().filter(|&&other| other < id).map(|other| &self.drafts[other]);
+        let earlier: Vec<_> = earlier.map(|draft| (draft.lane.stream.clone(), draft.seq)).collect();
+        self.get(id).vote.terms.after.extend(earlier);
+        writers.push(id);
+        self.lane(lane).writers = writers;
     }
 
     /// This member's `write` failed where the others' may not have. It may try the same step again.
     pub fn skip(&mut self, lane: &Lane, number: u64) {
-        if !lane.alone && self.hello.join.as_ref().is_some_and(|join| join.size > 1) {
+        if self.size(lane) > 1 {
             self.pass_over_skipped(lane, Some(number));
             self.lane(lane).skipped = Some(number);
         }
@@ -163,14 +219,18 @@ impl Session {
     /// Votes against the lane's skipped step, unless that is being `retried`.
     fn pass_over_skipped(&mut self, lane: &Lane, retried: Option<u64>) {
         if let Some(skipped) = self.lane(lane).skipped.take().filter(|&skipped| Some(skipped) != retried) {
-            let draft = self.draft(lane, skipped);
-            self.refuse(draft, Failure { error: self.passed_over(lane, skipped), consequent: true });
+            let draft = self.add_step(lane, skipped, None);
+            self.seal(
+                draft,
+                Some(Failure { error: self.passed_over(lane, skipped), consequent: true }),
+                true,
+            );
             self.forget(draft);
         }
     }
 
     /// Other members may wait for a skipped step before they join in the collective call on `lane`.
-    fn forfeit_skipped_beside(&mut self, lane: &Lane) {
+    pub(super) fn forfeit_skipped_beside(&mut self, lane: &Lane) {
         let others = self
             .lanes
             .iter()
@@ -194,6 +254,10 @@ impl Session {
         self.hello.join.as_ref().filter(|_| !lane.alone).map_or(0, |join| join.rank)
     }
 
+    pub(super) fn size(&self, lane: &Lane) -> u32 {
+        self.hello.join.as_ref().filter(|_| !lane.alone).map_or(1, |join| join.size)
+    }
+
     pub(super) fn lane(&mut self, lane: &Lane) -> &mut LaneState {
         if !self.lanes.contains_key(lane) {
             self.lanes.insert(lane.clone(), LaneState::default());
@@ -209,7 +273,7 @@ impl Session {
         seq
     }
 
-    /// Begins a new round. `Pending` while a committed step's copies are still being made.
+    /// Begins a new round. `Pending` while a committed step's arrays are being copied, and for [`Self::pact_before_turn`].
     pub fn turn(&mut self, lane: &Lane, turn: Turn) -> Poll<Result<Ticket>> {
         if let Some(cause) = &self.broken {
             return Poll::Ready(Err(cause.clone()));
@@ -220,7 +284,7 @@ impl Session {
                 "{turn} of {:?} came while a step is open; commit or abort it first", lane.stream
             )));
         }
-        if self.has_unvoted(&lane.stream) {
+        if self.has_unvoted(&lane.stream) || self.pact_before_turn(lane).is_some() {
             return Poll::Pending;
         }
         self.forfeit_skipped_beside(lane);

@@ -9,7 +9,9 @@ mod drafts;
 mod lanes;
 mod layout;
 mod lease;
+mod pacts;
 mod retention;
+mod subs;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -22,6 +24,7 @@ pub use blocks::{Block, Slot};
 pub use drafts::DraftId;
 pub use layout::Layout;
 use millpond_model::{BufferId, ClientId, Error, Extent, GroupId, Result, Settings, StepKey, error};
+pub use pacts::{Origin, Pact};
 pub use retention::OWN_POOL_OFFSET;
 
 use crate::{
@@ -98,9 +101,10 @@ pub struct Session {
     /// The followers that some server's log may have.
     registered: BTreeSet<u64>,
     holds: BTreeMap<u64, StepKey>,
+    pins: BTreeSet<u64>,
     lease: lease::Lease,
     retention: retention::Retention,
-    drafts: BTreeMap<DraftId, drafts::Draft>,
+    drafts: BTreeMap<DraftId, Box<drafts::Draft>>,
     drafts_made: u64,
     records_made: u64,
     /// The sizes of the reserved arrays that the program holds, by record.
@@ -121,12 +125,23 @@ impl Session {
     ) -> Self {
         let (role, placement) = (Role::Reader, settings.placement);
         Self {
-            hello: Hello { client, pid, role, join, visit: 0, holds: Vec::new(), placement, recover: false },
+            hello: Hello {
+                client,
+                pid,
+                role,
+                join,
+                visit: 0,
+                holds: Vec::new(),
+                pins: Vec::new(),
+                placement,
+                recover: false,
+            },
             failure_timeout: settings.failure_timeout(),
             tenure: None,
             residence: Residence::Free,
             adrift: None,
             holds: BTreeMap::new(),
+            pins: BTreeSet::new(),
             retention: retention::Retention::new(own_pool_bytes),
             welcome: None,
             greeting: false,
@@ -235,6 +250,7 @@ impl Session {
         ToServer::Hello(Hello {
             join: self.hello.join.clone().filter(|_| is_fresh),
             holds,
+            pins: self.pins.iter().copied().collect(),
             ..self.hello.clone()
         })
     }
@@ -258,6 +274,7 @@ impl Session {
             ToClient::Company(company) => {
                 self.welcome.iter_mut().for_each(|welcome| welcome.company = company)
             }
+            ToClient::Judged { id, result } => self.judged(id, result),
             ToClient::Recall => self.recall(),
             ToClient::Stalled(cause) => self.lease.stall = Some(cause),
             ToClient::DrainTrouble(trouble) => self.failures.set_trouble(trouble),
@@ -349,6 +366,7 @@ impl Session {
         }
         self.lease.disown(ticket);
         self.holds.remove(&ticket.0);
+        self.pins.remove(&ticket.0);
         self.send(Request::Release { id: ticket.0 }, Taker::Nobody);
     }
 
@@ -432,6 +450,8 @@ impl Session {
                     | Unview(_)
                     | Begin { .. }
                     | Vote { .. }
+                    | Pledge { .. }
+                    | Claim(_)
                     | Turn { .. }
             )
         };
@@ -441,7 +461,9 @@ impl Session {
             self.answered(id, Err(cause.clone()));
         }
         for draft in self.drafts.keys().copied().collect::<Vec<_>>() {
-            self.fail(draft, cause.clone());
+            if self.drafts.get(&draft).is_some_and(|draft| draft.parent.is_none()) {
+                self.fail(draft, cause.clone());
+            }
         }
         true
     }
@@ -459,6 +481,7 @@ impl Session {
         match (taker, result) {
             (Taker::Caller, result) => {
                 self.holds.extend(result.as_ref().ok().and_then(Answer::held).map(|step| (id, step.clone())));
+                self.pins.extend(matches!(result, Ok(Answer::Pinned(_))).then_some(id));
                 self.answers.insert(Ticket(id), result);
             }
             (Taker::Retention, _) => self.stop_retaining(&request),

@@ -37,7 +37,7 @@ impl Retention {
 }
 
 impl Session {
-    pub(super) fn hand_over(&mut self, Batch { lane, seq, records }: Batch) {
+    pub(super) fn hand_over(&mut self, Batch { lane, seq, part, records }: Batch) {
         let (resident, retained) = (self.is_resident(), self.has_company());
         let (shared, own): (Vec<_>, Vec<_>) =
             records.into_iter().partition(|record| resident && record.extent.offset < OWN_POOL_OFFSET);
@@ -47,11 +47,11 @@ impl Session {
                 .insert(record.number, Retained { extent: record.extent, wanted: true, sending: 0 });
         }
         if !shared.is_empty() {
-            let batch = Batch { lane: lane.clone(), seq, records: shared };
+            let batch = Batch { lane: lane.clone(), seq, part, records: shared };
             self.send(Request::Hand { batch, retained }, Taker::Retention);
         }
         if !own.is_empty() {
-            self.send(Request::Announce(Batch { lane, seq, records: own }), Taker::Retention);
+            self.send(Request::Announce(Batch { lane, seq, part, records: own }), Taker::Retention);
         }
     }
 

@@ -15,7 +15,7 @@ use millpond_protocol::{
 
 use super::{
     Checked, Fate,
-    Invariant::{CommittedIsKept, LogReplays, NoLeak, Replicated, WholeOrAbsent},
+    Invariant::{CommittedIsKept, LogReplays, NoLeak, Reconfigured, Replicated, WholeOrAbsent},
     watcher::blame,
 };
 use crate::{Probe, World, machine::Log, pool::read_all};
@@ -24,7 +24,7 @@ use crate::{Probe, World, machine::Log, pool::read_all};
 pub(crate) struct Catalogs {
     seen: BTreeMap<ClusterId, Seen>,
     /// Every manifest that any log has had.
-    manifests: BTreeMap<Lot, Arc<Manifest>>,
+    manifests: BTreeMap<Lot, Vec<Arc<Manifest>>>,
     /// The buffers that have been members.
     departed: BTreeSet<BufferId>,
 }
@@ -56,7 +56,11 @@ impl World {
 
     /// On how many nodes the rarest part of a step is.
     fn least_copies(&self, own: Option<(&Log, Holdings)>, lot: &Lot, manifest: &Manifest) -> usize {
-        let manifests = self.with_holdings(own, |_, holdings| holdings.manifest(lot)).len();
+        let manifests = self
+            .with_holdings(own, |_, holdings| {
+                holdings.manifest(lot).filter(|own| own.meta.missing == manifest.meta.missing)
+            })
+            .len();
         manifest.records.iter().map(|id| self.copies_of(own, id).len()).fold(manifests, usize::min)
     }
 
@@ -67,7 +71,7 @@ impl World {
         history
             .commits
             .values_mut()
-            .filter(|commit| !watcher.stored.contains(&commit.step))
+            .filter(|commit| !watcher.has(&commit.step))
             .for_each(|commit| commit.strike(buffer));
     }
 
@@ -75,10 +79,12 @@ impl World {
         let applied = log.shadow.borrow_mut().apply(frame, |view| self.check(self.watch_catalog(log, &view)));
         self.check(blame(LogReplays, applied));
         let shadow = log.shadow.borrow();
-        self.catalogs
-            .borrow_mut()
-            .manifests
-            .extend(shadow.holdings().manifests().map(|(lot, manifest)| (lot, manifest.clone())));
+        for (lot, manifest) in shadow.holdings().manifests() {
+            let mut catalogs = self.catalogs.borrow_mut();
+            let editions = catalogs.manifests.entry(lot).or_default();
+            editions.retain(|other| other.meta.missing != manifest.meta.missing);
+            editions.push(manifest.clone());
+        }
         if !self.rng.one_in(4) {
             return;
         }
@@ -89,7 +95,7 @@ impl World {
                 let commit = &history.commits[&step.serial];
                 self.least_copies(None, &commit.lot, &commit.manifest) > 0
             };
-            self.check(history.all_exist(|step| watcher.stored.contains(step) || is_buffered(step)));
+            self.check(history.all_exist(|step| watcher.has(step) || is_buffered(step)));
         }
     }
 
@@ -107,13 +113,17 @@ impl World {
 
         let listed: BTreeSet<_> = view.steps().collect();
         let mut restored = false;
-        for step in &listed {
+        for step in listed.iter().chain(view.prepared().map(|(step, _)| step)) {
             let known = self.history().commits.get(&step.serial).map(|commit| commit.fate);
-            restored |= known.is_some_and(|fate| fate != Fate::Listed);
+            restored |= known.is_some_and(|fate| fate != Fate::Listed) && self.history().was_listed(step);
             if known.is_none() {
                 self.watch_commit(log, view, step, if recovered { &before.members } else { &now.members })?;
             }
         }
+        self.probe_if(view.prepared().any(|(_, adopted)| adopted), Probe::JointAdopted);
+        let new: Vec<_> = listed.iter().filter(|step| !self.history().was_listed(step)).collect();
+        self.history().committed(&new)?;
+        new.into_iter().try_for_each(|step| self.watch_listing(step))?;
         let (watcher, mut history) = (self.watcher.borrow(), self.history());
         let was_open = |name: &str| {
             watcher
@@ -140,6 +150,7 @@ impl World {
                 !commit.damaged && lost < commit.copies && history.transactions[commit.tag].called_committed
             };
             if !history.listed.difference(&listed).any(is_owed) {
+                history.regressed = true;
                 return history.start_afresh(cluster, listed, |_| false, true);
             }
         }
@@ -153,6 +164,7 @@ impl World {
                 Fate::Listed => {}
                 Fate::Displaced { .. } => self.probe(Probe::Displaced),
                 Fate::Removed => self.probe(Probe::Rewound),
+                Fate::Consumed => self.probe(Probe::Consumed),
                 Fate::Lost => self.probe(Probe::Lost),
             }
         }
@@ -160,6 +172,9 @@ impl World {
     }
 
     fn watch_members(&self, cluster: ClusterId, before: &Seen, now: &Seen, recovered: bool) {
+        if !before.members.is_empty() && self.leaving(&before.members) == before.members.len() {
+            self.weather.transient.set(true);
+        }
         for &member in before.members.difference(&now.members) {
             let dead = recovered || now.deaths > before.deaths;
             self.note("catalog", format_args!("{member:?} {}", if dead { "is dead" } else { "leaves" }));
@@ -177,17 +192,23 @@ impl World {
         }
         for member in now.members.difference(&before.members) {
             self.note("catalog", format_args!("{member:?} joins"));
+            let mut logs = self.machines.iter().filter_map(|machine| machine.log());
+            self.check(
+                Reconfigured.demands(!logs.any(|log| log.id == *member && log.uninvited.get()), || {
+                    format!("the standby {member:?} joins, and no transaction has added it")
+                }),
+            );
             self.probe_if(self.catalogs.borrow().departed.contains(member), Probe::Rejoined);
         }
     }
 
+    fn leaving(&self, members: &BTreeSet<BufferId>) -> usize {
+        let logs = self.machines.iter().filter_map(|machine| machine.log());
+        logs.filter(|log| log.was_leaving.get() && members.contains(&log.id)).count()
+    }
+
     fn staying(&self, members: &BTreeSet<BufferId>) -> usize {
-        let leaving = self
-            .machines
-            .iter()
-            .filter_map(|machine| machine.log())
-            .filter(|log| log.was_leaving.get() && members.contains(&log.id));
-        (members.len() - leaving.count()).max(1)
+        (members.len() - self.leaving(members)).max(1)
     }
 
     fn watch_commit(
@@ -199,7 +220,12 @@ impl World {
     ) -> Checked {
         let own = Some((log, view.holdings()));
         let manifest = |lot: &Lot| {
-            view.holdings().manifest(lot).or_else(|| self.catalogs.borrow().manifests.get(lot).cloned())
+            let seen = self.catalogs.borrow().manifests.get(lot).cloned().unwrap_or_default();
+            view.holdings()
+                .manifest(lot)
+                .into_iter()
+                .chain(seen)
+                .find(|manifest| view.is_edition_of(step, manifest))
         };
         let Some((manifest, lot)) = view.lot_of(step).and_then(|lot| Some((manifest(&lot)?, lot))) else {
             return WholeOrAbsent.broken(format!("{step} is listed without a manifest"));
@@ -208,7 +234,7 @@ impl World {
         let (copies, found) =
             (self.staying(members).min(self.setup.copies as usize), self.least_copies(own, &lot, &manifest));
         let mut history = self.history();
-        history.committed(
+        history.formed(
             view.cluster().expect("a voter has a cluster"),
             step,
             lot,

@@ -6,7 +6,7 @@ use millpond_model::StepKey;
 
 use super::{
     Checked, Fate, History,
-    Invariant::{DisplacerFirst, DrainedIsDurable, NoLeak, RemovedStaysRemoved},
+    Invariant::{Atomic, DisplacerFirst, DrainedIsDurable, NoLeak, RemovedStaysRemoved},
     history::above,
 };
 
@@ -15,9 +15,20 @@ impl History {
     pub fn journaled(&self, before: &BTreeSet<StepKey>, after: &BTreeSet<StepKey>) -> Checked {
         for step in before.difference(after) {
             DisplacerFirst.demands(
-                self.commits[&step.serial].is_forfeit() || self.is_displaced_by(step, after),
+                self.commits[&step.serial].is_forfeit()
+                    || self.consumable.contains(&step.serial)
+                    || self.is_displaced_by(step, after),
                 || format!("{step} left the directory, which now has {after:?}"),
             )?;
+        }
+        for step in after.difference(before) {
+            let siblings = self.transactions[self.commits[&step.serial].tag].siblings.iter();
+            for other in siblings.filter_map(|&tag| self.commit_of(tag)) {
+                let is_there =
+                    after.contains(&other.step) || other.is_forfeit() || other.fate != Fate::Listed;
+                Atomic
+                    .demands(is_there, || format!("{step} reached the directory without {}", other.step))?;
+            }
         }
         Ok(())
     }
@@ -29,6 +40,7 @@ impl History {
             let mut later = self.commits.range(step.serial..).map(|(_, later)| later);
             let displaced = matches!(commit.fate, Fate::Displaced { .. })
                 && (above(step, durable).next().is_some()
+                    || self.consumable.contains(&step.serial)
                     || later.any(|later| later.step.stream == step.stream && later.is_forfeit()));
             DrainedIsDurable.demands(commit.is_forfeit() || displaced, || {
                 format!("{step} is called drained, and a power loss would leave {durable:?}")
@@ -48,9 +60,10 @@ impl History {
         }
     }
 
-    /// A server gives up its log.
-    pub fn retiring(&self, durable: &BTreeSet<StepKey>) -> Checked {
-        DrainedIsDurable.demands(self.listed == *durable, || {
+    /// A server gives up its log. If another store has yet to drain a result, the step that that was made from `waits`.
+    pub fn retiring(&self, durable: &BTreeSet<StepKey>, waits: bool) -> Checked {
+        let is_going = |step: &StepKey| waits && durable.contains(step);
+        DrainedIsDurable.demands(self.listed.symmetric_difference(durable).all(is_going), || {
             format!("a server retires with {:?}, and a power loss would leave {durable:?}", self.listed)
         })
     }

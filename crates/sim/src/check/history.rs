@@ -28,8 +28,14 @@ pub struct History {
     pub retired: BTreeSet<ClusterId>,
     /// By the request that asked for each, until that is answered.
     pub removals: BTreeMap<(ClientId, u64), Removal>,
-    /// Each stream's highest step, from each time on.
-    pub(super) highest: BTreeMap<String, Vec<(Duration, Option<Serial>)>>,
+    /// The steps that transactions have asked to remove.
+    pub consumable: BTreeSet<Serial>,
+    /// A whole stream may have been removed, and its claimants' names with it.
+    pub reset: bool,
+    /// So many nodes were lost that the catalog may have gone back in time.
+    pub regressed: bool,
+    /// Each stream's highest step and its highest whole one, from each time on.
+    pub(super) highest: BTreeMap<String, Vec<(Duration, [Option<Serial>; 2])>>,
     /// The groups' runs that have committed to each stream, in order.
     pub(super) owners: BTreeMap<String, Vec<u64>>,
 }
@@ -40,8 +46,12 @@ pub struct Transaction {
     pub votes: BTreeMap<u32, u64>,
     pub commit: Option<Serial>,
     pub called_committed: bool,
-    /// What some rank was told, if it was that the step certainly did not commit.
-    pub called_aborted: Option<String>,
+    /// What ranks were told, if it was that their parts certainly did not commit.
+    pub called_aborted: BTreeMap<u32, String>,
+    /// The tries of its sub-transactions that a rank was told had failed.
+    pub failed_tries: BTreeSet<(String, usize)>,
+    /// If it is a step of a general transaction, the tags of all that that has in this store.
+    pub siblings: Vec<usize>,
 }
 
 pub struct Commit {
@@ -63,8 +73,12 @@ pub struct Commit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
     Listed,
-    Displaced { at: Duration },
+    Displaced {
+        at: Duration,
+    },
     Removed,
+    /// A transaction has removed it.
+    Consumed,
     Lost,
 }
 
@@ -89,7 +103,11 @@ impl Commit {
 
     /// Whether a user or a fault may have done away with it.
     pub fn is_forfeit(&self) -> bool {
-        self.damaged || self.doomed || matches!(self.fate, Fate::Removed | Fate::Lost)
+        self.damaged || self.doomed || matches!(self.fate, Fate::Removed | Fate::Consumed | Fate::Lost)
+    }
+
+    pub fn is_partial(&self) -> bool {
+        !self.manifest.meta.missing.ranks.is_empty()
     }
 }
 
@@ -102,10 +120,22 @@ impl History {
             votes: BTreeMap::new(),
             commit: None,
             called_committed: false,
-            called_aborted: None,
+            called_aborted: BTreeMap::new(),
+            failed_tries: BTreeSet::new(),
+            siblings: Vec::new(),
         };
         self.transactions.push(transaction);
         plan
+    }
+
+    pub fn was_listed(&self, step: &StepKey) -> bool {
+        self.commits
+            .get(&step.serial)
+            .is_some_and(|own| self.transactions[own.tag].commit == Some(step.serial))
+    }
+
+    pub fn unite(&mut self, tags: &[usize]) {
+        tags.iter().for_each(|&tag| self.transactions[tag].siblings = tags.to_vec());
     }
 
     pub fn commit_of(&self, tag: usize) -> Option<&Commit> {
@@ -114,7 +144,11 @@ impl History {
 
     /// Whether `steps` has enough above `step` for its stream's `keep` to displace it.
     pub(super) fn is_displaced_by(&self, step: &StepKey, steps: &BTreeSet<StepKey>) -> bool {
-        self.keeps.get(&step.stream).is_some_and(|&keep| above(step, steps).count() as u64 >= keep)
+        let is_partial = |step: &StepKey| self.commits[&step.serial].is_partial();
+        let displacers = above(step, steps).filter(|other| is_partial(step) || !is_partial(other));
+        Some(&(displacers.count() as u64))
+            .zip(self.keeps.get(&step.stream))
+            .is_some_and(|(count, keep)| count >= keep)
     }
 }
 

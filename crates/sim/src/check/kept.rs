@@ -6,7 +6,7 @@ use millpond_model::{ClusterId, Error, ErrorKind, StepKey};
 use millpond_protocol::node::Buffer;
 
 use super::{
-    Checked, Fate, History,
+    Checked, Commit, Fate, History,
     Invariant::{
         CommittedIsKept, HeldIsReadable, LogReplays, NoSilentFailure, RemovedStaysRemoved, ResumeGivesHighest,
     },
@@ -47,15 +47,27 @@ impl History {
         let mut changes = Vec::new();
         for step in self.listed.symmetric_difference(&listed) {
             let commit = &self.commits[&step.serial];
+            let is_rewrite = |other: &StepKey| {
+                other.stream == step.stream && other.number <= step.number && other.serial > step.serial
+            };
+            let mut siblings = self.transactions[commit.tag].siblings.iter();
             let fate = if listed.contains(step) {
                 RemovedStaysRemoved
                     .demands(commit.fate != Fate::Removed, || format!("{step} is listed again"))?;
                 Fate::Listed
+            } else if commit.is_partial() && listed.difference(&self.listed).any(is_rewrite) {
+                Fate::Removed
             } else if self.is_displaced_by(step, &listed) {
                 Fate::Displaced { at: self.now }
             } else if covered(step) {
                 Fate::Removed
-            } else if commit.damaged {
+            } else if self.consumable.contains(&step.serial) && !commit.damaged {
+                Fate::Consumed
+            } else if commit.damaged && self.consumable.contains(&step.serial) {
+                Fate::Lost
+            } else if commit.damaged
+                || siblings.any(|&tag| self.commit_of(tag).is_some_and(|own| own.damaged))
+            {
                 NoSilentFailure.demands(warns, || format!("{step} was lost, and resume will not warn"))?;
                 Fate::Lost
             } else {
@@ -64,7 +76,8 @@ impl History {
             changes.push((step.serial, fate));
         }
         for (serial, fate) in &changes {
-            self.commits.get_mut(serial).expect("it was found above").fate = *fate;
+            let commit = self.commits.get_mut(serial).expect("it was found above");
+            (commit.fate, commit.damaged) = (*fate, commit.damaged || *fate == Fate::Lost);
         }
         for commit in self.commits.values_mut().filter(|commit| commit.fate != Fate::Listed) {
             commit.doomed |= covered(&commit.step);
@@ -75,10 +88,15 @@ impl History {
 
     fn set_listed(&mut self, listed: BTreeSet<StepKey>) {
         for step in self.listed.symmetric_difference(&listed) {
-            let highest = listed.iter().rfind(|other| other.stream == step.stream).map(|step| step.serial);
+            let highest = [false, true].map(|whole| {
+                let counts = |other: &&StepKey| {
+                    other.stream == step.stream && !(whole && self.commits[&other.serial].is_partial())
+                };
+                listed.iter().rfind(counts).map(|step| step.serial)
+            });
             self.highest
                 .entry(step.stream.clone())
-                .or_insert(vec![(Duration::ZERO, None)])
+                .or_insert(vec![(Duration::ZERO, [None; 2])])
                 .push((self.now, highest));
         }
         self.listed = listed;
@@ -94,20 +112,25 @@ impl History {
         }
     }
 
-    /// `resume` or `latest`, first called at `since`, gave `step`.
-    pub fn resumed(&self, stream: &str, step: Option<&StepKey>, since: Duration) -> Checked {
-        let all = self.highest.get(stream).map_or(&[(Duration::ZERO, None)][..], Vec::as_slice);
+    /// `latest`, or `resume` for a `whole` step, first called at `since`, gave `step`.
+    pub fn resumed(&self, stream: &str, step: Option<&StepKey>, whole: bool, since: Duration) -> Checked {
+        let all = self.highest.get(stream).map_or(&[(Duration::ZERO, [None; 2])][..], Vec::as_slice);
         let recent = &all[all.partition_point(|&(at, _)| at < since).saturating_sub(1)..];
-        ResumeGivesHighest
-            .demands(recent.iter().any(|&(_, highest)| highest == step.map(|step| step.serial)), || {
-                format!("resume of {stream:?} gave {step:?}, and the highest were {recent:?}")
-            })
+        ResumeGivesHighest.demands(
+            recent.iter().any(|&(_, highest)| highest[usize::from(whole)] == step.map(|step| step.serial)),
+            || format!("resume of {stream:?} gave {step:?}, and the highest were {recent:?}"),
+        )
     }
 
     /// A read failed. `held` says that a server has held the step for the reader all along.
     pub fn unreadable(&self, step: &StepKey, error: &Error, held: bool) -> Checked {
         let commit = &self.commits[&step.serial];
-        let excused = commit.is_forfeit()
+        let is_rewritten =
+            |later: &Commit| (&later.step.stream, later.step.number) == (&step.stream, step.number);
+        let must_stay = commit.fate == Fate::Consumed
+            && !(commit.damaged || commit.doomed)
+            && !self.commits.range(step.serial..).skip(1).any(|(_, later)| is_rewritten(later));
+        let excused = (commit.is_forfeit() && !must_stay)
             // No server answers, or none can start in a full directory.
             || matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Full)
             || (!held && (commit.fate != Fate::Listed || !self.listed.contains(step)));

@@ -10,6 +10,7 @@ mod told;
 mod uses;
 mod watcher;
 mod whole;
+mod workflow;
 
 use std::fmt;
 
@@ -19,12 +20,21 @@ pub use history::{Commit, Fate, History, Removal, Transaction};
 pub use told::Inbox;
 pub use uses::{User, Uses};
 pub(crate) use watcher::{Watcher, read_stored};
+pub(crate) use workflow::{Analysis, Workflow};
 pub use {directory::nothing_left, kept::replays};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Invariant {
     /// A step is all that its ranks wrote in one transaction, and nothing else.
     WholeOrAbsent,
+    /// A transaction's steps commit together and reach the directory together, in all its stores or in none.
+    Atomic,
+    /// Each name of claimants makes one result of each step.
+    ExactlyOnce,
+    /// A claimed step leaves the directory only after its results have reached theirs.
+    ResultFirst,
+    /// Nobody is directed to a resource before it is added, and none stops before it is retired.
+    Reconfigured,
     /// A run that another has taken a stream from commits to it no more.
     Fenced,
     /// A step leaves the catalog only by `keep`, by a removal, or because it was damaged.

@@ -10,7 +10,7 @@ use super::{
     Checked, History,
     Invariant::{self, DrainedIsDurable, WholeOrAbsent},
 };
-use crate::{Probe, World, world::ROOT};
+use crate::{Probe, World};
 
 #[derive(Default)]
 pub(crate) struct Watcher {
@@ -47,8 +47,8 @@ pub(super) fn blame<T>(invariant: Invariant, result: Result<T>) -> Checked<T> {
     result.or_else(|error| invariant.broken(error.to_string()))
 }
 
-fn open(fs: ModelFs) -> Checked<Option<(Directory<ModelFs>, Journal<ModelFs>)>> {
-    let Some(directory) = blame(WholeOrAbsent, Directory::open(fs, Path::new(ROOT)))? else {
+fn open(fs: ModelFs, root: &Path) -> Checked<Option<(Directory<ModelFs>, Journal<ModelFs>)>> {
+    let Some(directory) = blame(WholeOrAbsent, Directory::open(fs, root))? else {
         return Ok(None);
     };
     let journal = blame(WholeOrAbsent, directory.journal())?;
@@ -60,15 +60,20 @@ impl Watcher {
         self.directory.as_ref().map(|(_, journal)| journal.contents())
     }
 
+    /// Whether the directory has the step's bytes, in their place or out of sight.
+    pub fn has(&self, step: &StepKey) -> bool {
+        self.stored.contains(step) || self.contents().is_some_and(|contents| contents.prepared.contains(step))
+    }
+
     pub fn marks(&self, cluster: Option<ClusterId>) -> bool {
         self.contents()
             .and_then(|contents| contents.mark.as_ref())
             .is_some_and(|mark| Some(mark.cluster) == cluster)
     }
 
-    fn refresh(&mut self, disk: &ModelFs, history: &History) -> Checked {
+    fn refresh(&mut self, disk: &ModelFs, root: &Path, history: &History) -> Checked {
         if self.directory.is_none() {
-            self.directory = open(disk.clone())?;
+            self.directory = open(disk.clone(), root)?;
         }
         let Some((directory, journal)) = &mut self.directory else { return Ok(()) };
         blame(WholeOrAbsent, journal.refresh())?;
@@ -92,7 +97,11 @@ impl World {
     pub(crate) fn watch_directory(&self) {
         let mut watcher = self.watcher.borrow_mut();
         if std::mem::take(&mut watcher.stale) {
-            self.check(watcher.refresh(&self.disk.borrow(), &self.history()));
+            let before = watcher.stored.clone();
+            self.check(watcher.refresh(&self.disk.borrow(), self.root(), &self.history()));
+            before
+                .difference(&watcher.stored)
+                .for_each(|step| self.check(self.left_directory(step, &watcher.stored)));
         }
     }
 
@@ -108,6 +117,14 @@ impl World {
         }));
     }
 
+    fn after_power_loss(&self) -> Checked<Option<(Directory<ModelFs>, Journal<ModelFs>)>> {
+        open(self.disk.borrow().duplicate().lose_power(|| false), self.root())
+    }
+
+    pub(super) fn durable_steps(&self) -> Checked<BTreeSet<StepKey>> {
+        Ok(self.after_power_loss()?.map(|(_, journal)| steps_in(journal.contents())).unwrap_or_default())
+    }
+
     /// Holds a server to its word, against what a power loss would leave now.
     pub(crate) fn check_durable(
         &self,
@@ -118,7 +135,7 @@ impl World {
             return;
         }
         self.probe(Probe::DrainPromised);
-        self.check(open(self.disk.borrow().duplicate().lose_power(|| false)).and_then(|opened| {
+        self.check(self.after_power_loss().and_then(|opened| {
             let Some((_, journal)) = opened else {
                 return DrainedIsDurable.broken("the store is not durable");
             };

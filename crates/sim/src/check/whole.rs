@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use millpond_model::{ClusterId, StepKey, StepMeta};
+use millpond_model::{ClusterId, Missing, StepKey, StepMeta};
 use millpond_protocol::{manifest::Manifest, node::Lot};
 
 use super::{
     Checked, Commit, Fate, History,
-    Invariant::{Fenced, TrueOutcome, WholeOrAbsent},
+    Invariant::{Atomic, Fenced, WholeOrAbsent},
+    Transaction,
 };
 use crate::workload::Plan;
 
 impl History {
-    /// A catalog lists a step that nobody has seen before. It should be on `copies` nodes.
-    pub fn committed(
+    /// A catalog lists or has prepared a step that nobody has seen before. It should be on `copies` nodes.
+    pub fn formed(
         &mut self,
         cluster: ClusterId,
         step: &StepKey,
@@ -26,26 +27,18 @@ impl History {
             return WholeOrAbsent
                 .broken(format!("{step} has the attributes {:?}, which nobody wrote", meta.attrs));
         };
-        let transaction = &mut self.transactions[tag];
-        let (plan, votes) = (&transaction.plan, &transaction.votes);
-        let agreed = votes.values().filter(|&&number| number == step.number).count() == plan.ranks as usize;
+        let (Transaction { plan, votes, .. }, Missing { ranks: absent, subs }) =
+            (&self.transactions[tag], &meta.missing);
+        let agreed =
+            (0..plan.ranks).all(|rank| absent.contains(&rank) || votes.get(&rank) == Some(&step.number));
         WholeOrAbsent.demands(agreed && !plan.is_spoiled() && plan.stream == step.stream, || {
             format!("{step} committed with the votes {votes:?} for {plan:?}")
         })?;
-        if let Some(earlier) = transaction.commit.replace(step.serial) {
-            return WholeOrAbsent
-                .broken(format!("{step} committed as {earlier} and again as {}", step.serial));
-        }
-        if let Some(told) = &transaction.called_aborted {
-            return TrueOutcome.broken(format!("{step} committed after a rank was told: {told}"));
-        }
-        let owners = self.owners.entry(step.stream.clone()).or_default();
-        if let Some(run) = plan.run.filter(|run| owners.last() != Some(run)) {
-            Fenced.demands(!owners.contains(&run), || {
-                format!("run {run} committed {step} after runs {owners:?}")
+        let may_lack = |name: &String| plan.subs.iter().any(|sub| sub.variable.name == *name && sub.optional);
+        WholeOrAbsent
+            .demands(if absent.is_empty() { subs.iter().all(may_lack) } else { plan.partial }, || {
+                format!("{step} committed without {:?}, for {plan:?}", meta.missing)
             })?;
-            owners.push(run);
-        }
         // Until it is listed by the cluster that counts.
         let fate = Fate::Lost;
         self.commits.insert(
@@ -66,22 +59,55 @@ impl History {
         Ok(())
     }
 
+    /// A catalog lists these steps for the first time.
+    pub fn committed(&mut self, steps: &[&StepKey]) -> Checked {
+        for step in steps {
+            let Commit { tag, ref manifest, .. } = self.commits[&step.serial];
+            let transaction = &mut self.transactions[tag];
+            if let Some(earlier) = transaction.commit.replace(step.serial) {
+                return WholeOrAbsent
+                    .broken(format!("{step} committed as {earlier} and again as {}", step.serial));
+            }
+            transaction.was_told_right(&manifest.meta)?;
+            let owners = self.owners.entry(step.stream.clone()).or_default();
+            if let Some(run) = transaction.plan.run.filter(|run| owners.last() != Some(run)) {
+                Fenced.demands(!owners.contains(&run), || {
+                    format!("run {run} committed {step} after runs {owners:?}")
+                })?;
+                owners.push(run);
+            }
+        }
+        steps.iter().try_for_each(|step| {
+            let mut siblings = self.transactions[self.commits[&step.serial].tag].siblings.iter();
+            Atomic.demands(siblings.all(|&tag| self.transactions[tag].commit.is_some()), || {
+                format!("{step} committed without the other steps of its transaction")
+            })
+        })
+    }
+
     /// Somebody has read all of a step, from anywhere.
     pub fn saw(&self, step: &StepKey, meta: &StepMeta, arrays: &[Vec<u8>]) -> Checked {
         let Some(commit) = self.commits.get(&step.serial).filter(|commit| commit.step == *step) else {
             return WholeOrAbsent.broken(format!("{step} was read, and was never committed"));
         };
         let plan = &self.transactions[commit.tag].plan;
-        WholeOrAbsent.demands(meta.attrs == plan.attrs() && meta.ranks == plan.ranks, || {
-            format!("{step} has the attributes {:?}, not {:?}", meta.attrs, plan.attrs())
+        let (attrs, variables) = plan.expected(meta);
+        WholeOrAbsent.demands(meta.attrs == attrs && meta.ranks == plan.ranks, || {
+            format!("{step} has the attributes {:?}, not {attrs:?}", meta.attrs)
         })?;
-        WholeOrAbsent.demands(meta.variables.len() == plan.variables.len(), || {
-            format!("{step} has {} variables, not {}", meta.variables.len(), plan.variables.len())
-        })?;
-        for ((found, bytes), planned) in meta.variables.iter().zip(arrays).zip(&plan.variables) {
-            let same = found.name == planned.name
-                && found.shape[..] == planned.shape
-                && *bytes == planned.expected();
+        WholeOrAbsent.demands(
+            meta.missing == commit.manifest.meta.missing && meta.variables.len() == variables.len(),
+            || {
+                format!(
+                    "{step} has {} variables, not {}, and lacks {:?}",
+                    meta.variables.len(),
+                    variables.len(),
+                    meta.missing
+                )
+            },
+        )?;
+        for ((found, bytes), (planned, expected)) in meta.variables.iter().zip(arrays).zip(variables) {
+            let same = found.name == planned.name && found.shape[..] == planned.shape && *bytes == expected;
             WholeOrAbsent
                 .demands(same, || format!("{:?} of {step} is not what was written", planned.name))?;
         }

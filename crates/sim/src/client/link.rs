@@ -11,7 +11,12 @@ use millpond_protocol::{
 };
 
 use super::{Client, brief};
-use crate::{Probe, machine::Caller, server::Shared, world::TIMEOUT};
+use crate::{
+    Probe,
+    machine::Caller,
+    server::{Kind, Shared},
+    world::TIMEOUT,
+};
 
 const RECONNECT_PERIOD: Duration = Duration::from_millis(20);
 
@@ -116,13 +121,17 @@ impl Client {
         let is_fit = |server: &Rc<Shared>| {
             let index = server.process.machine.index;
             !world.is_apart(machine.index, index)
+                && !server.is_standby()
                 && (!server.card.embedded || !keeps || residence != Residence::Free || index == machine.index)
         };
         let servers: Vec<_> =
             world.machines.iter().filter_map(|other| other.server()).filter(is_fit).collect();
         let any = || (!servers.is_empty()).then(|| world.rng.pick(&servers));
-        if let Some(server) =
-            machine.server().filter(|_| !link.restless).or_else(any).filter(|_| !awaits_successor)
+        if let Some(server) = machine
+            .server()
+            .filter(|own| !link.restless && !own.is_standby())
+            .or_else(any)
+            .filter(|_| !awaits_successor)
         {
             let is_near = server.process.machine.index == machine.index;
             let local =
@@ -136,7 +145,7 @@ impl Client {
             self.link.replace(Some(end));
             (link.server, link.connected_at, link.visiting) = (Some(server), world.now(), !is_near && !keeps);
         } else if keeps {
-            match self.process.serve(true).await {
+            match self.process.serve(Kind::Embedded).await {
                 Ok(started) => return started,
                 Err(cause) => self.go_without(error!(Unavailable, "{cause}")),
             }

@@ -2,7 +2,9 @@
 //! server, and calls wait on the program's threads.
 
 mod link;
+mod pact;
 mod read;
+mod sub;
 mod write;
 
 use std::{
@@ -19,6 +21,7 @@ use millpond_protocol::{
     message::{Answer, Join, Request, Role, ToServer, Turn},
     session::{Event, OWN_POOL_OFFSET, Session, Ticket},
 };
+pub use pact::Transaction;
 pub use read::Step;
 pub use write::Writer;
 
@@ -160,6 +163,7 @@ impl Client {
                     }
                     _ => None,
                 };
+                self.world().history().reset |= matches!(**request, Request::Remove { number: None, .. });
                 self.world().history().removals.extend(
                     removal.map(|(stream, numbers)| {
                         ((self.id, *id), Removal { stream: stream.clone(), numbers })

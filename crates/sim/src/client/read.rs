@@ -46,6 +46,7 @@ impl Client {
                         self.world().check(self.world().history().resumed(
                             stream,
                             opened.as_ref().map(|opened| &opened.key),
+                            false,
                             since,
                         ));
                     }

@@ -27,8 +27,8 @@ struct Reserved {
 
 /// One rank's part of one transaction.
 pub struct Writer {
-    client: Rc<Client>,
-    draft: DraftId,
+    pub(super) client: Rc<Client>,
+    pub(super) draft: DraftId,
     pub plan: Rc<Plan>,
     pub number: u64,
     reserved: RefCell<Vec<Reserved>>,
@@ -47,20 +47,10 @@ impl Client {
             self.release(ticket);
         }
         let draft = self.tell(begun)?;
-        let (reserved, views) = Default::default();
-        Ok(Writer { client: self.clone(), draft, plan: plan.clone(), number, reserved, views })
-    }
-
-    /// Writes and commits this rank's part, and aborts if that fails.
-    pub async fn checkpoint(self: &Rc<Self>, plan: &Rc<Plan>, number: u64) -> Result<Writer> {
-        let writer = self.write(plan, number).await?;
-        match writer.put_all().await {
-            Ok(()) => writer.commit().await.map(|()| writer),
-            Err(error) => {
-                writer.abort();
-                Err(error)
-            }
+        if plan.partial {
+            self.with(|session| session.allow_partial(draft));
         }
+        Ok(Writer::new(self, draft, plan, number))
     }
 
     pub(crate) fn release(&self, ticket: Option<Ticket>) {
@@ -192,24 +182,37 @@ impl Client {
 }
 
 impl Writer {
+    pub(super) fn new(client: &Rc<Client>, draft: DraftId, plan: &Rc<Plan>, number: u64) -> Self {
+        let (reserved, views) = Default::default();
+        Self { client: client.clone(), draft, plan: plan.clone(), number, reserved, views }
+    }
+
     pub async fn put_all(&self) -> Result<()> {
         let (client, rank) = (&self.client, self.client.rank);
         for (name, value) in self.plan.attrs_of(rank) {
             client.tell(client.with(|session| session.set_attr(self.draft, &name, Some(value))))?;
         }
         for variable in &self.plan.variables {
-            for position in
-                (0..variable.blocks.len()).filter(|&position| variable.blocks[position].rank == rank)
-            {
-                client.tell(self.put(variable, position).await)?;
-            }
+            self.put_own(variable, 0).await?;
+        }
+        for sub in self.plan.subs.iter().filter(|sub| sub.ranks.contains(&rank)) {
+            self.write_sub(sub).await?;
         }
         Ok(())
     }
 
-    async fn put(&self, variable: &Variable, position: usize) -> Result<()> {
+    pub(super) async fn put_own(&self, variable: &Variable, attempt: usize) -> Result<()> {
+        for position in
+            (0..variable.blocks.len()).filter(|&position| variable.blocks[position].rank == self.client.rank)
+        {
+            self.client.tell(self.put(variable, position, attempt).await)?;
+        }
+        Ok(())
+    }
+
+    async fn put(&self, variable: &Variable, position: usize, attempt: usize) -> Result<()> {
         let (client, draft) = (self.client.clone(), self.draft);
-        let (part, bytes) = (&variable.blocks[position], variable.bytes_of(position));
+        let (part, bytes) = (&variable.blocks[position], variable.bytes_of(position, attempt));
         let layout = variable.layout(position);
         let mut block = client
             .with(|session| session.declare(draft, &variable.name, DTYPE, &part.region.count, layout))?;
@@ -256,6 +259,15 @@ impl Writer {
     }
 
     pub async fn commit(&self) -> Result<()> {
+        self.prepare();
+        let committed = self.client.with(|session| session.commit(self.draft));
+        self.client.world().breathe().await;
+        self.conclude_reserved();
+        self.client.tell(committed)
+    }
+
+    /// The program is about to commit it, or its transaction.
+    pub(super) fn prepare(&self) {
         let (client, world) = (&self.client, self.client.world());
         trace!(client.process, "commits step {} of {:?}", self.number, self.plan.stream);
         for Reserved { extent, record, bytes, .. } in self.reserved.borrow().iter() {
@@ -264,10 +276,6 @@ impl Writer {
         }
         world.history().transactions[self.plan.tag].votes.insert(client.rank, self.number);
         client.committed.borrow_mut().push(self.plan.tag);
-        let committed = client.with(|session| session.commit(self.draft));
-        world.breathe().await;
-        self.conclude_reserved();
-        client.tell(committed)
     }
 
     pub fn abort(&self) {
@@ -277,7 +285,7 @@ impl Writer {
         self.drop_views();
     }
 
-    fn conclude_reserved(&self) {
+    pub(super) fn conclude_reserved(&self) {
         for Reserved { block, .. } in self.reserved.take() {
             self.client.with(|session| session.conclude(block));
         }
@@ -298,7 +306,7 @@ impl Writer {
             outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable),
             Probe::OutcomeUnknown,
         );
-        let heard = world.history().heard(self.plan.tag, &outcome);
+        let heard = world.history().heard(self.plan.tag, client.rank, &outcome);
         world.check(heard);
         client.tell(outcome)
     }

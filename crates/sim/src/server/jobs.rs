@@ -10,7 +10,7 @@ use std::{
 use millpond_archive::{Depth, Fs};
 use millpond_model::{Error, ErrorKind, Extent, Place, Result, StoredRecord, Tier, bail};
 use millpond_protocol::{
-    journal::Change,
+    journal::{Card, Change},
     node::{Claim, Job, JobId, Located, Opening, Received, Report, Survey},
     vote::Piece,
 };
@@ -19,7 +19,7 @@ use super::Shared;
 use crate::{
     FAILURE_TIMEOUT, Point, Probe,
     check::User,
-    pool::{checksums, in_memory, overflow_dir},
+    pool::{checksums, in_memory},
 };
 
 impl Shared {
@@ -59,7 +59,7 @@ impl Shared {
             shared.log.pool.borrow_mut().uses.remove(User::Job(id));
             world.dawdle(world.setup.job_delay_max).await;
             match (&job, &report) {
-                (Job::Checksum(_) | Job::Survey | Job::Digest { .. } | Job::RollCall, _)
+                (Job::Checksum(_) | Job::Survey { .. } | Job::Digest { .. } | Job::RollCall, _)
                 | (_, Report::Received(Received::Whole(_))) => {}
                 (Job::Drain { changes, .. }, _) => {
                     trace!(process, "drain of {}: {report:?}", describe(changes))
@@ -97,10 +97,8 @@ impl Shared {
             Job::RemoveFile { tier, file } => {
                 self.log.spilled.borrow_mut().remove(file);
                 if *tier == Tier::Overflow {
-                    let _ = self
-                        .process
-                        .fs(|| None)
-                        .remove_file(&overflow_dir(self.log.id).join(file.to_string()));
+                    let _ =
+                        self.process.fs(|| None).remove_file(&self.log.overflow_dir.join(file.to_string()));
                 }
                 Report::Finished(Ok(()))
             }
@@ -109,7 +107,12 @@ impl Shared {
             ),
             // The server looks at every lock each time that it wakes.
             Job::RollCall => Report::Finished(Ok(())),
-            Job::Survey => Report::Surveyed(self.survey()),
+            Job::Survey { standby } => Report::Surveyed(self.survey(*standby)),
+            Job::Consult(partners, stance) => Report::Consulted(
+                self.process
+                    .directory(self.process.fs(|| Some(Point::Consulting)))
+                    .and_then(|own| own.consult(partners, *stance)),
+            ),
             Job::Digest { records, arrays } => {
                 Report::Digests(arrays.iter().map(|pieces| self.digest(records, pieces)).collect())
             }
@@ -128,21 +131,20 @@ impl Shared {
         }
     }
 
-    fn survey(&self) -> Result<Survey> {
+    fn survey(&self, standby: bool) -> Result<Survey> {
         let world = &self.process.world;
         world.weather.steady.set(true);
         let survey = self
             .process
             .directory(world.disk.borrow().clone())
-            .and_then(|directory| directory.survey(&self.card));
+            .and_then(|directory| directory.survey(&Card { standby, ..self.card.clone() }));
         world.weather.steady.set(false);
         let mut survey = survey?;
         // On its own node, having the seat proves every other server dead.
         if let Some(epoch) = &mut survey.epoch {
-            epoch.ended |= epoch
-                .contact
-                .as_ref()
-                .is_some_and(|contact| contact.card.node == self.card.node && contact.card != self.card);
+            epoch.ended |= epoch.contact.as_ref().is_some_and(|contact| {
+                contact.card.node == self.card.node && contact.card.server != self.card.server
+            });
         }
         Ok(survey)
     }
@@ -205,9 +207,9 @@ impl Shared {
             self.log.spilled.borrow_mut().insert(file, bytes.to_vec());
             return Ok(());
         }
-        let (fs, folder) = (self.process.fs(|| None), overflow_dir(self.log.id));
+        let (fs, folder) = (self.process.fs(|| None), &self.log.overflow_dir);
         let (made, path) =
-            (fs.stat(&folder).map(drop).or_else(|_| fs.make_dir(&folder)), folder.join(file.to_string()));
+            (fs.stat(folder).map(drop).or_else(|_| fs.make_dir(folder)), folder.join(file.to_string()));
         let written = made.and_then(|()| fs.write_new(&path, bytes)).and_then(|()| fs.sync(&path));
         world.probe(if written.is_ok() { Probe::Overflow } else { Probe::OverflowFailed });
         written.map_err(|cause| Error::io("cannot overflow", cause))

@@ -21,6 +21,7 @@ use millpond_protocol::{
     node::{Ending, JobId, Node, Output, Report},
     peer::{Peer, PeerMessage},
 };
+pub(crate) use start::Kind;
 
 use crate::{
     FAILURE_TIMEOUT, Point, Probe, Process, World,
@@ -57,6 +58,12 @@ struct Server {
     /// With when each last moved.
     links: BTreeMap<BufferId, (Peer, End, Duration)>,
     promises: promises::Promises,
+}
+
+impl Shared {
+    pub fn is_standby(&self) -> bool {
+        self.card.standby && matches!(&*self.node.borrow_mut().status().state, "standby" | "joining")
+    }
 }
 
 impl Server {

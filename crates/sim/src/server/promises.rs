@@ -37,12 +37,8 @@ impl Promises {
                     .collect()
             }
             Request::Vote { vote, .. } => {
-                let tag = match &vote.ballot {
-                    millpond_protocol::vote::Ballot::Yes(own) => {
-                        own.attrs.get("tag").and_then(|tag| tag.as_i64())
-                    }
-                    _ => None,
-                };
+                let tag =
+                    vote.steps.first().and_then(|step| step.body.contribution.attrs.get("tag")?.as_i64());
                 let decided = tag.is_some_and(|tag| history.commit_of(tag as usize).is_some());
                 self.shared.process.world.probe_if(decided, Probe::VoteAnsweredBySuccessor);
                 Vec::new()

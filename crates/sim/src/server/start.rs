@@ -25,6 +25,13 @@ use crate::{
     world::TIMEOUT,
 };
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Embedded,
+    Dedicated,
+    Standby,
+}
+
 /// What the thread that has the epoch is doing, for its file system's hook.
 #[derive(Clone, Default)]
 pub(super) struct Phase(Arc<AtomicU8>);
@@ -41,12 +48,12 @@ impl Phase {
 
 impl Process {
     /// Starts a server in this process. False if another has the node's seat.
-    pub async fn serve(self: &Rc<Self>, embedded: bool) -> Result<bool> {
+    pub async fn serve(self: &Rc<Self>, kind: Kind) -> Result<bool> {
         if self.machine.seat.get().is_some() {
             return Ok(false);
         }
         self.machine.seat.set(Some(self.pid));
-        let started = start(self, embedded).await;
+        let started = start(self, kind).await;
         if let Err(error) = &started {
             trace!(self, "cannot start a server: {error}");
             self.machine.seat.set(None);
@@ -55,7 +62,8 @@ impl Process {
     }
 }
 
-async fn start(process: &Rc<Process>, embedded: bool) -> Result<()> {
+async fn start(process: &Rc<Process>, kind: Kind) -> Result<()> {
+    let (embedded, standby) = (kind == Kind::Embedded, kind == Kind::Standby);
     let (world, machine, phase) = (&process.world, &process.machine, Phase::default());
     let (own_phase, server) = (phase.clone(), ServerId(world.id()));
     let directory = process.io(|| process.directory(process.fs(move || Some(own_phase.point())))).await?;
@@ -79,8 +87,10 @@ async fn start(process: &Rc<Process>, embedded: bool) -> Result<()> {
         folder: "/shm".into(),
         address: Some((Ipv4Addr::LOCALHOST, process.pid as u16).into()),
         embedded,
+        standby,
     };
     log.embedded.set(embedded);
+    log.uninvited.set(standby && adopted.is_none());
     world.weather.transient.update(|transient| transient || embedded);
     process.io(|| directory.post_card(&card)).await?;
     trace!(
@@ -101,6 +111,7 @@ async fn start(process: &Rc<Process>, embedded: bool) -> Result<()> {
         spill_bytes: setup.spill_bytes,
         copies: Some(setup.copies),
         placement: Some(setup.placement),
+        fan_in: setup.fan_in,
         timeout: TIMEOUT,
         failure_timeout: FAILURE_TIMEOUT,
     };
@@ -140,6 +151,8 @@ fn create_log(process: &Process) -> Rc<Log> {
         shadow: RefCell::new(buffer),
         pool: RefCell::new(pool),
         spilled: RefCell::default(),
+        overflow_dir: world.root().join(format!(".millpond/staging/overflow-{id}")),
+        uninvited: Cell::new(false),
         embedded: Cell::new(false),
         was_leaving: Cell::new(false),
     });
@@ -156,13 +169,15 @@ impl Shared {
             (self.epoch.take(), !matches!(ending, Ending::Keep(_)) || cluster.is_none());
         self.phase.set(Point::Stopping);
         if *ending == Ending::Dissolve {
-            world.check_durable(cluster, |history, durable| history.retiring(durable));
+            let waits = epoch.as_ref().is_some_and(|epoch| !epoch.contents().joints.is_empty());
+            world.check_durable(cluster, |history, durable| history.retiring(durable, waits));
             world.history().retired.extend(cluster);
         }
         if retire {
             process.machine.wipe();
         }
         if let Some(epoch) = epoch.as_mut().filter(|_| *ending == Ending::Dissolve) {
+            process.io(|| self.directory.sweep_joints(epoch.contents())).await;
             let _ = process.io(|| self.directory.remove_members_but(&self.card)).await;
             let _ = process.io(|| epoch.commit(&[Change::Mark(None)], &mut NoSteps)).await;
         }

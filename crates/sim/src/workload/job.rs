@@ -32,6 +32,8 @@ pub(super) enum Action {
     /// Rewinds by this many steps.
     Rewind(usize, u64),
     Write(usize, Rc<Plan>, Until),
+    /// One general transaction, with a label.
+    Transact(&'static str, Vec<(usize, Rc<Plan>)>, Until),
     Drain,
     Finish(usize),
 }
@@ -157,25 +159,29 @@ impl Job {
         // A rerun from scratch usually finds steps in its way.
         let mut script: Vec<_> = (0..count).filter(|_| !rng.one_in(12)).map(Action::Resume).collect();
         let (mistakes, patience) = (rng.one_in(2), rng.pick(&[2, 5, 50]));
+        let partial = size > 1 && rng.one_in(5);
+        let plan = |stream: usize, bytes| {
+            world.history().plan(|tag| {
+                let plan =
+                    Plan::simple(tag, (!self.alone).then_some(id), &self.streams[stream].name, size, 0);
+                Plan { partial, ..plan }.vary(rng, bytes, world.setup.capacity / 128, mistakes)
+            })
+        };
         for _ in 0..rng.within(1..=if world.setup.capacity > 1 << 20 { 4 } else { 12 }) {
             let stream = rng.within(0..=count as u64 - 1) as usize;
+            let waits = [Until::Committed, Until::Committed, Until::Drained];
+            let until = if rng.one_in(patience) { rng.pick(&waits) } else { Until::Voted };
             script.push(match rng.within(0..=23) {
                 0 => Action::Resume(stream),
                 1 | 2 => Action::Rewind(stream, rng.within(0..=3)),
                 3 => Action::Drain,
-                _ => {
-                    let name = &self.streams[stream].name;
-                    let plan = world.history().plan(|tag| {
-                        let plan = Plan::simple(tag, (!self.alone).then_some(id), name, size, 0);
-                        plan.vary(rng, self.step_bytes, world.setup.capacity / 128, mistakes)
-                    });
-                    let until = [Until::Committed, Until::Committed, Until::Drained];
-                    Action::Write(
-                        stream,
-                        plan,
-                        if rng.one_in(patience) { rng.pick(&until) } else { Until::Voted },
-                    )
+                4..=8 => {
+                    let steps: Vec<_> =
+                        (0..count).map(|stream| (stream, plan(stream, self.step_bytes / 2))).collect();
+                    world.history().unite(&steps.iter().map(|(_, plan)| plan.tag).collect::<Vec<_>>());
+                    Action::Transact(rng.pick(&["x", "y"]), steps, until)
                 }
+                _ => Action::Write(stream, plan(stream, self.step_bytes), until),
             });
         }
         script.extend((0..count).filter(|_| rng.one_in(6)).map(Action::Finish));
@@ -185,7 +191,7 @@ impl Job {
             alone: self.alone,
             script,
             stubborn: !rng.one_in(3),
-            leaver: rng.one_in(10).then_some(leaver),
+            leaver: rng.one_in(if partial { 2 } else { 10 }).then_some(leaver),
             size,
             began_at: world.now(),
             clients: RefCell::default(),
@@ -226,9 +232,12 @@ impl Run {
     }
 
     fn tags(&self) -> BTreeSet<usize> {
-        let tag =
-            |action: &Action| if let Action::Write(_, plan, _) = action { Some(plan.tag) } else { None };
-        self.script.iter().filter_map(tag).collect()
+        let tags = |action: &Action| match action {
+            Action::Write(_, plan, _) => vec![plan.tag],
+            Action::Transact(_, steps, _) => steps.iter().map(|(_, plan)| plan.tag).collect(),
+            _ => Vec::new(),
+        };
+        self.script.iter().flat_map(tags).collect()
     }
 
     /// Shows the checkers an error that a rank got.

@@ -2,22 +2,25 @@
 
 mod follower;
 mod job;
+mod pipeline;
 mod plan;
 mod rank;
 mod reader;
+mod resources;
 
 use std::{cell::Cell, path::PathBuf, rc::Rc, time::Duration};
 
 pub(crate) use job::Job;
 use millpond_model::{DrainMode, Keep, StreamChange};
 use millpond_protocol::message::{Request, Role};
-pub use plan::{DTYPE, Form, Mode, Part, Plan, Variable};
+pub(crate) use pipeline::drive_pipeline;
+pub use plan::{DTYPE, Form, Mode, Part, Plan, Sub, Variable};
 
 use crate::{
     Process, World,
     check::{Invariant, nothing_left},
     client::Client,
-    world::{ROOT, TIMEOUT},
+    world::TIMEOUT,
 };
 
 #[derive(Clone)]
@@ -71,10 +74,7 @@ pub(crate) async fn drive(world: &Rc<World>) {
         let streams = (0..rng.within(1..=2)).map(|position| stream(format!("{name}{position}"))).collect();
         jobs.push(Rc::new(Job::draw(world, name, streams)));
     }
-    if world.setup.dedicated && (world.setup.nodes > 1 || rng.one_in(3)) {
-        world.mend().await;
-    }
-    world.spawn(None, excuse_lost_majorities(world.clone()));
+    world.start_up().await;
     let streams: Vec<_> = jobs.iter().flat_map(|job| job.streams.clone()).collect();
     world.weather.streams.replace(streams.clone());
     let (working, mut readers) = (Rc::new(Cell::new(jobs.len())), Vec::new());
@@ -84,6 +84,9 @@ pub(crate) async fn drive(world: &Rc<World>) {
             false => follower::launch(world, position, rng.pick(&streams), working.clone()),
         });
     }
+    if rng.one_in(4) {
+        readers.extend(resources::launch_services(world));
+    }
     for job in jobs {
         let working = working.clone();
         world.spawn(None, async move {
@@ -92,6 +95,7 @@ pub(crate) async fn drive(world: &Rc<World>) {
         });
     }
     world.until(|| working.get() == 0 && readers.iter().all(|reader| reader.is_dead())).await;
+    world.steady().await;
     world.wind_up().await;
 }
 
@@ -116,23 +120,34 @@ async fn excuse_lost_majorities(world: Rc<World>) {
 }
 
 impl World {
-    /// Gives every log a server, drains, stops them all, and checks that nothing is left.
-    pub async fn wind_up(self: &Rc<Self>) {
+    async fn start_up(self: &Rc<Self>) {
+        if self.setup.dedicated && (self.setup.nodes > 1 || self.rng.one_in(3)) {
+            self.mend().await;
+        }
+        self.spawn(None, excuse_lost_majorities(self.clone()));
+    }
+
+    /// Gives every log a server, once all programs have ended.
+    async fn steady(self: &Rc<Self>) {
         self.until(|| {
             self.weather.outages.get() == 0
                 && self.living().iter().all(|process| process.name.starts_with("server"))
         })
         .await;
         self.weather.transient.set(true);
+        let deadline = self.now() + TIMEOUT;
+        while !self.is_steady() && self.now() < deadline {
+            self.mend().await;
+        }
+        self.check(
+            Invariant::NoHang.demands(self.now() < deadline, || "the cluster never becomes steady".into()),
+        );
+    }
+
+    /// Drains, stops all servers, and checks that nothing is left.
+    async fn wind_up(self: &Rc<Self>) {
         let (admin, deadline) = (self.process("admin"), self.now() + TIMEOUT);
         let stopped = async {
-            while !self.is_steady() && self.now() < deadline {
-                self.mend().await;
-            }
-            self.check(
-                Invariant::NoHang
-                    .demands(self.now() < deadline, || "the cluster never becomes steady".into()),
-            );
             let client = Client::open(&admin, None).await?;
             client.attach(Role::Reader).await?;
             client.call(Request::Drain { step: None }).await?;
@@ -161,12 +176,12 @@ impl World {
 
     /// What is in the directory that should not be.
     fn leftovers(&self) -> Vec<PathBuf> {
-        let (root, watcher) = (PathBuf::from(ROOT), self.watcher.borrow());
+        let (root, watcher) = (self.root(), self.watcher.borrow());
         let is_left = |path: &PathBuf| {
             let parts: Vec<_> =
-                path.strip_prefix(&root).into_iter().flatten().filter_map(|part| part.to_str()).collect();
+                path.strip_prefix(root).into_iter().flatten().filter_map(|part| part.to_str()).collect();
             match parts[..] {
-                [".millpond", "staging" | "servers", _] => true,
+                [".millpond", "staging" | "servers" | "prepared" | "joint", _] => true,
                 [".millpond", ..] | [_, "zarr.json"] => false,
                 [stream, number] => !watcher
                     .stored

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use millpond_model::{Attrs, DType, Json, Region, StepMeta};
+use millpond_model::{Attrs, DType, Json, Missing, Region, StepMeta};
 use millpond_protocol::session::Layout;
 
 use crate::rng::Rng;
@@ -29,6 +29,53 @@ pub struct Plan {
     pub variables: Vec<Variable>,
     /// This rank aborts.
     pub aborter: Option<u32>,
+    /// It may commit without some ranks.
+    pub partial: bool,
+    pub subs: Vec<Sub>,
+}
+
+/// A sub-transaction, which has the name of its one variable.
+#[derive(Debug)]
+pub struct Sub {
+    pub variable: Variable,
+    pub ranks: Vec<u32>,
+    pub by_count: bool,
+    pub optional: bool,
+    /// This rank aborts its first try.
+    pub spoiler: Option<u32>,
+    /// Its ranks wait for its outcome, and try again if it has failed.
+    pub retried: bool,
+}
+
+impl Sub {
+    fn draw(rng: &Rng, plan: &Plan, position: usize, bytes: u64) -> Self {
+        let first = rng.within(0..=plan.ranks as u64 - 1) as u32;
+        let ranks: Vec<_> = (0..plan.ranks).filter(|&rank| rank == first || rng.one_in(2)).collect();
+        let shape = vec![rng.within(1..=1 + bytes / 32), 4];
+        let mut blocks = cut(rng, Form::Rows, &shape, ranks.len() as u32);
+        for part in &mut blocks {
+            (part.rank, part.mode) =
+                (ranks[part.rank as usize], rng.pick(&[Mode::Now, Mode::Now, Mode::Later]));
+        }
+        let window = (plan.tag * 16 + 999 + position * 8) % WINDOWS;
+        let variable = Variable { name: format!("w{position}"), form: Form::Rows, shape, blocks, window };
+        let (optional, retried) = (rng.one_in(2), rng.one_in(2));
+        let spoiler = (rng.one_in(3) && (optional || retried || !plan.partial)).then(|| rng.pick(&ranks));
+        Self { variable, ranks, by_count: rng.one_in(2), optional, spoiler, retried }
+    }
+
+    pub fn is_spoiled(&self) -> bool {
+        self.spoiler.is_some() && !self.retried
+    }
+
+    pub fn attr_of(&self, rank: u32, attempt: usize) -> (String, Json) {
+        (format!("{} of rank{rank}", self.variable.name), Json::from(attempt as u64))
+    }
+
+    /// Which try a step has of it.
+    pub fn attempt_in(&self, meta: &StepMeta) -> Option<usize> {
+        Some(meta.attrs.get(&self.attr_of(self.ranks[0], 0).0)?.as_i64()? as usize)
+    }
 }
 
 pub struct Variable {
@@ -78,15 +125,28 @@ impl Plan {
         let (shape, blocks) = (vec![rows * ranks as u64, 8], (0..ranks).map(part).collect());
         let variable =
             Variable { name: "a".into(), form: Form::Rows, shape, blocks, window: tag * 16 % WINDOWS };
-        Self { tag, run, stream: stream.into(), ranks, variables: vec![variable], aborter: None }
+        Self {
+            tag,
+            run,
+            stream: stream.into(),
+            ranks,
+            variables: vec![variable],
+            aborter: None,
+            partial: false,
+            subs: Vec::new(),
+        }
     }
 
     /// Redraws the variables, to about `bytes` in all. None reserves more than `reserve_bytes_max`.
     pub(crate) fn vary(mut self, rng: &Rng, bytes: u64, reserve_bytes_max: u64, mistakes: bool) -> Self {
         let count = rng.within(1..=3);
+        self.subs = (0..rng.pick(&[0, 0, 0, 0, 1, 2]))
+            .map(|position| Sub::draw(rng, &self, position, bytes))
+            .collect();
         let variable = |position| {
             let form = match rng.within(0..=if mistakes { 21 } else { 19 }) {
-                20 => Form::Holed,
+                drawn if self.partial => [Form::Rows, Form::Columns][drawn as usize % 2],
+                20 if self.subs.is_empty() => Form::Holed,
                 21 if self.ranks > 1 => Form::Disputed,
                 drawn => {
                     [Form::Rows, Form::Columns, Form::Appended, Form::Whole, Form::Sparse][drawn as usize % 5]
@@ -104,13 +164,15 @@ impl Plan {
             Variable { name: format!("v{position}"), form, shape, blocks, window }
         };
         self.variables = (0..count).map(variable).collect();
-        self.aborter = (mistakes && rng.one_in(10)).then(|| rng.within(0..=self.ranks as u64 - 1) as u32);
+        self.aborter = (mistakes && !self.partial && rng.one_in(10))
+            .then(|| rng.within(0..=self.ranks as u64 - 1) as u32);
         self
     }
 
     /// Whether it must abort.
     pub fn is_spoiled(&self) -> bool {
         self.aborter.is_some()
+            || self.subs.iter().any(|sub| sub.is_spoiled() && !sub.optional)
             || self.variables.iter().any(|own| matches!(own.form, Form::Holed | Form::Disputed))
     }
 
@@ -119,8 +181,21 @@ impl Plan {
         ["tag".to_owned(), format!("rank{rank}")].map(|name| (name, Json::from(self.tag as u64)))
     }
 
-    pub fn attrs(&self) -> Attrs {
-        (0..self.ranks).flat_map(|rank| self.attrs_of(rank)).collect()
+    /// The attributes and variables of a step that lacks what `meta` says that it lacks.
+    pub fn expected(&self, meta: &StepMeta) -> (Attrs, Vec<(&Variable, Vec<u8>)>) {
+        let Missing { ranks: absent, subs: failed } = &meta.missing;
+        let present = (0..self.ranks).filter(|rank| !absent.contains(rank));
+        let mut attrs: Attrs = present.flat_map(|rank| self.attrs_of(rank)).collect();
+        let mut variables: Vec<_> = self.variables.iter().map(|own| (own, own.expected(0, absent))).collect();
+        let is_there = |sub: &&Sub| {
+            !failed.contains(&sub.variable.name) && !sub.ranks.iter().all(|rank| absent.contains(rank))
+        };
+        for sub in self.subs.iter().filter(is_there) {
+            let attempt = sub.attempt_in(meta).unwrap_or(0);
+            attrs.extend(sub.ranks.iter().map(|&rank| sub.attr_of(rank, attempt)));
+            variables.push((&sub.variable, sub.variable.expected(attempt, &[])));
+        }
+        (attrs, variables)
     }
 
     pub fn tag_in(meta: &StepMeta) -> Option<usize> {
@@ -152,8 +227,13 @@ impl Variable {
         &NOISE[window..][..2 * self.shape.iter().product::<u64>() as usize]
     }
 
-    pub fn expected(&self) -> Vec<u8> {
-        let mut bytes = self.dense(self.window).to_vec();
+    fn expected(&self, attempt: usize, absent: &[u32]) -> Vec<u8> {
+        let mut bytes = self.dense(self.window + attempt).to_vec();
+        for part in self.blocks.iter().filter(|part| absent.contains(&part.rank)) {
+            for run in part.region.runs(&Region::whole(&self.shape)) {
+                bytes[2 * run.to as usize..][..2 * run.len as usize].fill(0);
+            }
+        }
         if self.form == Form::Sparse {
             let (len, hole) = (bytes.len(), FILL.repeat(self.shape[1] as usize));
             bytes[len - hole.len()..].copy_from_slice(&hole);
@@ -161,9 +241,9 @@ impl Variable {
         bytes
     }
 
-    pub fn bytes_of(&self, block: usize) -> Vec<u8> {
+    pub fn bytes_of(&self, block: usize, attempt: usize) -> Vec<u8> {
         let Part { rank, region, .. } = &self.blocks[block];
-        let dense = self.dense(self.window + usize::from(self.form == Form::Disputed && *rank > 0));
+        let dense = self.dense(self.window + attempt + usize::from(self.form == Form::Disputed && *rank > 0));
         let mut bytes = Vec::new();
         for run in region.runs(&Region::whole(&self.shape)) {
             bytes.extend_from_slice(&dense[2 * run.to as usize..][..2 * run.len as usize]);

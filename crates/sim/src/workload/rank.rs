@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Process,
     check::Invariant,
-    client::{Client, Step, Writer},
+    client::{Client, Step, Transaction, Writer},
 };
 
 struct Rank {
@@ -77,6 +77,7 @@ impl Rank {
                     self.rewind(stream, self.streams[stream].0.saturating_sub(steps)).await?
                 }
                 Action::Write(stream, ref plan, until) => self.write(stream, plan, until).await?,
+                Action::Transact(label, ref steps, until) => self.transact(label, steps, until).await?,
                 Action::Drain => client.drain().await?,
                 Action::Finish(stream) if rank == 0 || world.rng.one_in(2) => {
                     client.finish(&self.lane(stream)).await?
@@ -113,7 +114,7 @@ impl Rank {
             (*since, first.entry(client.cluster.get()).or_insert(key.clone()).clone())
         };
         if self.run.is_complete() && world.history().cluster == client.cluster.get() {
-            world.check(world.history().resumed(&lane.stream, key.as_ref(), since));
+            world.check(world.history().resumed(&lane.stream, key.as_ref(), true, since));
             world.check(
                 Invariant::ResumeGivesHighest
                     .demands(first == key, || format!("ranks resume at {first:?} and {key:?}")),
@@ -152,6 +153,34 @@ impl Rank {
             Err(error) if self.survives(&error) => Ok(()),
             written => written,
         }
+    }
+
+    async fn transact(&mut self, label: &str, steps: &[(usize, Rc<Plan>)], until: Until) -> Result<()> {
+        let client = self.client.clone();
+        self.last.take().into_iter().for_each(Writer::forget);
+        let mut transaction =
+            Transaction::begin(&client, Some(label), self.run.alone, steps[0].1.partial).await?;
+        let mut result = Ok(());
+        for (stream, plan) in steps {
+            let number = self.streams[*stream].0;
+            self.go_on_from(*stream, number + 1, None);
+            if result.is_ok() {
+                result = transaction.write(&client, plan, number).await;
+            }
+        }
+        if result.is_err() || steps.iter().any(|(_, plan)| plan.aborter == Some(client.rank)) {
+            transaction.abort();
+        } else {
+            result = transaction.commit().await;
+            if result.is_ok() && until != Until::Voted {
+                result = transaction.outcome().await;
+            }
+            if result.is_ok() && until == Until::Drained {
+                result = client.drain().await;
+            }
+        }
+        transaction.forget();
+        result.or_else(|error| if self.survives(&error) { Ok(()) } else { Err(error) })
     }
 
     async fn fill(writer: &Writer, rank: u32, until: Until) -> Result<()> {

@@ -1,0 +1,116 @@
+"""Runs the transaction benchmarks and prints their table. docs/benchmarks.md gives the method."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from statistics import median
+
+import options
+import table
+from cluster_launch import Cluster, Host, Ranks, started
+from table import Row
+
+KIB, MIB = 1 << 10, 1 << 20
+CLIENTS_PER_SERVER = 128
+WARM_UP_STEPS = 4
+PHASES = ("begin", "new one ready", "votes, until the old one is asked", "outcome", "old one told to stop")
+
+
+@contextmanager
+def clients(cluster: Cluster, per_server: int, size: int, servers: int = 0) -> Iterator[Ranks]:
+    """A process beside each server, or beside the first `servers`. Each client writes `size` bytes."""
+    nodes = range(servers or len(cluster.servers))
+    with ExitStack() as stack:
+        shared = [per_server, per_server * len(nodes), size]
+        program = [cluster.host.rank_program, cluster.directory]
+        processes = [
+            stack.enter_context(started([*program, node * per_server, *shared], cluster.environment(node)))
+            for node in nodes
+        ]
+        yield Ranks(processes)
+
+
+def title(servers: int) -> str:
+    return f"{servers * CLIENTS_PER_SERVER} clients, {servers} server{'s' if servers > 1 else ''}"
+
+
+def staging(host: Host, servers: int, rounds: int) -> list[Row]:
+    whole, bare = [], []
+    with host.cluster(servers, copies=1, spill=0) as cluster, clients(cluster, CLIENTS_PER_SERVER, MIB) as ranks:
+        ranks.do("open")
+        ranks.do("warm-copy")
+        for step in range(WARM_UP_STEPS + 2 * rounds):
+            copied, written = ranks.do("memcpy").seconds, ranks.do("write", step).seconds
+            ranks.do("check", step)
+            if step >= WARM_UP_STEPS:
+                bare.append(copied)
+                whole.append(written)
+        cluster.require_buffered(servers * CLIENTS_PER_SERVER * MIB)
+    less = [written - copied for written, copied in zip(whole, bare, strict=True)]
+    row = Row.of(f"{title(servers)}: 1 MiB each, less the bare transfer", less).beside("that", median(bare))
+    return [row.at_most(300) if servers * CLIENTS_PER_SERVER == 4096 else row]
+
+
+def votes(host: Host, servers: int, rounds: int) -> list[Row]:
+    with host.cluster(servers, spill=0) as cluster, clients(cluster, CLIENTS_PER_SERVER, 64) as ranks:
+        ranks.do("open")
+        times = [ranks.do("write", step).seconds for step in range(WARM_UP_STEPS + 2 * rounds)]
+        ranks.do("check", len(times) - 1)
+    return [Row.of(f"{title(servers)}: 64 bytes each, with copies", times[WARM_UP_STEPS:])]
+
+
+def replace(ranks: Ranks, provider: Ranks, number: int) -> list[float]:
+    """The seconds of each of the phases."""
+    begun, offered = ranks.do("begin", number), provider.do("offer", number)
+    voted, asked = ranks.do("vote", number), provider.do("asked", number)
+    ranks.send("outcome", number)
+    emptied = provider.do("emptied", number)
+    known = ranks.receive("outcome")
+    stopped = provider.do("stop", number)
+    return [begun.seconds, offered.seconds, asked.done - voted.began, known.done - emptied.began, stopped.seconds]
+
+
+def reconfiguration(host: Host, servers: int, rounds: int) -> list[Row]:
+    with (
+        host.cluster(servers, spill=0) as cluster,
+        clients(cluster, CLIENTS_PER_SERVER, 0) as ranks,
+        clients(cluster, 0, 0, servers=1) as provider,
+    ):
+        ranks.do("open")
+        times = [replace(ranks, provider, number) for number in range(2 + 2 * rounds)][2:]
+    by_phase = zip(PHASES, zip(*times, strict=True), strict=True)
+    return [Row.of(f"{title(servers)}, reconfiguration: {phase}", samples) for phase, samples in by_phase]
+
+
+def lone(host: Host, servers: int, rounds: int) -> list[Row]:
+    with host.cluster(servers, spill=0) as cluster, clients(cluster, 1, 4 * KIB, servers=1) as writer:
+        writer.do("open")
+        times = [writer.do("lone", round).blocked for round in range(1 + rounds)][1:]
+    row = Row.of(f"A lone writer's commit, {servers} server{'s' if servers > 1 else ''}", times, "µs")
+    return [row.at_most(200 if servers == 1 else 1000)]
+
+
+def main() -> int:
+    sections = {"lone": lone, "staging": staging, "votes": votes, "reconfiguration": reconfiguration}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--servers", type=int, nargs="+", default=[1, 2, 4, 8, 16, 32])
+    given = options.parse(parser, list(sections))
+    programs = given.programs.resolve()
+    host = Host(programs / "prefix/bin/millpond", programs / "clients", given.disk, given.tmpfs)
+    # Unwinding ends the servers and removes their folders.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    rows: list[Row] = []
+    for name in given.only:
+        for servers in (1, 3) if name == "lone" else given.servers:
+            rows += sections[name](host, servers, given.rounds)
+            print(f"{name} with {servers}: done", file=sys.stderr)
+    targets = [row.met for row in rows if row.met is not None]
+    print(f"\n{table.markdown(rows, 'Transactions')}\n")
+    print(f"{sum(targets)} of {len(targets)} measured targets met. {table.hardware()}; rounds: {given.rounds}.")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

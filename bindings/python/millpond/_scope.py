@@ -1,0 +1,49 @@
+"""What the Python half must know of a transaction, of the steps in it, and of their sub-transactions."""
+
+from __future__ import annotations
+
+import itertools
+
+from ._arrays import Array
+
+_REASON_CHARACTERS_MAX = 500
+
+_serials = itertools.count()
+
+
+class Scope:
+    """One of those, with all that is inside it.
+
+    The scopes of a transaction share their state and do not refer to each other. So a step needs no
+    handle, and no cycle keeps a store open.
+    """
+
+    def __init__(self, outer: Scope | None = None) -> None:
+        self._serial = next(_serials)
+        # Its own serial, and those of the scopes round it.
+        self._path: tuple[int, ...] = (*(outer._path if outer else ()), self._serial)
+        self._reserved: dict[tuple[int, ...], list[Array]] = outer._reserved if outer else {}
+        self._aborted: set[int] = outer._aborted if outer else set()
+
+    @property
+    def is_aborted(self) -> bool:
+        """Whether the program has aborted it, or one round it."""
+        return not self._aborted.isdisjoint(self._path)
+
+    def note_abort(self) -> None:
+        self._aborted.add(self._serial)
+
+    def keep(self, *arrays: Array) -> None:
+        self._reserved.setdefault(self._path, []).extend(arrays)
+
+    def freeze(self) -> None:
+        """Make the reserved arrays read-only, before their pages are."""
+        for path in list(self._reserved):
+            if self._serial in path:
+                for array in reversed(self._reserved.pop(path, [])):
+                    array.flags.writeable = False
+
+
+def abort_reason(reason: object) -> str:
+    """Short UTF-8 text, whatever `reason` is."""
+    return str(reason)[:_REASON_CHARACTERS_MAX].encode(errors="backslashreplace").decode()
