@@ -8,11 +8,12 @@ PACKAGE := $(VENV)/package
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: help demo test lint test-rust test-python sim sim-scale mpi-packages clean
+.PHONY: help demo test lint test-rust test-python test-fabric sim sim-scale mpi-packages clean
 
 help:
 	@echo 'make demo       kill a heat solver and resume it on fewer processes'
 	@echo 'make test       linters and all tests'
+	@echo 'make test-fabric  the tests of lost servers over libfabric 1.17 and 2'
 	@echo 'make install    the C library and the command, under PREFIX'
 	@echo 'make sim        10,000 seeds of the simulator'
 	@echo 'make sim-scale  simulate a commit of a million ranks'
@@ -44,6 +45,15 @@ WORKERS ?= 3
 test-python: mpi-packages $(PACKAGE) c $(VENV)/test.group
 	$(VENV)/bin/pytest -n $(WORKERS) --dist worksteal $(PYTEST_ARGS)
 
+FABRIC_2 ?= build/libfabric-2
+FABRIC_TESTS = $(VENV)/bin/pytest -n $(WORKERS) --transport=fabric tests/test_fabric.py tests/test_cluster_loss.py
+test-fabric: mpi-packages $(PACKAGE) $(VENV)/test.group | $(FABRIC_2)
+	$(FABRIC_TESTS)
+	LD_LIBRARY_PATH=$(abspath $(FABRIC_2))/lib $(FABRIC_TESTS)
+
+$(FABRIC_2):
+	micromamba create --yes --quiet --prefix $(abspath $@) --override-channels --channel conda-forge 'libfabric=2'
+
 SEEDS ?= 10000
 sim:
 	cargo run --locked --quiet -p millpond-sim -- $(if $(SEED),--seed $(SEED),--seeds $(SEEDS))
@@ -53,7 +63,7 @@ sim-scale:
 	cargo run --locked --quiet -p millpond-sim -- --ranks $(RANKS) --servers $$(( ($(RANKS) * 8192 + 999999) / 1000000 ))
 
 mpi-packages:
-	@scripts/debian-packages openmpi-bin libopenmpi-dev liblammps-dev pkg-config iproute2
+	@scripts/debian-packages openmpi-bin libopenmpi-dev liblammps-dev pkg-config iproute2 libfabric1
 
 clean:
 	rm -rf target build $(VENV)

@@ -14,13 +14,13 @@ from support import cli, wait_for
 class Cluster:
     """The servers of the store "out", on the nodes n0, n1 and so on."""
 
-    def __init__(self, spawn, puppet):
-        self._spawn, self._puppet = spawn, puppet
+    def __init__(self, spawn, puppet, transport):
+        self._spawn, self._puppet, self._transport = spawn, puppet, transport
         self.servers, self._paths = {}, {}
         self.settings = {}
 
     def start(self, count, **settings):
-        self.settings = {"memory": "64M", **settings}
+        self.settings = {"memory": "64M", "transport": self._transport, **settings}
         for number in range(count):
             self.add(number)
         self.await_voters(count)
@@ -83,5 +83,5 @@ class Cluster:
 
 
 @pytest.fixture
-def cluster(spawn, puppet):
-    return Cluster(spawn, puppet)
+def cluster(spawn, puppet, pytestconfig):
+    return Cluster(spawn, puppet, pytestconfig.getoption("transport"))

@@ -153,3 +153,7 @@ class Job:
 @pytest.fixture
 def ranks(spawn, mpirun, tmp_path_factory):
     return Ranks(spawn, mpirun, tmp_path_factory.mktemp("jobs"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--transport", default="auto", help="the setting of the `cluster` fixture's servers")

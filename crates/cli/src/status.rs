@@ -28,6 +28,7 @@ pub fn status(store: &Target, json: bool) -> Result<()> {
         }
         field("id", server.id.clone())?;
         server.address.iter().try_for_each(|address| field("address", address.clone()))?;
+        field("transport", server.transport.clone())?;
         field("clients", server.clients.to_string())?;
         field("memory", format!("{} of {}", format_bytes(server.memory_used), format_bytes(server.memory)))?;
         for (tier, bytes) in [("spill", server.spill_used), ("overflow", server.overflow_used)] {

@@ -37,8 +37,7 @@ impl Client {
         let (id, own_pool_bytes) =
             (ClientId(millpond_log::random_id()), millpond_log::own_pool_bytes(settings.pool));
         let session = Session::new(id, std::process::id(), join, settings, own_pool_bytes);
-        let timeouts = (settings.timeout(), settings.failure_timeout());
-        Self { shared: Shared::new(session, locator, timeouts, interrupt, own_pool_bytes), role_min }
+        Self { shared: Shared::new(session, locator, settings, interrupt, own_pool_bytes), role_min }
     }
 
     /// From now on, servers without a majority go on without the others for this client.

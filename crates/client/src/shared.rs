@@ -9,7 +9,7 @@ use std::{
 };
 
 use millpond_log::{Files, Pool, Presence};
-use millpond_model::{BufferId, Error, Extent, RecordId, Result, bail, error};
+use millpond_model::{BufferId, Error, Extent, RecordId, Result, Settings, Transport, bail, error};
 use millpond_net::Connection;
 use millpond_protocol::{
     codec,
@@ -55,6 +55,7 @@ pub(crate) struct Shared {
     pub locator: Box<dyn Locator>,
     pub timeout: Duration,
     pub failure_timeout: Duration,
+    transport: Option<Transport>,
     pub interrupt: Interrupt,
     pub generation: u64,
     pub copier: Worker,
@@ -110,7 +111,7 @@ impl Shared {
     pub fn new(
         session: Session,
         locator: Box<dyn Locator>,
-        timeouts: (Duration, Duration),
+        settings: &Settings,
         interrupt: Interrupt,
         own_pool_bytes: u64,
     ) -> Arc<Self> {
@@ -129,8 +130,9 @@ impl Shared {
             state: Mutex::new(state),
             changed: Condvar::new(),
             locator,
-            timeout: timeouts.0,
-            failure_timeout: timeouts.1,
+            timeout: settings.timeout(),
+            failure_timeout: settings.failure_timeout(),
+            transport: settings.transport,
             interrupt,
             generation: millpond_log::fork_generation(),
             copier: Worker::new("millpond-copy"),
@@ -154,10 +156,9 @@ impl Shared {
     pub fn dialler(&self) -> Result<&Dialler> {
         match self.dialler.get() {
             Some(dialler) => Ok(dialler),
-            None => self
-                .locator
-                .key()
-                .map(|key| self.dialler.get_or_init(|| Dialler::new(key, self.failure_timeout))),
+            None => self.locator.key().map(|key| {
+                self.dialler.get_or_init(|| Dialler::new(key, self.failure_timeout, self.transport))
+            }),
         }
     }
 

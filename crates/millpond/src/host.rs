@@ -89,7 +89,7 @@ impl Host {
 
     /// The servers that a client could try, in order.
     fn candidates(&self, roll: &Roll, wish: Wish) -> Vec<(ServerId, Located)> {
-        let over_tcp = wish.bound || self.site.settings.transport == Some(Transport::Tcp);
+        let over_tcp = wish.bound || self.site.settings.transport.unwrap_or_default() != Transport::Auto;
         let is_home = |slot: &Slot| wish.home.is_some_and(|home| home.same_as(&slot.folder));
         let way_to = |slot: &Slot| {
             let card = slot.card.as_ref().filter(|card| Some(card.server) == slot.server);

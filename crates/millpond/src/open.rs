@@ -143,6 +143,7 @@ pub(crate) fn settings(given: &Settings) -> Result<Settings> {
 
 pub(crate) fn site(path: &Path, given: &Settings, create: bool) -> Result<Site> {
     let settings = settings(given)?;
+    millpond_transfer::check_transport(settings.transport)?;
     if create {
         Directory::create(Disk, &canonical(path)?, StoreId(millpond_log::random_id()))?;
     }

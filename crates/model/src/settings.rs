@@ -24,7 +24,7 @@ pub const KNOWN: [(&str, &str); 13] = [
     ("copies", "Nodes that hold each committed byte, from 1 to 5 [default: 2, or 1 on one node]"),
     ("placement", "Where a record's first copy goes: local, ketama or isolated [default: local]"),
     ("fan_in", "Servers that report to any one server, in the tree that gathers votes [default: 16]"),
-    ("transport", "auto, or tcp to make even a client on a server's host a remote one [default: auto]"),
+    ("transport", "auto, or tcp or fabric, which make every client a remote one [default: auto]"),
     ("listen", "Address, address:port or interface to serve on [default: loopback on one host]"),
     ("node", "Name of what fails together and shares memory [default: SLURMD_NODENAME, else the host's]"),
     ("timeout", "Longest wait for room or for a live peer [default: 10 min]"),
@@ -49,13 +49,15 @@ pub enum Placement {
     Isolated,
 }
 
-/// How a client reaches its server.
+/// How a client reaches its server, and how bytes travel between nodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Transport {
-    /// Shared memory on the server's node, and TCP from any other.
+    /// Shared memory on the server's node, and between nodes RDMA if it works, or else TCP.
     #[default]
     Auto,
     Tcp,
+    /// Remote reads through any provider of libfabric.
+    Fabric,
 }
 
 /// Where a server takes network connections.
@@ -204,8 +206,8 @@ fn transport(text: &str) -> Result<Transport> {
     match &*text.trim().to_lowercase() {
         "auto" => Ok(Transport::Auto),
         "tcp" => Ok(Transport::Tcp),
-        "fabric" => bail!(Invalid, "fabric is not supported by this release; use auto or tcp"),
-        _ => bail!(Invalid, "{text:?} is not auto or tcp"),
+        "fabric" => Ok(Transport::Fabric),
+        _ => bail!(Invalid, "{text:?} is not auto, tcp or fabric"),
     }
 }
 
@@ -303,7 +305,7 @@ mod tests {
         for (text, address) in [("10.0.0.7", "10.0.0.7:0"), ("[::1]", "[::1]:0"), ("[::1]:70", "[::1]:70")] {
             assert_eq!(set("listen", text).unwrap().listen, Some(Listen::Address(address.parse().unwrap())));
         }
-        assert!(set("transport", "fabric").unwrap_err().message().contains("not supported"));
+        assert_eq!(set("transport", "fabric").unwrap().transport, Some(Transport::Fabric));
         for (name, values) in [
             ("copies", &["0", "6", "1.5", ""][..]),
             ("pool", &["0"]),

@@ -4,7 +4,8 @@
 use std::{
     fs::File,
     io::{self, ErrorKind},
-    os::fd::{AsFd, AsRawFd},
+    net::{IpAddr, SocketAddr},
+    os::fd::{AsFd, AsRawFd, BorrowedFd},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -32,17 +33,38 @@ pub struct Blocking {
     pub cancelled: Arc<AtomicBool>,
 }
 
+impl AsFd for Blocking {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.connection.as_fd()
+    }
+}
+
 impl Blocking {
     pub fn new(connection: Connection, patience: Duration, cancelled: Arc<AtomicBool>) -> Self {
         Self { connection, patience, cancelled }
     }
 
+    pub fn check_cancelled(&self) -> io::Result<()> {
+        if self.cancelled.load(Ordering::Relaxed) {
+            return Err(io::Error::other("the transfer was cancelled"));
+        }
+        Ok(())
+    }
+
+    /// This end's address.
+    pub fn local_ip(&self) -> io::Result<IpAddr> {
+        Ok(SocketAddr::try_from(rustix::net::getsockname(&self.connection)?)?.ip())
+    }
+
+    /// Waits for nothing.
+    pub fn try_receive(&mut self) -> io::Result<Option<Vec<u8>>> {
+        self.connection.receive()
+    }
+
     fn wait(&self, until: PollFlags) -> io::Result<()> {
         let slice = Timespec::try_from(SLICE).expect("it is short");
         for _ in 0..=self.patience.as_millis() / SLICE.as_millis() {
-            if self.cancelled.load(Ordering::Relaxed) {
-                return Err(io::Error::other("the transfer was cancelled"));
-            }
+            self.check_cancelled()?;
             match poll(&mut [PollFd::new(&self.connection, until)], Some(&slice)) {
                 Ok(0) => {}
                 Ok(_) | Err(Errno::INTR) => return Ok(()),

@@ -21,8 +21,7 @@ pub enum Purpose {
     Bulk,
 }
 
-/// A *parcel* is a frame with `Option<Vec<u32>>`, the checksums of the spans asked for or `None`, then their
-/// bytes, and then an empty frame from the receiver.
+/// A *parcel* is some bytes of a record with their checksums, as the `transfer` crate sends them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Errand {
     /// → a parcel. The range starts on a checksum's span, and ends on one or at the record's end.

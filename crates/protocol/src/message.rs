@@ -475,6 +475,10 @@ pub struct ServerStatus {
     /// `up`, `joining`, `standby`, `adrift` (it has lost its root), `stopping` or `unreachable`.
     pub state: String,
     pub address: Option<String>,
+    /// `fabric` with the provider, or `tcp` with the reason.
+    pub transport: String,
+    /// What it has fetched by remote reads.
+    pub fabric_bytes: u64,
     pub embedded: bool,
     pub voter: bool,
     /// It leads the catalog. Only then are the fields from `steady` on filled in.

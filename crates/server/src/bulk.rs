@@ -13,14 +13,14 @@ use std::{
 };
 
 use millpond_log::Pace;
-use millpond_model::{CHECKSUM_SPAN_BYTES, Place, RecordId, error};
+use millpond_model::{CHECKSUM_SPAN_BYTES, Extent, Place, RecordId, error};
 use millpond_net::{Blocking, Connection};
 use millpond_protocol::{
     bulk::Errand,
     codec,
     node::{JobId, Received, Report},
 };
-use millpond_transfer::{Parcel, send_parcel};
+use millpond_transfer::{Parcel, Source, send_no_parcel, send_parcel};
 
 use crate::{
     jobs::{Storage, lock, received},
@@ -119,20 +119,18 @@ impl Shared {
             from_byte.is_multiple_of(span) && (end == bytes || (end < bytes && end.is_multiple_of(span)))
         };
         let Some(stored) = borrowed.places[0].as_ref().filter(|stored| fits(stored.len)) else {
-            return stream.send(&codec::encode(&None::<Vec<u32>>));
+            return send_no_parcel(stream);
         };
         let checksums = &stored.checksums[(from_byte / span) as usize..end.div_ceil(span) as usize];
+        let mut send = |source: Source, offset: u64| {
+            let extent = Extent { offset: offset + from_byte, len };
+            send_parcel(stream, &self.storage.dialler.ports, checksums.to_vec(), source, extent)
+        };
         match stored.place {
-            Place::Memory { offset } => {
-                send_parcel(stream, checksums, self.storage.pool.file(), offset + from_byte, len)
+            Place::Memory { offset } => send(Source::Pool(&self.storage.pool), offset),
+            Place::File { tier, file, offset } => {
+                send(Source::File(&File::open(self.storage.files.path(tier, file))?), offset)
             }
-            Place::File { tier, file, offset } => send_parcel(
-                stream,
-                checksums,
-                &File::open(self.storage.files.path(tier, file))?,
-                offset + from_byte,
-                len,
-            ),
         }
     }
 
@@ -143,7 +141,7 @@ impl Shared {
         let mut unwritable = None;
         let header = stream.send(&codec::encode(&true)).and_then(|()| stream.receive());
         let checksums = header.map_err(|cause| error!(Unavailable, "{cause}")).and_then(|header| {
-            let mut parcel = Parcel::new(stream, &header, len)?;
+            let mut parcel = Parcel::new(stream, &self.storage.dialler.ports, &header, len)?;
             self.storage.take_in(&mut parcel, len, into, &mut unwritable)?;
             parcel.finish()
         });

@@ -316,6 +316,9 @@ impl EventLoop {
             (Ok(ToServer::Status), _) => {
                 let mut status = self.node.status();
                 status.paths.extend(self.seat.folder().spill_folder());
+                let ports = &self.storage.dialler.ports;
+                status.transport = ports.describe(&self.storage.provider);
+                status.fabric_bytes = ports.bytes_read();
                 answer(ToClient::Status(Box::new(status)))?;
             }
             (Ok(ToServer::Hello(hello)), None) => {

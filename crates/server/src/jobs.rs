@@ -32,6 +32,8 @@ pub(crate) struct Storage {
     pub pool: Pool,
     pub files: Files,
     pub dialler: Dialler,
+    /// Its libfabric provider, or why it has none.
+    pub provider: Result<String, String>,
     pub caller: Caller,
     pub epoch: Mutex<Option<Epoch>>,
     /// With its epoch's number.

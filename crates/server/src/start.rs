@@ -156,6 +156,9 @@ fn prepare(
         Err(_) if settings.listen.is_none() => (None, None),
         Err(error) => return Err(error),
     };
+    let dialler = Dialler::new(key, settings.failure_timeout(), settings.transport);
+    let provider =
+        address.ok_or_else(|| "it has no network".to_owned()).and_then(|own| dialler.ports.warm(own.ip()));
     let spill_bytes = millpond_log::spill_bytes(settings.spill, &site.spill_dir, launch.among)?;
     let adopted = adopt(site, seat, directory.journal()?.contents())?;
     *is_new = adopted.is_none();
@@ -174,7 +177,8 @@ fn prepare(
         site: site.clone(),
         card: card.clone(),
         pool,
-        dialler: Dialler::new(key, failure_timeout),
+        dialler,
+        provider,
         caller,
         epoch: Mutex::default(),
         heartbeat: Mutex::default(),

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use millpond_model::Transport;
 use millpond_net::{Blocking, Connection, Key};
 use millpond_protocol::{
     bulk::{Errand, Purpose},
@@ -14,9 +15,12 @@ use millpond_protocol::{
     peer::Peer,
 };
 
+use crate::Ports;
+
 const IDLE_MAX: usize = 16;
 
 pub struct Dialler {
+    pub ports: Ports,
     key: Key,
     patience: Duration,
     /// The last used come last.
@@ -31,8 +35,8 @@ pub struct Wire {
 
 impl Dialler {
     /// A transfer fails after half of `failure_timeout` without a byte.
-    pub fn new(key: Key, failure_timeout: Duration) -> Self {
-        Self { key, patience: failure_timeout / 2, idle: Mutex::default() }
+    pub fn new(key: Key, failure_timeout: Duration, transport: Option<Transport>) -> Self {
+        Self { ports: Ports::new(transport), key, patience: failure_timeout / 2, idle: Mutex::default() }
     }
 
     pub fn key(&self) -> &Key {

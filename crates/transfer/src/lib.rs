@@ -2,8 +2,10 @@
 
 mod dialler;
 mod parcel;
+mod ports;
 mod reader;
 
 pub use dialler::{Dialler, Wire};
-pub use parcel::{Parcel, send_parcel};
+pub use parcel::{Parcel, Source, send_no_parcel, send_parcel};
+pub use ports::{Ports, check_transport};
 pub use reader::{Origin, Reader};

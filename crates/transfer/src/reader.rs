@@ -9,7 +9,7 @@ use millpond_log::{ArrayViewMut, Records};
 use millpond_model::{CHECKSUM_SPAN_BYTES, Error, ErrorKind, RecordId, Region, Result, StoredRecord, error};
 use millpond_protocol::{bulk::Errand, codec, manifest::Manifest, node::Located, peer::Peer};
 
-use crate::{Dialler, Parcel, parcel::broken};
+use crate::{Dialler, Parcel, Source, parcel::broken, send_parcel};
 
 /// What one round trip fetches at most. It bounds a reader's memory.
 const WINDOW_BYTES_MAX: u64 = 4 << 20;
@@ -174,7 +174,7 @@ impl Dialler {
         let read = || {
             let (mut wire, header) =
                 self.ask(holder, &Errand::Read { record, from_byte, len }, cancelled).map_err(broken)?;
-            let mut parcel = Parcel::new(&mut wire.stream, &header, len)?;
+            let mut parcel = Parcel::new(&mut wire.stream, &self.ports, &header, len)?;
             take(&mut parcel)?;
             parcel.finish().inspect(|_| self.keep(wire))
         };
@@ -193,13 +193,7 @@ impl Dialler {
     ) -> std::io::Result<()> {
         let (mut wire, answer) = self.ask(to, &Errand::Push(record), cancelled)?;
         if codec::decode("an answer", &answer) == Ok(true) {
-            crate::send_parcel(
-                &mut wire.stream,
-                &pool.checksums(extent),
-                pool.file(),
-                extent.offset,
-                extent.len,
-            )?;
+            send_parcel(&mut wire.stream, &self.ports, pool.checksums(extent), Source::Pool(pool), extent)?;
         }
         self.keep(wire);
         Ok(())

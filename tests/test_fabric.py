@@ -1,0 +1,59 @@
+"""Remote reads through libfabric. `make test-fabric` runs all tests of lost servers over it."""
+
+from pathlib import Path
+
+import pytest
+
+from mishaps import MIB, resumed, together, whole_steps
+from support import cli
+from test_cluster_loss import SIZE, go_on, reach
+
+pytest_plugins = ["puppets", "clusters"]
+
+
+def fetched(cluster):
+    return sum(cluster.status(number)["fabric_bytes"] for number in cluster.servers)
+
+
+@pytest.mark.parametrize(("memory", "size"), [("64M", SIZE), ("8M", 24 * MIB)])
+def test_clients_and_servers_are_read_from(cluster, memory, size):
+    ranks = cluster.start(2, transport="fabric", memory=memory).writers([0, 1], {"drain": "lazy"}, pool="64M")
+    together(ranks, f"commit(s, 0, size={size})")
+    assert cluster.status(0)["transport"].startswith("fabric, by ")
+    # A spill file is not read remotely, so its second copy may come over TCP.
+    assert fetched(cluster) >= (2 * size if size == SIZE else size)
+    assert resumed(node="elsewhere", transport="fabric") == 0
+
+
+@pytest.mark.parametrize(("servers", "clients", "copies"), [("fabric", "tcp", 1), ("tcp", "fabric", 0)])
+def test_tcp_is_used_with_a_peer_that_has_no_fabric(cluster, servers, clients, copies):
+    ranks = cluster.start(2, transport=servers).writers([0, 1], {"drain": "lazy"}, transport=clients)
+    together(ranks, f"commit(s, 0, size={SIZE})")
+    assert fetched(cluster) == copies * SIZE
+    assert resumed(node="elsewhere", transport=clients) == 0
+
+
+@pytest.mark.parametrize(("victim", "moment"), [(0, "write"), (1, "commit"), (2, "drain")])
+def test_a_server_may_be_lost(cluster, victim, moment):
+    ranks = cluster.start(3, transport="fabric").writers([victim, (victim + 1) % 3], {"drain": "lazy"})
+    late = reach(moment, ranks)
+    assert fetched(cluster) >= 4 * SIZE
+    cluster.lose(victim)
+    go_on(ranks, late)
+
+
+@pytest.mark.parametrize(("transport", "reason"), [("auto", "tcp, because "), ("fabric", "has no provider")])
+def test_status_says_why_tcp_is_used(cluster, monkeypatch, transport, reason):
+    monkeypatch.setenv("FI_PROVIDER", "shm")
+    ranks = cluster.start(2, transport=transport).writers([0, 1], {"drain": "lazy"})
+    together(ranks, f"commit(s, 0, size={SIZE})")
+    assert reason in cli("status", "out").stdout
+    assert fetched(cluster) == 0 and whole_steps() == [0]
+
+
+def test_fabric_is_refused_where_the_library_cannot_be_loaded(monkeypatch):
+    Path("libfabric.so.1").write_text("no library")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(Path.cwd()))
+    refused = cli("up", "out", "--transport=fabric", check=False)
+    assert refused.returncode == 1 and "libfabric cannot be loaded" in refused.stderr
+    assert not Path("out").exists()
