@@ -11,6 +11,7 @@ use millpond_protocol::{
 use crate::{
     Asked, Interrupt, Located, Locator, Reply, Wish, link, reserve,
     shared::{Phase, Shared, State},
+    worker::Worker,
 };
 
 /// How much of the pool a writer maps before it has a lease. Page tables take 1/512 of it.
@@ -263,7 +264,7 @@ impl Client {
         drop(state);
         shared.changed.notify_all();
         shared.closed.store(true, std::sync::atomic::Ordering::Relaxed);
-        shared.sender.stop();
+        shared.senders.iter().for_each(Worker::stop);
         if let Some((waker, thread)) = link
             && waker.wake().is_ok()
         {

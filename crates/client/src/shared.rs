@@ -13,6 +13,7 @@ use millpond_model::{BufferId, Error, Extent, RecordId, Result, Settings, Transp
 use millpond_net::Connection;
 use millpond_protocol::{
     codec,
+    node::SMALL_BYTES_MAX,
     peer::Peer,
     session::{Block, DraftId, Event, OWN_POOL_OFFSET, Session},
 };
@@ -61,8 +62,8 @@ pub(crate) struct Shared {
     pub copier: Worker,
     /// Maps, protects and releases pages. It never waits for room, so it can make room for the copier.
     pub pager: Worker,
-    /// Sends records that servers pull.
-    pub sender: Worker,
+    /// They send the small and the large records that servers pull.
+    pub senders: [Worker; 2],
     /// Ends transfers once the store has closed.
     pub closed: Arc<AtomicBool>,
     pub own_pool_bytes: u64,
@@ -137,7 +138,7 @@ impl Shared {
             generation: millpond_log::fork_generation(),
             copier: Worker::new("millpond-copy"),
             pager: Worker::new("millpond-pages"),
-            sender: Worker::new("millpond-send"),
+            senders: ["millpond-small", "millpond-send"].map(Worker::new),
             closed: Arc::default(),
             own_pool_bytes,
             own_pool: OnceLock::new(),
@@ -226,7 +227,8 @@ impl Shared {
                 (Event::Leased(_), None) => {}
                 (Event::Pull { record, to }, _) => {
                     let shared = self.this.upgrade().expect("it is in use");
-                    self.sender.run(move || shared.send_record(record, to));
+                    let is_large = state.session.retained_bytes(record) > SMALL_BYTES_MAX;
+                    self.senders[usize::from(is_large)].run(move || shared.send_record(record, to));
                 }
             }
         }

@@ -164,13 +164,7 @@ pub(crate) enum ToKeeper {
         result: Result<Answer>,
     },
 
-    /// Fetch it from the first of these that has it or, without any, from its client. Only an `urgent` copy
-    /// may displace other records.
-    Copy {
-        item: Item,
-        from: Vec<Peer>,
-        urgent: bool,
-    },
+    Copy(Order),
     Store {
         tx: TxKey,
         manifest: Arc<Manifest>,
@@ -280,4 +274,16 @@ impl ToKeeper {
             _ => SMALL_BYTES,
         }
     }
+}
+
+/// A copy that a keeper is to make.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Order {
+    pub item: Item,
+    /// It is fetched from the first of these that has it or, without any, from its client.
+    pub from: Vec<Peer>,
+    /// It lacks copies, so it may displace other records.
+    pub urgent: bool,
+    /// Its stream's.
+    pub priority: i64,
 }

@@ -13,7 +13,7 @@ use std::{
 
 use millpond_log::Pace;
 use millpond_model::Result;
-use millpond_protocol::node::{INTAKES_MAX, Job, JobId, MOVES_MAX, Report};
+use millpond_protocol::node::{INTAKES_MAX, Job, JobId, MOVES_MAX, Report, SMALL_BYTES_MAX};
 
 use crate::{jobs::Storage, lender::Call};
 
@@ -61,6 +61,7 @@ impl Workers {
             Job::Survey { .. } | Job::RemoveFile { .. } | Job::RollCall => ("millpond-files", 2),
             Job::Consult(..) => ("millpond-joint", 4),
             Job::Move { .. } => ("millpond-spill", MOVES_MAX),
+            Job::Intake { len, .. } if len <= SMALL_BYTES_MAX => ("millpond-small", INTAKES_MAX),
             Job::Intake { .. } => ("millpond-intake", INTAKES_MAX),
             Job::Open(_) | Job::Drain { .. } | Job::Resign => ("millpond-drain", 1),
         };

@@ -1,30 +1,27 @@
 //! Copies that the root has ordered: from another server, or pulled from a client when there is room.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use millpond_model::{Extent, Place, RecordId, Tier, error};
 
-use super::{Condition, Entry, Keeper, Purpose};
+use super::{Condition, Entry, Keeper, Purpose, schedule::Schedule};
 use crate::{
     node::{Job, JobId, Output, Received},
-    peer::{Item, Lack, Peer, ToRoot},
+    peer::{Item, Lack, Order, ToRoot},
 };
 
-/// For each kind of source, so that slow clients hold up no replication.
+/// For each queue, so that slow clients hold up no replication, and large records no small ones.
 pub const INTAKES_MAX: usize = 4;
+/// Up to this size a record has queues and threads of its own.
+pub const SMALL_BYTES_MAX: u64 = 64 << 10;
+const QUEUES: usize = 4;
 /// A smaller record waits to be moved out of memory among others, rather than get a file of its own.
 const OWN_FILE_BYTES_MIN: u64 = 1 << 20;
 
-struct Order {
-    item: Item,
-    from: Vec<Peer>,
-    urgent: bool,
-}
-
 #[derive(Default)]
 pub(super) struct Intakes {
-    /// From servers, and from clients. Urgent ones come first.
-    queued: [VecDeque<Order>; 2],
+    /// Small records from servers and from clients, and then large ones.
+    queued: [Schedule; QUEUES],
     /// With the position of its queue.
     running: BTreeMap<RecordId, (JobId, usize)>,
 }
@@ -37,28 +34,28 @@ impl Intakes {
     /// The orders that wait for nothing but room.
     fn next(&self, queue: usize) -> Option<&Order> {
         self.queued[queue]
-            .front()
+            .upcoming()
+            .next()
             .filter(|_| self.running.values().filter(|own| own.1 == queue).count() < INTAKES_MAX)
     }
 
     pub fn waiting_bytes(&self) -> u64 {
-        let waiting = (0..2).filter(|&queue| self.next(queue).is_some());
+        let waiting = (0..QUEUES).filter(|&queue| self.next(queue).is_some());
         waiting
-            .flat_map(|queue| self.queued[queue].iter().take(INTAKES_MAX))
+            .flat_map(|queue| self.queued[queue].upcoming().take(INTAKES_MAX))
             .map(|order| order.item.len)
             .sum()
     }
 }
 
 impl Keeper {
-    pub(super) fn order_intake(&mut self, item: Item, from: Vec<Peer>, urgent: bool) {
-        let queue = &mut self.intakes.queued[usize::from(from.is_empty())];
-        let position = if urgent { queue.partition_point(|order| order.urgent) } else { queue.len() };
-        queue.insert(position, Order { item, from, urgent });
+    pub(super) fn order_intake(&mut self, order: Order) {
+        let queue = 2 * usize::from(order.item.len > SMALL_BYTES_MAX) + usize::from(order.from.is_empty());
+        self.intakes.queued[queue].push(order);
     }
 
     pub(super) fn cancel_intake(&mut self, id: RecordId) {
-        self.intakes.queued.iter_mut().for_each(|queue| queue.retain(|order| order.item.id != id));
+        self.intakes.queued.iter_mut().for_each(|queue| queue.cancel(|order| order.item.id == id));
         if let Some(&(job, _)) = self.intakes.running.get(&id) {
             self.outbox.output(Output::Cancel(job));
         }
@@ -66,7 +63,7 @@ impl Keeper {
 
     /// Begins those that have room in memory.
     pub(super) fn begin_intakes(&mut self) {
-        for queue in 0..2 {
+        for queue in 0..QUEUES {
             while let Some(Order { item, .. }) = self.intakes.next(queue) {
                 let place = self.spare_extent(item.len).map(|Extent { offset, .. }| Place::Memory { offset });
                 if place.is_none() && !self.state.records.contains_key(&item.id) {
@@ -80,7 +77,7 @@ impl Keeper {
     /// Memory is short. Sends waiting records straight to files in `tier`, or refuses them if that is `None`.
     /// Unless `all`, small urgent ones go on waiting.
     pub(super) fn divert_intakes(&mut self, tier: Option<Tier>, all: bool) {
-        for queue in 0..2 {
+        for queue in 0..QUEUES {
             while let Some(&Order { item: Item { len, id, .. }, urgent, .. }) = self.intakes.next(queue) {
                 if urgent && !all && len < OWN_FILE_BYTES_MIN {
                     break;
@@ -98,7 +95,7 @@ impl Keeper {
     }
 
     fn begin_intake(&mut self, queue: usize, place: Option<Place>) {
-        let Order { item, from, .. } = self.intakes.queued[queue].pop_front().expect("there is a next");
+        let Order { item, from, .. } = self.intakes.queued[queue].pop().expect("there is a next");
         let (id, len) = (item.id, item.len);
         match (self.state.records.get(&id), place) {
             // The root has been told, or will be.

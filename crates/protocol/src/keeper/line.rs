@@ -242,7 +242,7 @@ impl Keeper {
             ToKeeper::Disown { client, visit } => self.disown(client, visit),
             ToKeeper::Client(client, message) => self.relay(client, message),
             ToKeeper::Decided { tx, client, result } => self.decided(tx, client, result),
-            ToKeeper::Copy { item, from, urgent } => self.order_intake(item, from, urgent),
+            ToKeeper::Copy(order) => self.order_intake(order),
             ToKeeper::Store { tx, manifest } => {
                 let edition = manifest.edition();
                 self.log(Entry::Manifest(tx.clone(), Some(manifest)));

@@ -6,6 +6,7 @@ mod intake;
 mod leases;
 mod line;
 mod records;
+mod schedule;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,7 @@ mod tiers;
 
 use std::{collections::BTreeMap, time::Duration};
 
-pub use intake::INTAKES_MAX;
+pub use intake::{INTAKES_MAX, SMALL_BYTES_MAX};
 pub(crate) use leases::ALIGN_BYTES;
 use millpond_model::{ClientId, ClusterId, RecordId, Tier};
 pub(crate) use state::{Condition, Entry, State};

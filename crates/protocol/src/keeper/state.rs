@@ -305,6 +305,11 @@ impl State {
         }
     }
 
+    /// It holds no part of any step.
+    pub fn is_empty(&self) -> bool {
+        self.votes.is_empty() && self.records.values().all(|record| record.condition != Condition::Held)
+    }
+
     fn client(&mut self, id: ClientId) -> &mut Client {
         self.clients.get_mut(&id).expect("the client has been greeted")
     }

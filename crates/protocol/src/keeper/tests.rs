@@ -8,9 +8,10 @@ use super::{Entry, Keeper, State};
 use crate::{
     catalog::{LaneKey, TxKey},
     journal::Card,
+    line::Packet,
     message::{Hello, Role, ToServer},
     node::{Config, Received, Report},
-    peer::{Item, Message, Numbered, Peer, Pressure, Relief, ToKeeper},
+    peer::{Item, Message, Order, Peer, Pressure, Relief, ToKeeper},
     vote::Seq,
 };
 
@@ -31,6 +32,7 @@ fn keeper(embedded: bool, earlier: Vec<Entry>) -> Keeper {
         folder: "/n".into(),
         address: None,
         embedded,
+        standby: false,
     };
     let mut state = State::new(card.buffer, POOL_BYTES, POOL_BYTES);
     earlier.into_iter().for_each(|entry| state.apply(entry));
@@ -40,6 +42,7 @@ fn keeper(embedded: bool, earlier: Vec<Entry>) -> Keeper {
         spill_bytes: 8 * POOL_BYTES,
         copies: None,
         placement: None,
+        fan_in: 16,
         timeout: Duration::from_secs(60),
         failure_timeout: Duration::from_secs(10),
     };
@@ -48,15 +51,28 @@ fn keeper(embedded: bool, earlier: Vec<Entry>) -> Keeper {
 
 /// The root's message with this number, on the keeper's first line.
 fn order(keeper: &mut Keeper, number: u64, message: ToKeeper) {
-    keeper.handle_peer(ROOT, Message::Down(Numbered { epoch: 1, line: 1 << 32 | 1, number, message }));
+    let packet = Packet {
+        epoch: 1,
+        line: 1 << 32 | 1,
+        number,
+        path: Default::default(),
+        bytes: 0,
+        messages: vec![message],
+    };
+    keeper.handle_peer(ROOT, Message::Down(packet));
     keeper.advance();
 }
 
 /// Of a record that fills the pool.
 fn copy(number: u64) -> ToKeeper {
-    let tx = TxKey { lane: LaneKey { group: GroupId(1), stream: "s".into() }, seq: Seq::default() };
+    let tx = TxKey::new(LaneKey { group: GroupId(1), stream: "s".into() }, Seq::default());
     let item = Item { tx, id: RecordId { client: CLIENT, number }, len: POOL_BYTES, anchor: 0 };
-    ToKeeper::Copy { item, from: vec![Peer { buffer: ROOT, address: None }], urgent: true }
+    ToKeeper::Copy(Order {
+        item,
+        from: vec![Peer { buffer: ROOT, address: None }],
+        urgent: true,
+        priority: 0,
+    })
 }
 
 fn finish_job(keeper: &mut Keeper, report: Report) {

@@ -28,7 +28,7 @@ pub use job::{Claim, Drained, Job, JobId, Located, Opening, Received, Report, So
 use millpond_model::{BufferId, ClientId, Placement, RecordId, Result, StoredRecord};
 use serde::{Deserialize, Serialize};
 
-pub use crate::keeper::{INTAKES_MAX, MOVES_MAX};
+pub use crate::keeper::{INTAKES_MAX, MOVES_MAX, SMALL_BYTES_MAX};
 use crate::{
     codec,
     journal::Card,

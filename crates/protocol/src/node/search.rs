@@ -78,6 +78,11 @@ impl Node {
             return self
                 .give_up(error!(Unavailable, "a standby needs servers to stand by; start those first"));
         }
+        let has_dissolved = own.is_some() && marked.is_none() && epoch.is_some();
+        if has_dissolved && self.search.doubted && self.keeper.is_leaving() && self.keeper.state.is_empty() {
+            // The root that let it go has ended before it could say so.
+            return self.keeper.end(Ending::Retire);
+        }
         // A survey that began before this server joined may not show its cluster yet.
         if own.is_some() && own != marked && std::mem::replace(&mut self.search.doubted, true) {
             let folder = self.config.card.folder.display();

@@ -15,7 +15,7 @@ use crate::{
     catalog::{Outcome, TxKey},
     message::{Answer, Batch, ToClient},
     node::{Located, Sabotage},
-    peer::{Item, Lack, Pressure, ToKeeper},
+    peer::{Item, Lack, Order, Pressure, ToKeeper},
     ring,
     vote::Seq,
 };
@@ -266,7 +266,9 @@ impl Root {
         let load = &mut self.line(place).load;
         let room = if load.memory_room >= item.len { &mut load.memory_room } else { &mut load.spill_room };
         *room = room.saturating_sub(item.len);
-        self.tell(place, ToKeeper::Copy { item, from, urgent });
+        let priority =
+            self.catalog().streams.get(&tx.lane.stream).map_or(0, |own| own.state.options.priority);
+        self.tell(place, ToKeeper::Copy(Order { item, from, urgent, priority }));
         true
     }
 

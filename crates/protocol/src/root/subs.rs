@@ -2,7 +2,7 @@
 //!
 //! None of this is logged. The votes repeat what counts, and a new root hears the pledges again.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use millpond_model::{ClientId, error};
 
@@ -23,6 +23,7 @@ pub(super) type Tries = BTreeMap<(TxKey, String, u32), Try>;
 #[derive(Default)]
 pub(super) struct Try {
     pledges: BTreeMap<u32, Pledged>,
+    pledged_at: Duration,
     result: Option<Result<(), String>>,
 }
 
@@ -49,6 +50,7 @@ impl Root {
         }
         if !std::mem::replace(&mut self.waiting[position].proposed, true) {
             let own = self.tries.entry((tx, sub.name.clone(), sub.attempt)).or_default();
+            own.pledged_at = self.now;
             own.pledges.insert(rank, Pledged { client, sub: sub.clone(), request: Some(id) });
             own.result
                 .clone()
@@ -107,7 +109,7 @@ impl Root {
         ))
     }
 
-    fn judge_try(&self, tx: &TxKey, Try { pledges, .. }: &Try) -> Option<Result<(), String>> {
+    fn judge_try(&self, tx: &TxKey, Try { pledges, pledged_at, .. }: &Try) -> Option<Result<(), String>> {
         let (group, first) = (&self.catalog().roster.groups[&tx.lane.group], &pledges.values().next()?.sub);
         let latecomers = self.awaits_latecomers(tx.lane.group);
         // A member that has voted has made its pledge, though that may not have been looked at yet.
@@ -125,8 +127,18 @@ impl Root {
                 vote.map_or(is_there, |vote| has_pledged(&vote.1))
             }
         };
+        // Nobody knows whether one that has gone was to be counted, so the others are awaited only for a while.
+        let has_gone = |rank: &u32| {
+            let member = &group.members[rank];
+            !pledges.contains_key(rank)
+                && self.absence_of(member.fate, member.client).is_some()
+                && self.transaction(tx).is_none_or(|own| !own.votes.contains_key(rank))
+        };
+        let is_overdue =
+            || self.now - *pledged_at > self.config.failure_timeout && group.members.keys().any(has_gone);
         let to_come: Vec<_> = match &first.party {
             Party::Ranks(ranks) => ranks.iter().copied().filter(may_come).collect(),
+            Party::Count(_) if is_overdue() => Vec::new(),
             &Party::Count(count) => (0..group.size).filter(may_come).take(count as usize).collect(),
         };
         let all: Vec<_> =

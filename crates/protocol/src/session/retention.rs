@@ -62,6 +62,11 @@ impl Session {
         Some(retained.extent)
     }
 
+    /// The size of a record that it still has, or 0.
+    pub fn retained_bytes(&self, record: u64) -> u64 {
+        self.retention.records.get(&record).map_or(0, |retained| retained.extent.len)
+    }
+
     pub fn end_send(&mut self, record: u64) {
         self.retention.records.get_mut(&record).expect("it is being sent").sending -= 1;
         self.let_go([record]);

@@ -17,7 +17,10 @@ impl History {
             DisplacerFirst.demands(
                 self.commits[&step.serial].is_forfeit()
                     || self.consumable.contains(&step.serial)
-                    || self.is_displaced_by(step, after),
+                    || self.is_displaced_by(step, after)
+                    // No run resumes from it, and a rewrite may take its displacer away with it.
+                    || (self.commits[&step.serial].is_partial()
+                        && self.is_displaced_by(step, before)),
                 || format!("{step} left the directory, which now has {after:?}"),
             )?;
         }
