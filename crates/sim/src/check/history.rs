@@ -142,6 +142,10 @@ impl History {
         self.commits.get(&self.transactions[tag].commit?)
     }
 
+    pub fn is_removed(&self, step: &StepKey) -> bool {
+        self.commits[&step.serial].fate == Fate::Removed
+    }
+
     /// Whether `steps` has enough above `step` for its stream's `keep` to displace it.
     pub(super) fn is_displaced_by(&self, step: &StepKey, steps: &BTreeSet<StepKey>) -> bool {
         let is_partial = |step: &StepKey| self.commits[&step.serial].is_partial();
