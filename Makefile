@@ -63,7 +63,7 @@ sim-scale:
 	cargo run --locked --quiet -p millpond-sim -- --ranks $(RANKS) --servers $$(( ($(RANKS) * 8192 + 999999) / 1000000 ))
 
 mpi-packages:
-	@scripts/debian-packages openmpi-bin libopenmpi-dev liblammps-dev pkg-config iproute2 libfabric1
+	@scripts/debian-packages openmpi-bin libopenmpi-dev liblammps-dev pkg-config iproute2 gfortran libfabric1
 
 clean:
 	rm -rf target build $(VENV)

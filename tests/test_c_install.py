@@ -110,6 +110,7 @@ def test_destdir_stages_an_install_for_another_prefix(tmp_path):
         "lib/libmillpond.so.0",
         f"lib/libmillpond.so.{millpond.__version__}",
         "lib/pkgconfig/millpond.pc",
+        *(f"share/millpond/fortran/{path.name}" for path in (ROOT / "bindings/fortran").iterdir()),
     }
     assert pkg_config(staged, "--cflags") == ["-I/opt/pond/include"]
     assert millpond.__version__ in output_of(staged / "bin/millpond", "--version")

@@ -22,6 +22,8 @@ install -D -m 755 "$built/libmillpond_c.so" "$root/lib/libmillpond.so.$version"
 ln -sf "libmillpond.so.$version" "$root/lib/$soname"
 ln -sf "$soname" "$root/lib/libmillpond.so"
 install -D -m 644 -t "$root/include" bindings/c/include/*.h
+# As source, since a compiled Fortran module suits only the compiler that made it.
+install -D -m 644 -t "$root/share/millpond/fortran" bindings/fortran/*.f90 bindings/fortran/*.inc
 
 # The run path lets a program start on compute nodes without LD_LIBRARY_PATH.
 install -D -m 644 /dev/null "$root/lib/pkgconfig/millpond.pc"
@@ -29,6 +31,7 @@ cat > "$root/lib/pkgconfig/millpond.pc" <<END
 prefix=$(printf '%s' "$prefix" | sed 's/[ "#\\'\'']/\\&/g')
 libdir=\${prefix}/lib
 includedir=\${prefix}/include
+fortrandir=\${prefix}/share/millpond/fortran
 
 Name: millpond
 Description: A transactional burst buffer that starts with the job

@@ -1,0 +1,46 @@
+! Millpond for Fortran 2018. Compile this file alone: it includes the others, which lie beside it.
+! For MPI, compile millpond_mpi.f90 after it.
+
+include 'constants.inc'
+include 'library.inc'
+include 'arguments.inc'
+include 'handles.inc'
+include 'blocks.inc'
+include 'stores.inc'
+include 'checkpoints.inc'
+include 'writers.inc'
+include 'steps.inc'
+include 'attributes.inc'
+include 'transactions.inc'
+include 'services.inc'
+include 'transfers.inc'
+include 'elements.inc'
+include 'logicals.inc'
+
+module millpond
+    use millpond_m_constants
+    use millpond_m_arguments, only: millpond_text, millpond_last_error, millpond_last_error_step, &
+                                    millpond_fail
+    use millpond_m_handles, only: millpond_store, millpond_stream, millpond_writer, millpond_step, &
+                                  millpond_follower, millpond_transaction, millpond_service
+    use millpond_m_stores
+    use millpond_m_checkpoints, only: millpond_unprotect, millpond_checkpoint, millpond_checkpoint_wait, &
+                                      millpond_put_protected, millpond_resume, millpond_resume_count, &
+                                      millpond_resume_step
+    use millpond_m_writers
+    use millpond_m_steps
+    use millpond_m_attributes
+    use millpond_m_transactions
+    use millpond_m_services
+    use millpond_m_bool
+    use millpond_m_int8
+    use millpond_m_int16
+    use millpond_m_int32
+    use millpond_m_int64
+    use millpond_m_real32
+    use millpond_m_real64
+    use millpond_m_complex32
+    use millpond_m_complex64
+    use millpond_m_logicals
+    implicit none
+end module

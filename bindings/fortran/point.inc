@@ -1,0 +1,21 @@
+! The body of each element type's `point`, which makes `x` the array of these lengths at `address`.
+type(c_ptr), intent(in) :: address
+integer(int64), intent(in) :: lengths(:)
+select rank (x)
+rank (0); call c_f_pointer(address, x)
+rank (1); call c_f_pointer(address, x, lengths(1:1))
+rank (2); call c_f_pointer(address, x, lengths(1:2))
+rank (3); call c_f_pointer(address, x, lengths(1:3))
+rank (4); call c_f_pointer(address, x, lengths(1:4))
+rank (5); call c_f_pointer(address, x, lengths(1:5))
+rank (6); call c_f_pointer(address, x, lengths(1:6))
+rank (7); call c_f_pointer(address, x, lengths(1:7))
+rank (8); call c_f_pointer(address, x, lengths(1:8))
+rank (9); call c_f_pointer(address, x, lengths(1:9))
+rank (10); call c_f_pointer(address, x, lengths(1:10))
+rank (11); call c_f_pointer(address, x, lengths(1:11))
+rank (12); call c_f_pointer(address, x, lengths(1:12))
+rank (13); call c_f_pointer(address, x, lengths(1:13))
+rank (14); call c_f_pointer(address, x, lengths(1:14))
+rank (15); call c_f_pointer(address, x, lengths(1:15))
+end select
