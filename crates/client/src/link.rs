@@ -99,7 +99,17 @@ impl Link {
                 call.age += elapsed;
                 self.attend(&mut state, events.is_empty());
             }
-            shared.publish(&mut state);
+            shared.flush(&mut state);
+            if state
+                .connection
+                .as_mut()
+                .is_some_and(|own| own.rewatch(self.poll.registry(), Token(1)).is_err())
+            {
+                self.disconnect(&mut state);
+            }
+            // A caller that woke under the lock would only sleep again.
+            drop(state);
+            shared.changed.notify_all();
         }
     }
 

@@ -220,11 +220,13 @@ impl Shared {
         while let Some(event) = state.session.poll_event() {
             match (event, state.attachment.clone()) {
                 (Event::Warn(warning), _) => millpond_log::warn(warning),
-                (Event::Leased(extents), Some(attachment)) => {
+                (Event::Leased(extents), Some(attachment))
+                    if !extents.iter().all(|&own| attachment.pool.is_warm(own)) =>
+                {
                     self.pager
                         .run(move || extents.into_iter().for_each(|extent| attachment.pool.warm(extent)));
                 }
-                (Event::Leased(_), None) => {}
+                (Event::Leased(_), _) => {}
                 (Event::Pull { record, to }, _) => {
                     let shared = self.this.upgrade().expect("it is in use");
                     let is_large = state.session.retained_bytes(record) > SMALL_BYTES_MAX;
@@ -239,6 +241,9 @@ impl Shared {
             // The link's thread learns of a broken connection when it reads.
             if connection.wants_write() {
                 let _ = connection.flush();
+            }
+            if let Some((waker, _)) = state.link.as_ref().filter(|_| connection.needs_rewatch()) {
+                let _ = waker.wake();
             }
         }
     }

@@ -144,6 +144,10 @@ impl Pool {
         }
     }
 
+    pub fn is_warm(&self, extent: Extent) -> bool {
+        words(self.pages(extent)).all(|(word, mask)| self.warmed[word].load(Ordering::Relaxed) & mask == mask)
+    }
+
     /// Faults in page `first + i` for each bit `i` of `mask`.
     fn touch(&self, first: u64, mask: u64) {
         let page_bytes = page_bytes();

@@ -1,6 +1,7 @@
 use std::{collections::VecDeque, io, net::SocketAddr, os::fd::OwnedFd, path::Path};
 
 use millpond_model::{Error, Result, bail};
+use mio::{Interest, Registry, Token};
 use rustix::{
     buffer::spare_capacity,
     io::Errno,
@@ -32,6 +33,7 @@ pub struct Connection {
     incoming: Vec<u8>,
     /// How much of `incoming` has been handed out.
     consumed: usize,
+    watches_writes: bool,
 }
 
 pollable!(Connection);
@@ -45,6 +47,7 @@ impl Connection {
             refused: None,
             incoming: Vec::new(),
             consumed: 0,
+            watches_writes: true,
         }
     }
 
@@ -85,6 +88,25 @@ impl Connection {
     /// Whether [`Self::flush`] has anything that it could write.
     pub fn wants_write(&self) -> bool {
         self.handshake.as_ref().map_or(!self.outgoing.is_empty(), |handshake| !handshake.outgoing.is_empty())
+    }
+
+    /// It has bytes to write, and no event would say when it can.
+    pub fn needs_rewatch(&self) -> bool {
+        self.wants_write() && !self.watches_writes
+    }
+
+    /// For one that was registered for reading and writing, after a flush. It is watched for writing only while it has
+    /// something left, since each read of the peer's would else be an event.
+    pub fn rewatch(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
+        let writes = self.wants_write();
+        if std::mem::replace(&mut self.watches_writes, writes) == writes {
+            return Ok(());
+        }
+        registry.reregister(
+            self,
+            token,
+            if writes { Interest::READABLE | Interest::WRITABLE } else { Interest::READABLE },
+        )
     }
 
     /// Hands out bytes that arrived after the last frame and belong to none.
@@ -198,7 +220,7 @@ fn too_long(len: usize) -> io::Error {
 mod tests {
     use std::{os::unix::fs::PermissionsExt, time::Duration};
 
-    use mio::{Events, Interest, Poll, Token};
+    use mio::{Events, Poll};
 
     use super::*;
     use crate::Listener;

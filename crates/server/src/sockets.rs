@@ -119,7 +119,8 @@ impl Sockets {
     pub fn flush(&mut self) -> Vec<Token> {
         let failed = |token: &Token| {
             let Some(Socket { connection, .. }) = self.all.get_mut(token) else { return false };
-            connection.flush().is_err() || connection.queued_bytes() > 2 * FRAME_BYTES_MAX
+            connection.flush().and_then(|()| connection.rewatch(&self.registry, *token)).is_err()
+                || connection.queued_bytes() > 2 * FRAME_BYTES_MAX
         };
         std::mem::take(&mut self.unflushed).into_iter().filter(failed).collect()
     }

@@ -271,7 +271,9 @@ impl Team {
         ));
         // A step that a rewind has taken away cannot be read, and its claim then fails at the commit.
         let is_gone = |kind| kind == ErrorKind::NotFound || world.history().is_removed(&step.key);
-        step.read(THINK_TIME_MAX).await.or_else(|error| if is_gone(error.kind()) { Ok(()) } else { Err(error) })?;
+        step.read(THINK_TIME_MAX)
+            .await
+            .or_else(|error| if is_gone(error.kind()) { Ok(()) } else { Err(error) })?;
         for (store, plan) in &task.steps {
             transaction.write(&clients[*store], plan, plan.tag as u64).await?;
         }
