@@ -38,7 +38,10 @@ def title(servers: int) -> str:
 
 def staging(host: Host, servers: int, rounds: int) -> list[Row]:
     whole, bare = [], []
-    with host.cluster(servers, copies=1, spill=0) as cluster, clients(cluster, CLIENTS_PER_SERVER, MIB) as ranks:
+    with (
+        host.cluster(servers, copies=1, spill=0) as cluster,
+        clients(cluster, CLIENTS_PER_SERVER, MIB) as ranks,
+    ):
         ranks.do("open")
         ranks.do("warm-copy")
         for step in range(WARM_UP_STEPS + 2 * rounds):
@@ -69,7 +72,13 @@ def replace(ranks: Ranks, provider: Ranks, number: int) -> list[float]:
     emptied = provider.do("emptied", number)
     known = ranks.receive("outcome")
     stopped = provider.do("stop", number)
-    return [begun.seconds, offered.seconds, asked.done - voted.began, known.done - emptied.began, stopped.seconds]
+    return [
+        begun.seconds,
+        offered.seconds,
+        asked.done - voted.began,
+        known.done - emptied.began,
+        stopped.seconds,
+    ]
 
 
 def reconfiguration(host: Host, servers: int, rounds: int) -> list[Row]:
@@ -108,7 +117,9 @@ def main() -> int:
             print(f"{name} with {servers}: done", file=sys.stderr)
     targets = [row.met for row in rows if row.met is not None]
     print(f"\n{table.markdown(rows, 'Transactions')}\n")
-    print(f"{sum(targets)} of {len(targets)} measured targets met. {table.hardware()}; rounds: {given.rounds}.")
+    print(
+        f"{sum(targets)} of {len(targets)} measured targets met. {table.hardware()}; rounds: {given.rounds}."
+    )
     return 0
 
 
