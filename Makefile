@@ -20,6 +20,7 @@ help:
 	@echo 'make bench      the benchmarks'
 	@echo 'make bench-cluster  those of several servers'
 	@echo 'make bench-transactions  those of thousands of clients'
+	@echo 'make bench-staging  those of staging nodes, followers and forwarding'
 	@echo 'make clean      remove what the other targets built'
 
 demo: $(PACKAGE) $(VENV)/demo.group
@@ -46,7 +47,8 @@ test-python: mpi-packages $(PACKAGE) c $(VENV)/test.group
 	$(VENV)/bin/pytest -n $(WORKERS) --dist worksteal $(PYTEST_ARGS)
 
 FABRIC_2 ?= build/libfabric-2
-FABRIC_TESTS = $(VENV)/bin/pytest -n $(WORKERS) --transport=fabric tests/test_fabric.py tests/test_cluster_loss.py
+FABRIC_TESTS = $(VENV)/bin/pytest -n $(WORKERS) --transport=fabric tests/test_fabric.py \
+	tests/test_cluster_loss.py tests/test_cluster.py tests/test_staging.py
 test-fabric: mpi-packages $(PACKAGE) $(VENV)/test.group | $(FABRIC_2)
 	$(FABRIC_TESTS)
 	LD_LIBRARY_PATH=$(abspath $(FABRIC_2))/lib $(FABRIC_TESTS)

@@ -27,9 +27,22 @@ class Cluster:
         return self
 
     def add(self, number, prefix=(), **settings):
+        self._launch(number, prefix, **settings)
+        self._await_up(number)
+
+    def restart(self):
+        """Start all servers again together, on the buffers that they left."""
+        for step in (self._launch, self._await_up):
+            for number in self.servers:
+                step(number)
+
+    def _launch(self, number, prefix=(), **settings):
         settings = {**self.settings, "node": f"n{number}", **settings}
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
-        process = self.servers[number] = self._spawn([*prefix, "millpond", "serve", "out", *flags])
+        self.servers[number] = self._spawn([*prefix, "millpond", "serve", "out", *flags])
+
+    def _await_up(self, number):
+        process = self.servers[number]
 
         def is_up():
             assert process.running(), process.stderr

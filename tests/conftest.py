@@ -16,6 +16,7 @@ import pytest
 import millpond
 from support import ROOT, Process
 
+pytest.register_assert_rewrite("sites")
 hypothesis.settings.register_profile(
     "millpond",
     deadline=None,

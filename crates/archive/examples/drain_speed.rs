@@ -24,6 +24,7 @@ impl StepSource for Bytes<'_> {
             attrs: Attrs::new(),
             variables: vec![array],
             missing: Default::default(),
+            original: None,
         }))
     }
 

@@ -31,6 +31,11 @@ impl<F: Fs> Directory<F> {
         Ok(read_id(&fs, &layout)?.map(|id| Self { fs, layout, id }))
     }
 
+    /// Stands for a store that this machine cannot see. Only its path and its id are of use.
+    pub fn unseen(fs: F, root: &Path, id: StoreId) -> Self {
+        Self { fs, layout: Layout::new(root), id }
+    }
+
     /// Opens the store, or creates it with `id`. Of several processes that race, one's id wins.
     pub fn create(fs: F, root: &Path, id: StoreId) -> Result<Self> {
         if let Some(directory) = Self::open(fs.clone(), root)? {

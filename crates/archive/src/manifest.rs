@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use millpond_model::{Dims, Json, Result, StepKey, StepMeta, bail, byte_count, names};
+use millpond_model::{Dims, Result, StepKey, StepMeta, bail, byte_count, names};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -95,7 +95,7 @@ impl Manifest {
 
     /// All that the reader relies on.
     fn check(&self) -> Result<()> {
-        check_meta(&self.meta)?;
+        self.meta.check()?;
         if self.arrays.len() != self.meta.variables.len() || !self.groups.keys().eq(groups(&self.meta)) {
             bail!(Corrupt, "its files are not those of its variables");
         }
@@ -122,30 +122,4 @@ impl Manifest {
 /// The step's groups, each before those inside it.
 pub(crate) fn groups(meta: &StepMeta) -> BTreeSet<&str> {
     meta.variables.iter().flat_map(|variable| names::groups_of(&variable.name)).chain([""]).collect()
-}
-
-/// Whether the metadata is safe to turn into paths, sizes and JSON.
-pub(crate) fn check_meta(meta: &StepMeta) -> Result<()> {
-    meta.attrs.values().try_for_each(|value| Json::parse(value.as_str()).map(drop))?;
-    if !meta.variables.is_sorted_by(|a, b| a.name < b.name) {
-        bail!(Invalid, "the variables are not sorted by name");
-    }
-    for variable in &meta.variables {
-        let name = &variable.name;
-        names::check_variable(name)?;
-        byte_count(variable.dtype, &variable.shape)?;
-        if let Some(group) = names::groups_of(name).find(|group| meta.find(group).is_some()) {
-            bail!(Invalid, "{group:?} is a variable, so it cannot also be the group of {name:?}");
-        }
-        if variable.dims.len() != variable.shape.len()
-            || variable.fill.as_ref().is_some_and(|fill| fill.len() != variable.dtype.size())
-            || variable.blocks.iter().any(|block| !block.region.fits(&variable.shape))
-        {
-            bail!(
-                Invalid,
-                "the dimension names, fill value or blocks of {name:?} do not fit its shape and type"
-            );
-        }
-    }
-    Ok(())
 }

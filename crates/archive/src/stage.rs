@@ -141,7 +141,7 @@ impl<'a, F: Fs> Stager<'a, F> {
 
     pub fn write_step(&mut self, folder: &Path, step: &StepKey, source: &mut dyn StepSource) -> Result<()> {
         let meta = source.meta(step)?;
-        manifest::check_meta(&meta).map_err(|error| error.context(step).at_step(step.number))?;
+        meta.check().map_err(|error| error.context(step).at_step(step.number))?;
         let groups = manifest::groups(&meta);
         groups.iter().try_for_each(|group| self.make_dir(folder.join(group)))?;
 

@@ -4,6 +4,7 @@ use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, Parser, Subcommand, ValueEnum};
 use millpond::admin::{Settings, settings::KNOWN};
+use millpond_forward::{CONNECTIONS_MAX, Peer};
 
 /// A transactional burst buffer that starts with the job
 #[derive(Parser)]
@@ -108,6 +109,72 @@ pub enum Action {
         /// Remove only this step
         step: Option<u64>,
     },
+    /// Print this site's public key, which the other site of `forward` or `receive` needs
+    Key {
+        /// The store whose key it is
+        #[arg(required_unless_present = "identity")]
+        dir: Option<PathBuf>,
+        /// The file that holds the private key, and is made if need be [default: one in the store]
+        #[arg(long, value_name = "FILE")]
+        identity: Option<PathBuf>,
+    },
+    /// Send every step of some streams to stores at other sites, until the streams end
+    Forward(Forward),
+    /// Take in the steps that other sites forward, until SIGINT or SIGTERM
+    Receive(Receive),
+}
+
+#[derive(Args)]
+pub struct Forward {
+    /// A receiver: KEY@HOST:PORT to dial it, or its KEY alone if it dials. It may be given again
+    #[arg(long, value_name = "SITE", required = true)]
+    pub to: Vec<Peer>,
+    /// `finish` goes on past the writers' close or death, for jobs that are run again
+    #[arg(long, value_parser = ["close", "finish"], default_value = "close")]
+    pub until: String,
+    /// Let `keep` displace steps that a receiver has not had
+    #[arg(long)]
+    pub skip: bool,
+    /// Send nothing, and no longer hold back `keep` for these receivers
+    #[arg(long)]
+    pub forget: bool,
+    #[command(flatten)]
+    pub link: Link,
+    #[command(flatten)]
+    pub store: Target,
+    /// The streams
+    #[arg(required = true, value_name = "NAME")]
+    pub names: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Receive {
+    /// A sender: KEY@HOST:PORT to dial it, or its KEY alone if it dials. It may be given again
+    #[arg(long, value_name = "SITE", required = true)]
+    pub from: Vec<Peer>,
+    /// Retain this many steps of each stream that arrives, or `all`
+    #[arg(long, value_name = "N")]
+    pub keep: Option<String>,
+    /// When those streams drain
+    #[arg(long, value_parser = ["eager", "lazy"])]
+    pub drain: Option<String>,
+    #[command(flatten)]
+    pub link: Link,
+    #[command(flatten)]
+    pub store: Target,
+}
+
+#[derive(Args)]
+pub struct Link {
+    /// Take connections here, from the sites that are given by their KEY alone
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    pub accept: Option<String>,
+    /// Parallel connections to each site that is dialled
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..=CONNECTIONS_MAX as i64))]
+    pub connections: u16,
+    /// The file that holds this site's private key, and is made if need be [default: one in the store]
+    #[arg(long, value_name = "FILE")]
+    pub identity: Option<PathBuf>,
 }
 
 /// The command that started `serve` as its child.
@@ -152,7 +219,8 @@ impl Flags {
     /// The same settings for a child, which may have another working directory by the time it reads them.
     pub fn variables(&self) -> impl Iterator<Item = (String, OsString)> {
         self.given.iter().map(|(name, value)| {
-            let path = name.ends_with("_dir").then(|| std::path::absolute(value).ok()).flatten();
+            let is_path = name.ends_with("_dir") || *name == "contact";
+            let path = is_path.then(|| std::path::absolute(value).ok()).flatten();
             (variable(name), path.map_or_else(|| value.into(), Into::into))
         })
     }

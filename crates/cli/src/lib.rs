@@ -7,6 +7,7 @@ mod output;
 mod run;
 mod serve;
 mod signals;
+mod sites;
 mod status;
 mod upkeep;
 mod verify;
@@ -44,6 +45,9 @@ fn dispatch(action: Action, this_command: &[OsString]) -> Result<i32> {
             return run::run(store, servers.count, retries, &command, this_command);
         }
         Action::Verify { store, stream } => return verify::verify(&store, stream.as_deref()),
+        Action::Forward(forward) => return sites::forward(forward),
+        Action::Receive(receive) => sites::receive(receive),
+        Action::Key { dir, identity } => sites::key(dir.as_deref(), identity),
         Action::Up { store, servers } => launch::up(&store, servers.count, this_command),
         Action::Recover { store } => upkeep::recover(&store),
         Action::Down { store } => upkeep::down(&store),

@@ -76,7 +76,7 @@ pub fn ls(store: &Target, name: Option<&str>, json: bool) -> Result<()> {
 
 impl From<StreamListing> for Stream {
     fn from(listing: StreamListing) -> Self {
-        let StreamListing { name, options, flow, steps } = listing;
+        let StreamListing { name, options, flow, steps, .. } = listing;
         let keep = match options.keep {
             Keep::All => None,
             Keep::Highest(count) => Some(count),

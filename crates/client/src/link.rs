@@ -2,17 +2,15 @@
 //! becomes the successor.
 
 use std::{
-    net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use millpond_log::{Files, Folder, Pace, Pool, Presence};
-use millpond_model::{Error, Result, ServerId, error};
+use millpond_model::{Address, Error, Result, ServerId, error};
 use millpond_net::Connection;
 use millpond_protocol::{
     bulk::Purpose,
-    codec,
     message::{Role, ToClient, Welcome},
     session::Residence,
 };
@@ -39,8 +37,8 @@ pub(crate) fn wake(shared: &Arc<Shared>, state: &mut State) -> Result<()> {
     }
     let poll = Poll::new().map_err(failed)?;
     let waker = Waker::new(poll.registry(), Token(0)).map_err(failed)?;
-    let link =
-        Link { shared: shared.clone(), poll, presences: Vec::new(), call: None, search: None, ungreeted: 0 };
+    let (presences, call, search, ungreeted, bound_for) = Default::default();
+    let link = Link { shared: shared.clone(), poll, presences, call, search, ungreeted, bound_for };
     state.link = Some((waker, millpond_log::spawn("millpond-link", Pace::Prompt, move || link.run())?));
     Ok(())
 }
@@ -55,12 +53,15 @@ struct Link {
     /// For how long the present search has gone on.
     search: Option<Duration>,
     ungreeted: u32,
+    /// The server that it has been told to move to.
+    bound_for: Option<Located>,
 }
 
 /// The present connection.
 struct Call {
     server: ServerId,
     local: bool,
+    roaming: bool,
     /// It came over TCP only to read. To write, it chooses again, and may bring a server to its own node.
     visiting: bool,
     age: Duration,
@@ -115,8 +116,8 @@ impl Link {
 
     fn attend(&mut self, state: &mut State, is_quiet: bool) {
         let received = self.receive(state);
-        let Some(Call { server, local, visiting, age, said_hello }) = self.call else { return };
-        if visiting && state.session.role() >= Role::Keeper {
+        let Some(Call { server, local, visiting, age, said_hello, .. }) = self.call else { return };
+        if self.bound_for.is_some() || (visiting && state.session.role() >= Role::Keeper) {
             return self.disconnect(state);
         }
         // Only its lock shows a server dead whose forked child keeps the socket open.
@@ -154,12 +155,14 @@ impl Link {
         drop(state);
         let so_far = *self.search.get_or_insert_default();
         let home = home.as_ref().map(|attachment| attachment.presence.folder());
-        let located = shared.locator.locate(Wish {
+        let wish = Wish {
             start: role >= Role::Keeper,
             home,
+            attached,
             bound: residence != Residence::Free,
             company,
-        });
+        };
+        let located = self.bound_for.take().map_or_else(|| shared.locator.locate(wish), Ok);
         let mut state = shared.state();
         let patience = if role >= Role::Keeper { shared.timeout } else { shared.failure_timeout };
         let cause = match located.and_then(|located| self.connect(&mut state, located)) {
@@ -188,12 +191,13 @@ impl Link {
 
     /// False if there is nobody to connect to yet. It ends the search if nobody is coming.
     fn connect(&mut self, state: &mut State, located: Located) -> Result<bool> {
+        let roaming = matches!(located, Located::Remote(..));
         let connection = match located {
             _ if self.ungreeted > UNGREETED_MAX => None,
             Located::Local(folder) => {
                 self.connect_locally(state, &folder)?.map(|(server, connection)| (server, connection, true))
             }
-            Located::Remote(server, address) => {
+            Located::Near(server, address) | Located::Remote(server, address) => {
                 self.dial(server, address)?.map(|connection| (server, connection, false))
             }
             Located::Soon => None,
@@ -209,7 +213,7 @@ impl Link {
         let visiting = !local && state.session.role() < Role::Keeper;
         (state.connection, self.call) = (
             Some(connection),
-            Some(Call { server, local, visiting, age: Duration::ZERO, said_hello: false }),
+            Some(Call { server, local, roaming, visiting, age: Duration::ZERO, said_hello: false }),
         );
         self.say_hello(state);
         self.shared.flush(state);
@@ -232,13 +236,9 @@ impl Link {
         Ok(Connection::connect(&folder.socket_path(server))?.map(|connection| (server, connection)))
     }
 
-    fn dial(&self, server: ServerId, address: SocketAddr) -> Result<Option<Connection>> {
-        let Ok(mut connection) = Connection::dial(address, self.shared.dialler()?.key()) else {
-            self.shared.locator.shun(server, false);
-            return Ok(None);
-        };
-        connection.send(&codec::encode(&Purpose::Client));
-        Ok(Some(connection))
+    fn dial(&self, server: ServerId, address: Address) -> Result<Option<Connection>> {
+        let dialled = self.shared.dialler()?.dial(address, &Purpose::Client);
+        Ok(dialled.inspect_err(|_| self.shared.locator.shun(server, false)).ok())
     }
 
     fn say_hello(&mut self, state: &mut State) {
@@ -246,7 +246,7 @@ impl Link {
             && connection.is_trusted()
             && !std::mem::replace(&mut call.said_hello, true)
         {
-            connection.send(&codec::encode(&state.session.hello()));
+            connection.send(&state.session.hello(call.roaming).encode());
         }
     }
 
@@ -268,10 +268,13 @@ impl Link {
                 }
                 Some(Err(_)) | None => return Ok(false),
             };
-            let message = codec::decode("the server's message", &frame)?;
+            let message = ToClient::decode(&frame)?;
             match &message {
                 ToClient::Refused(error) => return Err(error.clone()),
                 ToClient::Welcome(welcome) if !self.attach(state, welcome)? => return Ok(false),
+                ToClient::Move(card) if state.phase == Phase::Open => {
+                    self.bound_for = self.shared.locator.way_to(card)
+                }
                 _ => {}
             }
             state.session.handle_message(message);
@@ -301,6 +304,7 @@ impl Link {
         } else if residence == Residence::Free {
             state.attachment = None;
         }
+        self.shared.locator.found();
         (state.searches_done, state.search_failure, self.ungreeted) = (state.searches_asked, None, 0);
         Ok(true)
     }

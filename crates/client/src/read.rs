@@ -6,11 +6,14 @@ use std::{
 };
 
 use millpond_log::{ArrayViewMut, Records};
-use millpond_model::{ErrorKind, RecordId, Region, Result, StepKey};
+use millpond_model::{ErrorKind, RecordId, Region, Result, StepKey, bail};
+use millpond_net::Blocking;
 use millpond_protocol::{
+    bulk::Errand,
     manifest::Manifest,
     message::{Answer, Request, Role},
     node::Located,
+    peer::Peer,
 };
 use millpond_transfer::{Origin, Reader};
 
@@ -65,6 +68,27 @@ impl Client {
             }
             interrupt.check()?;
         }
+    }
+
+    /// Has the first of these servers that answers carry out an errand.
+    pub fn run_errand<T>(
+        &self,
+        servers: impl Iterator<Item = Peer>,
+        errand: &Errand,
+        take: impl Fn(&[u8], &mut Blocking) -> Result<T>,
+    ) -> Result<T> {
+        let (dialler, mut failures) = (self.shared.dialler()?, Vec::new());
+        for server in servers {
+            let failure = match dialler.ask(server, errand, &self.shared.closed) {
+                Ok((mut wire, answer)) => match take(&answer, &mut wire.stream) {
+                    Err(error) if error.kind() == ErrorKind::Unavailable => error.to_string(),
+                    taken => return taken.inspect(|_| dialler.keep(wire)),
+                },
+                Err(cause) => cause.to_string(),
+            };
+            failures.extend(server.address.map(|address| format!("{address}: {failure}")));
+        }
+        bail!(Unavailable, "no server of {} answers: {}", self.shared.locator.describe(), failures.join("; "))
     }
 
     /// Reads every copy of a step in the buffer through. False if there is none.

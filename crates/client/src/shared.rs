@@ -12,7 +12,6 @@ use millpond_log::{Files, Pool, Presence};
 use millpond_model::{BufferId, Error, Extent, RecordId, Result, Settings, Transport, bail, error};
 use millpond_net::Connection;
 use millpond_protocol::{
-    codec,
     node::SMALL_BYTES_MAX,
     peer::Peer,
     session::{Block, DraftId, Event, OWN_POOL_OFFSET, Session},
@@ -236,7 +235,7 @@ impl Shared {
         }
         if let Some(connection) = &mut state.connection {
             while let Some(message) = state.session.poll_message() {
-                connection.send(&codec::encode(&message));
+                connection.send(&message.encode());
             }
             // The link's thread learns of a broken connection when it reads.
             if connection.wants_write() {

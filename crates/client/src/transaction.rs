@@ -7,6 +7,7 @@ use millpond_model::{Error, Json, Result, bail, error, units::format_bytes};
 use millpond_protocol::{
     message::{Lane, Role},
     session::{Block, DraftId, Layout, Session, Ticket},
+    vote::Likeness,
 };
 
 use crate::{
@@ -142,6 +143,10 @@ impl Transaction {
 
     pub fn set_attr(&self, name: &str, value: Option<Json>) -> Result<()> {
         self.client.shared.enter()?.session.set_attr(self.id, name, value)
+    }
+
+    pub fn set_likeness(&self, likeness: Likeness) -> Result<()> {
+        self.client.shared.enter().map(|mut state| state.session.set_likeness(self.id, likeness))
     }
 
     pub fn commit(&self) -> Result<()> {

@@ -95,7 +95,8 @@ impl Port {
             Providers::Rdma => "libfabric has no RDMA provider here".to_owned(),
             Providers::Any => format!("libfabric has no provider with remote reads on {ip}"),
         });
-        let tries: [(_, &dyn Fn(&str) -> bool); 3] = [
+        type Accepts<'a> = &'a dyn Fn(&str) -> bool;
+        let tries: [(_, Accepts); 3] = [
             (Some(&*node), &|core| is_rdma(core) && BY_ADDRESS.contains(&core)),
             // A store on loopback must not be open to the fabric.
             (None, &|core| is_rdma(core) && !BY_ADDRESS.contains(&core) && !ip.is_loopback()),

@@ -133,6 +133,7 @@ impl Access {
                 self.writer()?.attach(Role::Keeper)?;
             }
             let Some(mut asked) = client.ask(Request::Drain { step: step.clone() })? else {
+                self.check_directory()?;
                 if self.is_closed() || !self.can_roll_forward()? {
                     return Ok(());
                 }
@@ -151,8 +152,24 @@ impl Access {
         }
     }
 
+    /// With only a contact, what needs the directory fails for want of a server.
+    fn check_directory(&self) -> Result<()> {
+        let client = self.client()?;
+        if !self.host.site.is_afar() {
+            return Ok(());
+        }
+        let unseen = || {
+            error!(
+                Unavailable,
+                "this needs the directory {}, which this node cannot see",
+                self.directory().root().display()
+            )
+        };
+        Err(client.search_failure().unwrap_or_else(unseen))
+    }
+
     fn journal<T>(&self, look: impl FnOnce(&Journal) -> T) -> Result<T> {
-        self.client()?;
+        self.check_directory()?;
         let mut slot = self.journal.lock().unwrap_or_else(PoisonError::into_inner);
         let journal = match slot.take() {
             Some(mut journal) => journal.refresh().map(|()| journal)?,

@@ -10,7 +10,7 @@ use std::{
 
 use millpond_client::{Asked, Reply};
 use millpond_log::warn;
-use millpond_model::{ErrorKind, Result, StepKey, bail, names};
+use millpond_model::{ErrorKind, Result, Serial, StepKey, bail, names};
 use millpond_protocol::{
     journal::{Cursor, Flow, Waiter},
     message::{Answer, Following, Opened, Request, Role},
@@ -107,8 +107,7 @@ impl Follower {
         let cursor = Cursor { after, skip, ..Cursor::default() };
         let following =
             Following { id: millpond_log::random_id(), stream: stream.to_owned(), name, cursor, fresh: true };
-        let mut place =
-            Place { following, waiting: false, was_live: false, released: false, watch: Watch::default() };
+        let mut place = Place::new(following);
         let following = &mut place.following;
         following.cursor = match client.request(Request::Follow(following.clone()))? {
             Some((Answer::Cursor(cursor), _)) => {
@@ -129,12 +128,29 @@ impl Follower {
             // A server that started before the word was there has not seen it.
             client.request(Request::Follow(place.following.clone()))?;
         }
-        Ok(Self {
-            place: Mutex::new(place),
-            closed: AtomicBool::new(false),
-            options: options.clone(),
-            access: access.clone(),
-        })
+        Ok(Self::at(place, options.clone(), access))
+    }
+
+    fn at(place: Place, options: Follow, access: &Arc<Access>) -> Self {
+        Self { place: Mutex::new(place), closed: AtomicBool::new(false), options, access: access.clone() }
+    }
+
+    /// Another follower like this one, without a name, that has had the steps up to `position`.
+    pub(crate) fn branch(&self, position: Serial, until_finish: bool) -> Self {
+        let own = self.place.lock().unwrap_or_else(PoisonError::into_inner).following.clone();
+        let cursor = Cursor { position, ..own.cursor };
+        let following = Following { id: millpond_log::random_id(), name: None, cursor, ..own };
+        let options = Follow { name: None, until_finish, ..self.options.clone() };
+        Self::at(Place::new(following), options, &self.access)
+    }
+
+    /// It has had the steps up to `position`, and no later ones, by other means.
+    pub(crate) fn move_to(&self, position: Serial) -> Result<()> {
+        let (client, mut place) =
+            (self.access.client()?, self.place.lock().unwrap_or_else(PoisonError::into_inner));
+        place.following.cursor.position = position;
+        client.track(&place.following)?;
+        client.request(Request::Follow(place.following.clone())).map(drop)
     }
 
     /// Waits for the next step. `None` when the stream has ended, or the follower has been closed.
@@ -212,6 +228,10 @@ impl Follower {
 }
 
 impl Place {
+    fn new(following: Following) -> Self {
+        Self { following, waiting: false, was_live: false, released: false, watch: Watch::default() }
+    }
+
     fn take(&mut self, answer: Answer, hold: Option<Asked>) -> Result<Found> {
         match answer {
             Answer::Step(Some(opened)) => Ok(Found::Step(opened, hold)),
@@ -226,7 +246,11 @@ impl Place {
 
     fn leave_word(&mut self, access: &Access) {
         let Following { id, stream, cursor, .. } = &self.following;
-        if !std::mem::replace(&mut self.waiting, true) && !cursor.skip && access.writer().is_ok() {
+        if !std::mem::replace(&mut self.waiting, true)
+            && !cursor.skip
+            && access.writer().is_ok()
+            && !access.host.site.is_afar()
+        {
             // In a directory that cannot be written, a missed step is still reported.
             let _ =
                 access.directory().leave_waiter(&Waiter { id: *id, stream: stream.clone(), cursor: *cursor });

@@ -8,17 +8,19 @@ use std::{
 };
 
 use millpond_client::{Located, Locator, Wish};
-use millpond_model::{BufferId, Result, ServerId, Transport};
+use millpond_model::{BufferId, Result, ServerId, Transport, bail};
 use millpond_net::Key;
+use millpond_protocol::journal::Card;
 use millpond_server::{Launch, Roll, Server, Site, Slot};
 
 const REAP_PERIOD: Duration = Duration::from_millis(2);
+const REDIAL_PERIOD: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(crate) struct Host {
     pub site: Site,
-    /// Spreads clients over the servers: the rank.
-    spread: u64,
+    /// Spread clients over this node's servers, and over other nodes'.
+    spread: [u64; 2],
     state: Arc<Mutex<State>>,
 }
 
@@ -28,11 +30,14 @@ struct State {
     servers: Vec<Server>,
     /// Since when, and whether it is alive.
     shunned: BTreeMap<ServerId, (Instant, bool)>,
+    /// Since when none of the servers that it waits for has answered.
+    unanswered_since: Option<Instant>,
 }
 
 impl Host {
     pub fn new(site: Site, rank: Option<u32>) -> Self {
-        Self { site, spread: rank.map_or(0, u64::from), state: Arc::default() }
+        let spread = rank.map_or([0, millpond_log::random_id()], |rank| [rank.into(); 2]);
+        Self { site, spread, state: Arc::default() }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -95,7 +100,7 @@ impl Host {
             let card = slot.card.as_ref().filter(|card| Some(card.server) == slot.server);
             let located = match card.map(|card| card.address) {
                 _ if is_home(slot) || !over_tcp => Located::Local(slot.folder.clone()),
-                Some(Some(address)) => Located::Remote(slot.server?, address),
+                Some(Some(address)) => Located::Near(slot.server?, address),
                 Some(None) => Located::Local(slot.folder.clone()),
                 None => Located::Soon,
             };
@@ -104,17 +109,47 @@ impl Host {
         let mut local: Vec<_> =
             roll.slots.iter().filter(|slot| !slot.is_standing_by()).filter_map(way_to).collect();
         // A new writer brings a server to its node, unless the user has started some for it.
-        let foreign =
-            roll.foreign.iter().filter(|card| !card.standby && (!card.embedded || !wish.start || wish.bound));
+        let takes_any = !wish.start || wish.bound || self.site.is_afar();
+        let foreign = roll.foreign.iter().filter(|card| !card.standby && (!card.embedded || takes_any));
         let mut foreign: Vec<_> = foreign
             .filter_map(|card| Some((card.server, Located::Remote(card.server, self.site.address_of(card)?))))
             .collect();
-        for servers in [&mut local, &mut foreign] {
-            let first = self.spread as usize % servers.len().max(1);
+        for (servers, spread) in [&mut local, &mut foreign].into_iter().zip(self.spread) {
+            let first = spread as usize % servers.len().max(1);
             servers.rotate_left(first);
         }
         local.extend(foreign);
         local
+    }
+
+    pub fn is_shunned(&self, server: ServerId) -> bool {
+        self.state().shunned.contains_key(&server)
+    }
+
+    /// None of the staging servers answers. A client that has had one gives them time to restart, since a server of
+    /// its own would give up their buffers.
+    fn redial(&self, roll: &Roll, wish: Wish) -> Result<Located> {
+        let (candidates, mut state) = (self.candidates(roll, wish), self.state());
+        if !wish.attached {
+            state.shunned.clear();
+        } else if state.unanswered_since.get_or_insert_with(Instant::now).elapsed() / 2
+            < self.site.settings.failure_timeout()
+        {
+            let rest =
+                |server: &ServerId| state.shunned.get(server).map_or(Duration::MAX, |shun| shun.0.elapsed());
+            let due = candidates.into_iter().filter(|(server, _)| rest(server) > REDIAL_PERIOD);
+            return Ok(due
+                .max_by_key(|(server, _)| rest(server))
+                .map_or(Located::Soon, |(_, located)| located));
+        }
+        let tried = |card: &Card| match (self.site.address_of(card), card.address) {
+            (Some(address), _) => format!("{address} (node {})", card.name()),
+            (None, _) => {
+                format!("node {}, which listens on no other host's network; set listen there", card.name())
+            }
+        };
+        let tried: Vec<_> = roll.foreign.iter().map(tried).collect();
+        bail!(Unavailable, "no server of {} answers; tried {}", self.describe(), tried.join(" and "))
     }
 }
 
@@ -128,7 +163,7 @@ impl Locator for Host {
         {
             return Ok(Located::Local(home.clone()));
         }
-        if wish.start {
+        if wish.start && !self.site.is_afar() {
             // Servers are found through the directory, where another store may have taken this one's place.
             self.site.directory.check_current()?;
         }
@@ -149,8 +184,13 @@ impl Locator for Host {
             .candidates(&roll, wish)
             .into_iter()
             .filter(|&(server, _)| is_seated(server) || shunned.get(&server).is_none_or(|shun| shun.1));
+        let is_staged =
+            roll.slots.is_empty() && roll.foreign.iter().any(|card| !card.embedded && !card.standby);
         match living.min_by_key(|(server, _)| shunned.get(server).map(|shun| shun.0)) {
             Some((_, located)) => Ok(located),
+            None if self.site.is_afar() || (is_staged && wish.attached && wish.start) => {
+                self.redial(&roll, wish)
+            }
             None if wish.start => self.start(vacant()),
             None => Ok(if roll.has_keeper() { Located::Soon } else { Located::Nowhere }),
         }
@@ -158,6 +198,19 @@ impl Locator for Host {
 
     fn shun(&self, server: ServerId, alive: bool) {
         self.state().shunned.insert(server, (Instant::now(), alive));
+    }
+
+    fn found(&self) {
+        self.state().unanswered_since = None;
+    }
+
+    fn way_to(&self, card: &Card) -> Option<Located> {
+        let address = self.site.address_of(card).filter(|_| !self.is_shunned(card.server))?;
+        Some(if self.site.is_local(card) {
+            Located::Near(card.server, address)
+        } else {
+            Located::Remote(card.server, address)
+        })
     }
 
     fn key(&self) -> Result<Key> {

@@ -30,6 +30,7 @@
 mod access;
 #[doc(hidden)]
 pub mod admin;
+mod afar;
 mod follow;
 mod host;
 mod open;

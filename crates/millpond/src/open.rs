@@ -10,7 +10,7 @@ use millpond_client::Interrupt;
 use millpond_log::warn;
 use millpond_model::{Error, ErrorKind, Result, Settings, StoreId, bail, error, names};
 use millpond_protocol::message::{Join, Role};
-use millpond_server::Site;
+use millpond_server::{ContactFile, Site};
 
 use crate::{Store, access::Access};
 
@@ -68,10 +68,19 @@ impl OpenOptions {
         Self { interrupt: Some(check), ..self }
     }
 
+    /// Starts from these settings.
+    #[doc(hidden)]
+    pub fn settings(self, settings: &Settings) -> Self {
+        Self { settings: settings.clone(), ..self }
+    }
+
     /// Creates the store if need be, unless it is opened read-only.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
         let join = self.join()?;
-        let site = site(path.as_ref(), &self.settings, !self.read_only)?;
+        let site = match site_afar(path.as_ref(), &self.settings)? {
+            Some(site) => site,
+            None => site(path.as_ref(), &self.settings, !self.read_only)?,
+        };
         let eager = join.is_some() || site.settings.memory.is_some() || site.settings.pool.is_some();
         let (rank, size) = self.rank_and_size.unwrap_or((0, 1));
         let access = Access::new(
@@ -139,6 +148,23 @@ pub(crate) fn settings(given: &Settings) -> Result<Settings> {
         warnings.into_iter().for_each(warn);
     }
     Ok(settings)
+}
+
+/// With the setting `contact`, unless this node sees that very store at `path`.
+fn site_afar(path: &Path, given: &Settings) -> Result<Option<Site>> {
+    let settings = settings(given)?;
+    let Some(contact) = settings.contact.clone() else { return Ok(None) };
+    let root = canonical(path).or_else(|error| std::path::absolute(path).map_err(|_| error))?;
+    let seen = Directory::open(Disk, &root).ok().flatten().map(|directory| directory.id());
+    let id = match ContactFile::read(&contact) {
+        Err(error) if error.kind() == ErrorKind::NotFound && seen.is_some() => return Ok(None),
+        read => read?.store,
+    };
+    if seen == Some(id) {
+        return Ok(None);
+    }
+    millpond_transfer::check_transport(settings.transport)?;
+    Site::new(Directory::unseen(Disk, &root, id), settings)?.afar(&contact).map(Some)
 }
 
 pub(crate) fn site(path: &Path, given: &Settings, create: bool) -> Result<Site> {

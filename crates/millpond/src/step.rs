@@ -17,7 +17,7 @@ use millpond_model::{
 };
 use millpond_protocol::{manifest::Manifest, message::Opened};
 
-use crate::access::Access;
+use crate::{access::Access, afar};
 
 /// A long read of the directory goes in slabs of about this size, so that it can be interrupted.
 const SLAB_BYTES: u64 = 256 << 20;
@@ -87,6 +87,9 @@ impl Inner {
     }
 
     fn read_directory(&self, variable: usize, region: &Region, out: &mut ArrayViewMut) -> Result<()> {
+        if self.access.host.site.is_afar() {
+            return afar::read(&self.access, &self.key, variable, region, out);
+        }
         let (stored, mut interrupt) = (self.stored()?, self.access.interrupt);
         let rows = region.count.first().copied().unwrap_or(1);
         let row_bytes = out.byte_count() / rows;
@@ -114,6 +117,7 @@ impl Step {
         let stored = OnceLock::new();
         let meta = match &manifest {
             Some(manifest) => manifest.meta.clone(),
+            None if access.host.site.is_afar() => afar::describe(access, &key)?,
             None => access.open_stored(&key).map(|opened| stored.get_or_init(|| opened).meta().clone())?,
         };
         let (hold, closed) = (Mutex::new(hold), AtomicBool::new(false));
@@ -136,6 +140,10 @@ impl Step {
 
     pub(crate) fn key(&self) -> &StepKey {
         &self.0.key
+    }
+
+    pub(crate) fn meta(&self) -> &Arc<StepMeta> {
+        &self.0.meta
     }
 
     pub(crate) fn access(&self) -> &Arc<Access> {
@@ -214,7 +222,7 @@ impl Variable {
 
     /// Who wrote what, in rank order.
     pub fn blocks(&self) -> &[BlockMeta] {
-        &self.meta().blocks
+        self.step.0.meta.written_blocks(self.position)
     }
 
     /// The box that one rank wrote. It has no rows if the rank wrote nothing.
@@ -227,7 +235,7 @@ impl Variable {
             )
             .at_step(key.number));
         }
-        self.meta().region_of_rank(rank).map_err(|error| error.at_step(key.number))
+        meta.region_of_rank(self.position, rank).map_err(|error| error.at_step(key.number))
     }
 
     /// Fills `out` with the box of its shape that begins at `start`. Every byte is verified.

@@ -145,6 +145,12 @@ impl Transaction {
             }
             None => self.first.part.check_open()?,
         }
+        if access.host.site.is_afar() || self.first.access.host.site.is_afar() {
+            bail!(
+                Invalid,
+                "a transaction can use {path} as a second store only if this node sees both directories"
+            );
+        }
         let (rank, size) = (self.store.rank(), self.store.size());
         let alone = self.store.is_alone() || access.seat != Some((rank, size));
         if alone && size > 1 {

@@ -3,7 +3,10 @@ use std::time::{Duration, Instant};
 use millpond_client::{Reserved, Transaction};
 use millpond_log::ArrayView;
 use millpond_model::{DType, Error, Json, Result, error};
-use millpond_protocol::{session::Layout, vote::Party};
+use millpond_protocol::{
+    session::Layout,
+    vote::{Likeness, Party},
+};
 
 use crate::{Stream, transaction::Whole};
 
@@ -132,6 +135,10 @@ impl Writer {
             self.stream.store().access.await_drain(Some(step), left).map_err(|error| self.own(error))?;
         }
         Ok(())
+    }
+
+    pub(crate) fn set_likeness(&self, likeness: Likeness) -> Result<()> {
+        self.transaction.set_likeness(likeness)
     }
 
     fn own(&self, error: Error) -> Error {

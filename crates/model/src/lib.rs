@@ -1,6 +1,7 @@
 //! The words that every other crate speaks: ids, boxes, element types, names, settings and errors.
 //! Nothing here does I/O.
 
+mod address;
 mod dtype;
 mod error;
 mod ids;
@@ -13,6 +14,7 @@ mod step;
 mod stream;
 pub mod units;
 
+pub use address::Address;
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use ids::{BufferId, ClientId, ClusterId, GroupId, RecordId, Serial, ServerId, StoreId};
@@ -20,5 +22,5 @@ pub use json::Json;
 pub use record::{CHECKSUM_SPAN_BYTES, Extent, Place, StoredRecord, Tier};
 pub use region::{DIMENSIONS_MAX, Dims, Region, Run, byte_count};
 pub use settings::{Listen, Placement, Settings, Transport};
-pub use step::{Attrs, BlockMeta, Missing, STEP_NUMBER_MAX, StepKey, StepMeta, VariableMeta};
+pub use step::{Attrs, BlockMeta, Missing, Original, STEP_NUMBER_MAX, StepKey, StepMeta, VariableMeta};
 pub use stream::{DrainMode, Keep, StreamChange, StreamOptions};

@@ -50,6 +50,26 @@ impl Region {
         self.count.iter().product()
     }
 
+    /// Cuts the box into boxes of at most `elements_max` that follow each other in its C order.
+    pub fn slabs(&self, elements_max: u64) -> impl Iterator<Item = Self> + '_ {
+        let (mut slab, mut room) = (Dims::from_elem(1, self.count.len()), elements_max.max(1));
+        for (axis, &len) in self.count.iter().enumerate().rev() {
+            slab[axis] = len.clamp(1, room);
+            room = (room / len.max(1)).max(1);
+        }
+        let across: Dims = self.count.iter().zip(&slab).map(|(len, step)| len.div_ceil(*step)).collect();
+        (0..across.iter().product()).map(move |mut nth: u64| {
+            let mut part = self.clone();
+            for axis in (0..slab.len()).rev() {
+                let offset = nth % across[axis] * slab[axis];
+                part.start[axis] += offset;
+                part.count[axis] = slab[axis].min(self.count[axis] - offset);
+                nth /= across[axis];
+            }
+            part
+        })
+    }
+
     pub fn end(&self, axis: usize) -> u64 {
         self.start[axis] + self.count[axis]
     }
@@ -171,5 +191,24 @@ mod tests {
         assert!(byte_count(DType::Float64, &[1 << 40, 0, 1 << 40]).is_err());
         assert_eq!(byte_count(DType::Float64, &[]), Ok(8));
         assert!(!Region::new(&[u64::MAX], &[2]).fits(&[4]));
+    }
+
+    proptest! {
+        #[test]
+        fn slabs_follow_each_other_through_their_box(
+            axes in prop::collection::vec((0..4u64, 0..6u64), 0..4),
+            elements_max in 1..40u64,
+        ) {
+            let (start, count): (Vec<_>, Vec<_>) = axes.into_iter().unzip();
+            let (region, mut next) = (Region::new(&start, &count), 0);
+            for slab in region.slabs(elements_max) {
+                prop_assert!((1..=elements_max).contains(&slab.elements()));
+                for run in slab.runs(&region) {
+                    prop_assert_eq!(run.to, next);
+                    next += run.len;
+                }
+            }
+            prop_assert_eq!(next, region.elements());
+        }
     }
 }

@@ -15,7 +15,7 @@ use crate::{
 pub const MEMORY_BYTES_MIN: u64 = 1 << 20;
 
 /// Each setting's name and one line of help.
-pub const KNOWN: [(&str, &str); 13] = [
+pub const KNOWN: [(&str, &str); 14] = [
     ("memory", "Size of the buffer, such as 4G or 25% [default: a quarter of what the job may use]"),
     ("memory_dir", "Folder that holds the buffer [default: /dev/shm]"),
     ("spill", "Size of the tier on the node's disk, or 0 for none [default: half of what is free there]"),
@@ -26,6 +26,10 @@ pub const KNOWN: [(&str, &str); 13] = [
     ("fan_in", "Servers that report to any one server, in the tree that gathers votes [default: 16]"),
     ("transport", "auto, or tcp or fabric, which make every client a remote one [default: auto]"),
     ("listen", "Address, address:port or interface to serve on [default: loopback on one host]"),
+    (
+        "contact",
+        "File in which servers keep their addresses and secret, for clients that cannot see the store",
+    ),
     ("node", "Name of what fails together and shares memory [default: SLURMD_NODENAME, else the host's]"),
     ("timeout", "Longest wait for room or for a live peer [default: 10 min]"),
     ("failure_timeout", "Silence after which a peer counts as dead [default: 10 s]"),
@@ -81,6 +85,7 @@ pub struct Settings {
     pub fan_in: Option<u32>,
     pub transport: Option<Transport>,
     pub listen: Option<Listen>,
+    pub contact: Option<PathBuf>,
     pub node: Option<String>,
     pub timeout: Option<Duration>,
     pub failure_timeout: Option<Duration>,
@@ -91,7 +96,9 @@ impl Settings {
         let named = |error: crate::Error| error.context(format_args!("setting {name}"));
         match name {
             "memory" => self.memory = Some(memory(value).map_err(named)?),
-            "memory_dir" | "spill_dir" if value.is_empty() => bail!(Invalid, "setting {name} is empty"),
+            "memory_dir" | "spill_dir" | "contact" if value.is_empty() => {
+                bail!(Invalid, "setting {name} is empty")
+            }
             "memory_dir" => self.memory_dir = Some(value.into()),
             "spill" => self.spill = Some(Size::parse(value).map_err(named)?),
             "spill_dir" => self.spill_dir = Some(value.into()),
@@ -101,6 +108,7 @@ impl Settings {
             "fan_in" => self.fan_in = Some(fan_in(value).map_err(named)?),
             "transport" => self.transport = Some(transport(value).map_err(named)?),
             "listen" => self.listen = Some(listen(value).map_err(named)?),
+            "contact" => self.contact = Some(value.into()),
             "node" => {
                 names::check_label("node", value)?;
                 self.node = Some(value.to_owned());
@@ -154,6 +162,7 @@ impl Settings {
             "fan_in" => self.fan_in.is_some(),
             "transport" => self.transport.is_some(),
             "listen" => self.listen.is_some(),
+            "contact" => self.contact.is_some(),
             "node" => self.node.is_some(),
             "timeout" => self.timeout.is_some(),
             "failure_timeout" => self.failure_timeout.is_some(),

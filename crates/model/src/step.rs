@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Dims, Json, Region, Result, Serial, bail};
+use crate::{DType, Dims, Json, Region, Result, Serial, StoreId, bail, byte_count, names};
 
 /// The highest step number: what C and Fortran can hold.
 pub const STEP_NUMBER_MAX: u64 = i64::MAX as u64;
@@ -32,6 +32,16 @@ pub struct StepMeta {
     /// Sorted by name.
     pub variables: Vec<VariableMeta>,
     pub missing: Missing,
+    /// If it was forwarded from another store. Its variables' blocks then only say how it arrived.
+    pub original: Option<Box<Original>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Original {
+    /// The store that sent it.
+    pub store: StoreId,
+    /// For each variable, the blocks that the program's ranks wrote.
+    pub blocks: Vec<Vec<BlockMeta>>,
 }
 
 /// What a step committed without. Where those parts would be, its arrays read as their fill value, or zero.
@@ -79,6 +89,64 @@ impl StepMeta {
     pub fn bytes(&self) -> u64 {
         self.variables.iter().fold(0, |sum, variable| sum.saturating_add(variable.bytes()))
     }
+
+    /// Whether it is safe to turn into paths, sizes and JSON.
+    pub fn check(&self) -> Result<()> {
+        self.attrs.values().try_for_each(|value| Json::parse(value.as_str()).map(drop))?;
+        if !self.variables.is_sorted_by(|a, b| a.name < b.name) {
+            bail!(Invalid, "the variables are not sorted by name");
+        }
+        if self.original.as_ref().is_some_and(|original| original.blocks.len() != self.variables.len()) {
+            bail!(Invalid, "its variables are not those of the step that it is a copy of");
+        }
+        for (position, variable) in self.variables.iter().enumerate() {
+            let name = &variable.name;
+            names::check_variable(name)?;
+            byte_count(variable.dtype, &variable.shape)?;
+            if let Some(group) = names::groups_of(name).find(|group| self.find(group).is_some()) {
+                bail!(Invalid, "{group:?} is a variable, so it cannot also be the group of {name:?}");
+            }
+            let mut blocks = variable.blocks.iter().chain(self.written_blocks(position));
+            if variable.dims.len() != variable.shape.len()
+                || variable.fill.as_ref().is_some_and(|fill| fill.len() != variable.dtype.size())
+                || blocks.any(|block| !block.region.fits(&variable.shape))
+            {
+                bail!(
+                    Invalid,
+                    "the dimension names, fill value or blocks of {name:?} do not fit its shape and type"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Who wrote what of a variable, in rank order.
+    pub fn written_blocks(&self, variable: usize) -> &[BlockMeta] {
+        self.original.as_ref().map_or(&self.variables[variable].blocks, |original| &original.blocks[variable])
+    }
+
+    /// The box that `rank` wrote: no rows if it wrote nothing, an error if its blocks make no one box.
+    pub fn region_of_rank(&self, variable: usize, rank: u32) -> Result<Region> {
+        let (VariableMeta { name, shape, .. }, blocks) =
+            (&self.variables[variable], self.written_blocks(variable));
+        let own = blocks.iter().filter(|block| block.rank == rank).map(|block| &block.region);
+        let filled = own.clone().filter(|region| region.elements() > 0);
+        let Some(hull) = filled.clone().cloned().reduce(|hull, region| hull.hull(&region)) else {
+            if let Some(empty) = own.clone().next() {
+                return Ok(empty.clone());
+            }
+            let mut none = Region::whole(shape);
+            match none.count.first_mut() {
+                Some(rows) => *rows = 0,
+                None => bail!(NotFound, "rank {rank} did not write the scalar {name:?}"),
+            }
+            return Ok(none);
+        };
+        if filled.map(Region::elements).sum::<u64>() != hull.elements() {
+            bail!(Invalid, "rank {rank}'s blocks of {name:?} do not make one box; read them one by one");
+        }
+        Ok(hull)
+    }
 }
 
 impl VariableMeta {
@@ -86,28 +154,9 @@ impl VariableMeta {
         self.shape.iter().product::<u64>() * self.dtype.size() as u64
     }
 
-    /// The box that `rank` wrote: no rows if it wrote nothing, an error if its blocks make no one box.
-    pub fn region_of_rank(&self, rank: u32) -> Result<Region> {
-        let own = self.blocks.iter().filter(|block| block.rank == rank).map(|block| &block.region);
-        let filled = own.clone().filter(|region| region.elements() > 0);
-        let Some(hull) = filled.clone().cloned().reduce(|hull, region| hull.hull(&region)) else {
-            if let Some(empty) = own.clone().next() {
-                return Ok(empty.clone());
-            }
-            let mut none = Region::whole(&self.shape);
-            match none.count.first_mut() {
-                Some(rows) => *rows = 0,
-                None => bail!(NotFound, "rank {rank} did not write the scalar {:?}", self.name),
-            }
-            return Ok(none);
-        };
-        if filled.map(Region::elements).sum::<u64>() != hull.elements() {
-            bail!(
-                Invalid,
-                "rank {rank}'s blocks of {:?} do not make one box; read them one by one",
-                self.name
-            );
-        }
-        Ok(hull)
+    /// The names that its axes have unless a program gives some.
+    pub fn default_dims(name: &str, axes: usize) -> Vec<String> {
+        let leaf = name.rsplit('/').next().unwrap_or(name);
+        (0..axes).map(|axis| format!("{leaf}_{axis}")).collect()
     }
 }

@@ -86,17 +86,29 @@ impl Blocking {
         }
     }
 
+    /// Returns when the peer has proven who it is.
+    pub fn await_trust(&mut self) -> io::Result<()> {
+        loop {
+            self.connection.flush()?;
+            self.connection.receive()?;
+            if self.connection.is_trusted() {
+                return Ok(());
+            }
+            self.wait_for_peer()?;
+        }
+    }
+
+    fn wait_for_peer(&self) -> io::Result<()> {
+        self.wait(if self.connection.wants_write() { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN })
+    }
+
     pub fn receive(&mut self) -> io::Result<Vec<u8>> {
         loop {
             self.connection.flush()?;
             if let Some(frame) = self.connection.receive()? {
                 return Ok(frame);
             }
-            self.wait(if self.connection.wants_write() {
-                PollFlags::IN | PollFlags::OUT
-            } else {
-                PollFlags::IN
-            })?;
+            self.wait_for_peer()?;
         }
     }
 

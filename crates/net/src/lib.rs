@@ -7,7 +7,7 @@ mod connection;
 mod handshake;
 mod listener;
 
-pub use address::{listen_address, spans_hosts};
+pub use address::{foreign_ips, listen_addresses, spans_hosts};
 pub use blocking::Blocking;
 pub use connection::{Connection, FRAME_BYTES_MAX};
 pub use handshake::{Key, random_bytes};

@@ -1,6 +1,11 @@
-use std::{io, net::SocketAddr, os::fd::OwnedFd, path::Path};
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    os::fd::OwnedFd,
+    path::Path,
+};
 
-use millpond_model::{Error, Result};
+use millpond_model::{Address, Error, Result};
 use rustix::{
     fs::{self, Mode},
     io::Errno,
@@ -35,13 +40,20 @@ impl Listener {
     }
 
     /// Also returns the address with the port that it got.
-    pub fn bind_tcp(address: SocketAddr, key: &Key) -> Result<(Self, SocketAddr)> {
+    pub fn bind_tcp(address: Address, key: &Key) -> Result<(Self, Address)> {
+        let ip = match address.ips() {
+            [one] => *one,
+            several if several[0].is_ipv4() => Ipv4Addr::UNSPECIFIED.into(),
+            _ => Ipv6Addr::UNSPECIFIED.into(),
+        };
         let bind = || -> io::Result<_> {
-            let socket = tcp_socket(address)?;
+            let local = SocketAddr::new(ip, address.port());
+            let socket = tcp_socket(local)?;
             net::sockopt::set_socket_reuseaddr(&socket, true)?;
-            net::bind(&socket, &address)?;
+            net::bind(&socket, &local)?;
             net::listen(&socket, i32::MAX)?;
-            let bound = SocketAddr::try_from(net::getsockname(&socket)?)?;
+            let port = SocketAddr::try_from(net::getsockname(&socket)?)?.port();
+            let bound = Address::new(address.ips(), port).expect("it has an interface");
             Ok((Self { socket, key: Some(key.clone()) }, bound))
         };
         bind().map_err(|cause| {

@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use millpond_model::{
-    Attrs, BlockMeta, ClientId, Missing, RecordId, StepMeta, VariableMeta, byte_count, names,
+    Attrs, BlockMeta, ClientId, Missing, Original, RecordId, StepMeta, VariableMeta, byte_count, names,
 };
 
 use crate::{
     manifest::Manifest,
     overlap,
-    vote::{Body, Contribution, Declared, Form, Piece, Pieces, VotedBlock},
+    vote::{Body, Contribution, Declared, Form, Likeness, Piece, Pieces, VotedBlock},
 };
 
 /// What one rank wrote, outside any sub-transaction or in one. Parts come in rank order.
@@ -102,7 +102,20 @@ pub fn assemble(parts: &[Part], digests: &Digests, ranks: u32, missing: Missing)
         pieces.push(own);
     }
     check_dimensions(&variables)?;
-    Ok(Manifest { meta: Arc::new(StepMeta { ranks, attrs, variables, missing }), records, pieces })
+    Ok(Manifest {
+        meta: Arc::new(StepMeta { ranks, attrs, variables, missing, original: None }),
+        records,
+        pieces,
+    })
+}
+
+/// Gives a forwarded step the ranks and blocks that its program wrote.
+pub fn liken(mut manifest: Manifest, likeness: &Likeness) -> Result<Manifest, String> {
+    let meta = Arc::make_mut(&mut manifest.meta);
+    meta.ranks = likeness.ranks;
+    meta.original =
+        Some(Box::new(Original { store: likeness.delivery.store, blocks: likeness.blocks.clone() }));
+    meta.check().map_err(|error| error.to_string()).map(|()| manifest)
 }
 
 impl<'a> Gathered<'a> {
@@ -162,10 +175,7 @@ fn lay_out(name: &str, all: &Gathered, lacking: bool) -> Result<VariableMeta, St
             }
         }
     }
-    let dims = dims.unwrap_or_else(|| {
-        let leaf = name.rsplit('/').next().unwrap_or(name);
-        (0..shape.len()).map(|axis| format!("{leaf}_{axis}")).collect()
-    });
+    let dims = dims.unwrap_or_else(|| VariableMeta::default_dims(name, shape.len()));
     Ok(VariableMeta { name: name.to_owned(), dtype, shape, dims, fill, blocks })
 }
 

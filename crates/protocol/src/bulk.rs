@@ -30,7 +30,14 @@ pub enum Errand {
     Push(RecordId),
     /// → an empty frame for each chunk, and then `Result<Vec<ChunkSum>>`.
     Stage(Box<Share>),
+    /// → `Result<StepMeta>`, of a step in the directory. It is for a client that cannot see that.
+    Describe(StepKey),
+    /// → `Result<u32>`: the checksum of a box of such a step. If it has one, a frame with the bytes follows.
+    ReadStored { step: StepKey, variable: usize, region: Region },
 }
+
+/// The largest box of an [`Errand::ReadStored`].
+pub const STORED_BOX_BYTES_MAX: u64 = 8 << 20;
 
 /// One server's part in the drain of a step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

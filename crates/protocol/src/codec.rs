@@ -1,10 +1,14 @@
-//! Messages and log entries are MessagePack, after a two-byte version.
+//! Messages and log entries are in postcard's encoding, after a two-byte version.
 //!
-//! Enum variants go by name and fields by position, so adding a variant, or a last field with a default,
-//! leaves earlier bytes readable.
+//! Variants and fields go by position, so only a new last variant leaves earlier bytes readable.
 
 use millpond_model::{Result, bail, error};
 use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{
+    message::{ToClient, ToServer},
+    peer::PeerMessage,
+};
 
 /// Of the wire protocol, and of the values in the node-local log.
 pub const VERSION: u16 = 1;
@@ -12,26 +16,12 @@ pub const VERSION: u16 = 1;
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(128);
     bytes.extend(VERSION.to_le_bytes());
-    rmp_serde::encode::write(&mut bytes, value).expect("our own types encode into memory");
-    bytes
+    postcard::to_extend(value, bytes).expect("our own types encode into memory")
 }
 
 /// Of what [`encode`] would give, without the version.
 pub(crate) fn len<T: Serialize>(value: &T) -> u64 {
-    struct Counter(u64);
-    impl std::io::Write for Counter {
-        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-            self.0 += bytes.len() as u64;
-            Ok(bytes.len())
-        }
-
-        fn flush(&mut self) -> std::io::Result<()> {
-            Ok(())
-        }
-    }
-    let mut counter = Counter(0);
-    rmp_serde::encode::write(&mut counter, value).expect("our own types encode");
-    counter.0
+    postcard::experimental::serialized_size(value).expect("our own types encode") as u64
 }
 
 /// `what` names the source, such as `the server's message`.
@@ -46,5 +36,24 @@ pub fn decode<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T> {
             "{what} has version {version}, and this Millpond speaks {VERSION}; use one release for both"
         );
     }
-    rmp_serde::from_slice(value).map_err(|cause| error!(Corrupt, "{what} cannot be read: {cause}"))
+    postcard::from_bytes(value).map_err(|cause| error!(Corrupt, "{what} cannot be read: {cause}"))
 }
+
+/// These are compiled once here, and not in each crate that calls them. That saves minutes.
+macro_rules! messages {
+    ($($message:ty: $what:literal),*) => {$(
+        impl $message {
+            #[inline(never)]
+            pub fn encode(&self) -> Vec<u8> {
+                encode(self)
+            }
+
+            #[inline(never)]
+            pub fn decode(bytes: &[u8]) -> Result<Self> {
+                decode($what, bytes)
+            }
+        }
+    )*};
+}
+
+messages!(ToServer: "a client's message", ToClient: "the server's message", PeerMessage: "a server's message");

@@ -2,11 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::SocketAddr,
     path::PathBuf,
 };
 
-use millpond_model::{BufferId, ClusterId, Serial, ServerId, StepKey, StreamOptions};
+use millpond_model::{Address, BufferId, ClusterId, Serial, ServerId, StepKey, StoreId, StreamOptions};
 use serde::{Deserialize, Serialize};
 
 use crate::{deal::Joint, peer::Peer};
@@ -28,7 +27,7 @@ pub struct Card {
     /// The node-local folder.
     pub folder: PathBuf,
     /// `None` if it could not listen, and so serves its own node alone.
-    pub address: Option<SocketAddr>,
+    pub address: Option<Address>,
     /// It leaves by itself when its last keeper has closed.
     pub embedded: bool,
     /// It takes no client and no data until a transaction adds it.
@@ -129,6 +128,9 @@ pub struct StreamState {
     pub followers: BTreeMap<String, Cursor>,
     /// The names under which its steps are claimed.
     pub claimants: BTreeSet<String>,
+    /// For each store that forwards to it, the serial there of the last step that has arrived.
+    #[serde(default)]
+    pub received: BTreeMap<StoreId, Serial>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,11 +4,11 @@
 //! The client keeps each request until it is answered, and sends it again to a successor or to a new home.
 //! So every request either may be repeated, or is guarded by its id.
 
-use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use millpond_model::{
-    BufferId, ClientId, Error, Extent, GroupId, Placement, RecordId, Result, StepKey, StoreId, StoredRecord,
-    StreamChange, StreamOptions, names,
+    BufferId, ClientId, Error, Extent, GroupId, Placement, RecordId, Result, Serial, StepKey, StoreId,
+    StoredRecord, StreamChange, StreamOptions, names,
 };
 use serde::{Deserialize, Serialize};
 
@@ -52,6 +52,8 @@ pub enum ToClient {
     },
     /// The home has long had no root, or has one again. Open requests stand.
     Adrift(Option<Error>),
+    /// That server has less to do than the home.
+    Move(Box<Card>),
     /// The store has more servers than one, or no longer has.
     Company(bool),
     /// Room is short: hand over what is written, and give back what is not.
@@ -86,6 +88,8 @@ pub struct Hello {
     pub placement: Option<Placement>,
     /// If the servers have no majority, those that are left should go on without the others.
     pub recover: bool,
+    /// Its home is on another node, so any other would do as well.
+    pub roaming: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -433,6 +437,7 @@ pub struct StreamListing {
     pub name: String,
     pub options: StreamOptions,
     pub flow: Flow,
+    pub received: BTreeMap<StoreId, Serial>,
     pub steps: Vec<StepListing>,
 }
 
@@ -452,6 +457,7 @@ impl StreamListing {
             name: name.to_owned(),
             options: state.options,
             flow: state.flow,
+            received: state.received.clone(),
             steps: steps.map(step).collect(),
         }
     }

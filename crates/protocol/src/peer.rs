@@ -4,9 +4,9 @@
 //! *line* to the root, whose messages are numbered. A gap ends the line, and a new one begins with all that
 //! the keeper holds. So the root logs nothing about where records are, and a new root is nothing special.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::sync::Arc;
 
-use millpond_model::{BufferId, ClientId, ClusterId, Error, Placement, RecordId, Result};
+use millpond_model::{Address, BufferId, ClientId, ClusterId, Error, Placement, RecordId, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -24,7 +24,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Peer {
     pub buffer: BufferId,
-    pub address: Option<SocketAddr>,
+    pub address: Option<Address>,
 }
 
 /// Drivers carry it without looking inside.

@@ -34,7 +34,8 @@ pub fn tally<'a>(
     for (&rank, (client, vote)) in votes.iter().filter(|(rank, _)| absent.binary_search(rank).is_err()) {
         for step in &vote.steps {
             let (tally, subs) = steps.entry((&step.stream, step.number)).or_insert_with(|| {
-                let missing = Missing { ranks: absent.to_vec(), subs: Vec::new() };
+                let own = || Missing { ranks: absent.to_vec(), subs: Vec::new() };
+                let missing = step.likeness.as_ref().map_or_else(own, |likeness| likeness.missing.clone());
                 (Tally { step, parts: Vec::new(), missing }, BTreeMap::new())
             });
             let part = Part { rank, client: *client, body: &step.body };

@@ -1,6 +1,11 @@
 //! What one member says about one transaction.
 
-use millpond_model::{Attrs, DType, Dims, Error, Region, Result, STEP_NUMBER_MAX, bail, names};
+use std::sync::Arc;
+
+use millpond_model::{
+    Attrs, BlockMeta, DType, Dims, Error, Missing, Region, Result, STEP_NUMBER_MAX, Serial, StoreId, bail,
+    names,
+};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -59,6 +64,26 @@ pub struct StepVote {
     pub body: Body,
     /// The member's last try at each.
     pub subs: Vec<SubVote>,
+    pub likeness: Option<Arc<Likeness>>,
+}
+
+/// Makes a step a copy of one in another store, whichever process wrote it here and in whatever blocks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Likeness {
+    pub delivery: Delivery,
+    pub ranks: u32,
+    pub missing: Missing,
+    /// For each variable.
+    pub blocks: Vec<Vec<BlockMeta>>,
+}
+
+/// A copy commits only straight after the one before it, so none arrives twice and none is left out.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub store: StoreId,
+    /// The serials there of the step before, and of this one.
+    pub after: Serial,
+    pub serial: Serial,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

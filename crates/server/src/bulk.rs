@@ -13,10 +13,10 @@ use std::{
 };
 
 use millpond_log::Pace;
-use millpond_model::{CHECKSUM_SPAN_BYTES, Extent, Place, RecordId, error};
+use millpond_model::{CHECKSUM_SPAN_BYTES, Extent, Place, RecordId, Region, Result, StepKey, bail, error};
 use millpond_net::{Blocking, Connection};
 use millpond_protocol::{
-    bulk::Errand,
+    bulk::{Errand, STORED_BOX_BYTES_MAX},
     codec,
     node::{JobId, Received, Report},
 };
@@ -109,7 +109,32 @@ impl Shared {
                 let staged = self.storage.stage(&share, &self.stopping, &mut progress);
                 stream.send(&codec::encode(&staged))
             }
+            Errand::Describe(step) => {
+                let stored = self.storage.site.directory.open_step(&step);
+                stream.send(&codec::encode(&stored.map(|stored| stored.meta().clone())))
+            }
+            Errand::ReadStored { step, variable, region } => {
+                let read = self.read_stored(&step, variable, &region);
+                stream.send(&codec::encode(&read.as_deref().map(millpond_log::crc32c)))?;
+                read.map_or(Ok(()), |bytes| stream.send(&bytes))
+            }
         }
+    }
+
+    fn read_stored(&self, step: &StepKey, variable: usize, region: &Region) -> Result<Vec<u8>> {
+        let stored = self.storage.site.directory.open_step(step)?;
+        let about = stored.meta().variables.get(variable).filter(|about| region.fits(&about.shape));
+        let Some(len) = about
+            .map(|about| region.elements() * about.dtype.size() as u64)
+            .filter(|&len| len <= STORED_BOX_BYTES_MAX)
+        else {
+            bail!(Invalid, "the box is no part of {step}, or is too large");
+        };
+        let mut out = vec![0; len as usize];
+        stored.read(variable, region, &mut |at, bytes| {
+            out[at as usize..][..bytes.len()].copy_from_slice(bytes)
+        })?;
+        Ok(out)
     }
 
     fn read(&self, stream: &mut Blocking, record: RecordId, from_byte: u64, len: u64) -> io::Result<()> {

@@ -18,6 +18,7 @@ use millpond_protocol::{
     journal::Change,
     message::{ToClient, ToServer},
     node::{Ending, Job, JobId, Node, Output, Report},
+    peer::PeerMessage,
 };
 use mio::{Events, Interest, Poll, Token};
 
@@ -205,7 +206,7 @@ impl EventLoop {
                     Output::Tell(to, message) => {
                         let Storage { card, dialler, site, .. } = &*self.storage;
                         let told = self.sockets.tell(
-                            (card.peer(), dialler.key(), site.settings.failure_timeout()),
+                            (card.peer(), dialler, site.settings.failure_timeout()),
                             to,
                             &message,
                         );
@@ -270,9 +271,7 @@ impl EventLoop {
             match socket.kind {
                 Kind::Stranger => self.introduce(token, codec::decode("a greeting", &frame).ok()?)?,
                 Kind::Client { client, local } => self.hear_client(token, client, local, &frame)?,
-                Kind::From(peer) => {
-                    self.node.handle_peer(peer, codec::decode("a server's message", &frame).ok()?)
-                }
+                Kind::From(peer) => self.node.handle_peer(peer, PeerMessage::decode(&frame).ok()?),
                 Kind::To(_) => return None,
             }
         }
@@ -309,10 +308,10 @@ impl EventLoop {
     ) -> Option<()> {
         let mut answer = |message: ToClient| {
             let Socket { connection, .. } = self.sockets.all.get_mut(&token)?;
-            connection.send(&codec::encode(&message));
+            connection.send(&message.encode());
             connection.flush().ok()
         };
-        match (codec::decode("a client's message", frame), client) {
+        match (ToServer::decode(frame), client) {
             (Ok(ToServer::Status), _) => {
                 let mut status = self.node.status();
                 status.paths.extend(self.seat.folder().spill_folder());

@@ -2,6 +2,7 @@
 //! and the directory. It is the same whether a program embeds it or the command runs it.
 
 mod bulk;
+mod contact;
 mod drain;
 mod event_loop;
 mod heartbeat;
@@ -14,6 +15,7 @@ mod sockets;
 mod start;
 mod workers;
 
+pub use contact::ContactFile;
 pub use heartbeat::Watch;
 pub use site::{Roll, Site, Slot};
 pub use start::{Control, Launch, Server};

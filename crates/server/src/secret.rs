@@ -2,8 +2,8 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    io::Read,
+    os::unix::fs::MetadataExt,
     path::Path,
 };
 
@@ -13,22 +13,16 @@ use millpond_protocol::codec;
 
 use crate::site::uid;
 
+pub(crate) fn key(secret: &[u8]) -> Key {
+    Key::new(secret, codec::VERSION)
+}
+
 /// With `create`, the first of several processes that race makes it.
-pub(crate) fn key(root: &Path, create: bool) -> Result<Key> {
+pub(crate) fn read(root: &Path, create: bool) -> Result<Vec<u8>> {
     let path = root.join(".millpond").join(format!("secret-{}", uid()));
     let failed = |cause| Error::io(format_args!("cannot use the secret {}", path.display()), cause);
     if create && path.symlink_metadata().is_err() {
-        let draft = path.with_extension(format!("{:x}", millpond_log::random_id()));
-        let make = || {
-            let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-            file.write_all(&random_bytes()?).and_then(|()| file.sync_all())?;
-            fs::hard_link(&draft, &path).or_else(|cause| {
-                if cause.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(cause) }
-            })
-        };
-        let made = make();
-        let _ = fs::remove_file(&draft);
-        made.map_err(failed)?;
+        random_bytes().and_then(|bytes| millpond_log::create_private(&path, &bytes)).map_err(failed)?;
     }
     let (file, mut secret) = (File::open(&path).map_err(failed)?, Vec::new());
     let about = file.metadata().map_err(failed)?;
@@ -44,5 +38,5 @@ pub(crate) fn key(root: &Path, create: bool) -> Result<Key> {
     if about.mode() & 0o077 != 0 && create {
         fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o600)).map_err(failed)?;
     }
-    Ok(Key::new(&secret, codec::VERSION))
+    Ok(secret)
 }

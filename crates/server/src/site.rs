@@ -1,19 +1,18 @@
 use std::{
     collections::BTreeMap,
-    net::SocketAddr,
     path::{Path, PathBuf},
 };
 
 use millpond_archive::Directory;
 use millpond_log::Folder;
-use millpond_model::{BufferId, Error, ErrorKind, Result, ServerId, Settings};
+use millpond_model::{Address, BufferId, Error, ErrorKind, Result, ServerId, Settings, bail};
 use millpond_net::Key;
 use millpond_protocol::{
     journal::{Card, EpochState},
     node::Survey,
 };
 
-use crate::Launch;
+use crate::{ContactFile, Launch, secret};
 
 /// A store as this node sees it: its directory, and where its servers and buffers are or would be.
 #[derive(Clone)]
@@ -23,6 +22,8 @@ pub struct Site {
     node: String,
     memory_dir: PathBuf,
     pub(crate) spill_dir: PathBuf,
+    /// Set if this node cannot see the directory, and has only this file to go by.
+    contact: Option<PathBuf>,
 }
 
 /// The servers that there are, or that left a buffer.
@@ -47,7 +48,25 @@ impl Site {
     pub fn new(directory: Directory, settings: Settings) -> Result<Self> {
         let (node, memory_dir, spill_dir) =
             (millpond_log::node_name(&settings), memory_dir(&settings)?, spill_dir(&settings)?);
-        Ok(Self { node, memory_dir, spill_dir, directory, settings })
+        Ok(Self { node, memory_dir, spill_dir, directory, settings, contact: None })
+    }
+
+    /// The same store as a node sees it that has only its contact.
+    pub fn afar(self, contact: &Path) -> Result<Self> {
+        Ok(Self { contact: Some(absolute("contact", contact)?), ..self })
+    }
+
+    pub fn is_afar(&self) -> bool {
+        self.contact.is_some()
+    }
+
+    /// Read afresh, since servers that restart rewrite it.
+    fn read_contact(&self, path: &Path) -> Result<ContactFile> {
+        let contact = ContactFile::read(path)?;
+        if contact.store != self.directory.id() {
+            bail!(NotFound, "the contact {} is now another store's; open the store again", path.display());
+        }
+        Ok(contact)
     }
 
     pub(crate) fn memory_dir(&self) -> &Path {
@@ -59,7 +78,10 @@ impl Site {
     }
 
     pub fn key(&self) -> Result<Key> {
-        crate::secret::key(self.directory.root(), false)
+        Ok(secret::key(&match &self.contact {
+            Some(path) => self.read_contact(path)?.secret,
+            None => secret::read(self.directory.root(), false)?,
+        }))
     }
 
     pub(crate) fn card(
@@ -68,7 +90,7 @@ impl Site {
         server: ServerId,
         buffer: BufferId,
         folder: &Folder,
-        address: Option<SocketAddr>,
+        address: Option<Address>,
     ) -> Card {
         Card {
             buffer,
@@ -87,7 +109,7 @@ impl Site {
     }
 
     /// Whether it belongs to this directory, and not to one that this is a copy of.
-    fn is_own(&self, card: &Card) -> bool {
+    pub(crate) fn is_own(&self, card: &Card) -> bool {
         card.path_hash == self.path_hash()
     }
 
@@ -97,9 +119,10 @@ impl Site {
     }
 
     /// Where this process can dial it. Another host's loopback address would lead to some program of this one.
-    pub fn address_of(&self, card: &Card) -> Option<SocketAddr> {
+    pub fn address_of(&self, card: &Card) -> Option<Address> {
         card.address.filter(|address| {
-            card.uid == uid() && (!address.ip().is_loopback() || card.host == millpond_log::host_name())
+            (card.uid == uid() || self.is_afar())
+                && (!address.ips()[0].is_loopback() || card.host == millpond_log::host_name())
         })
     }
 
@@ -121,6 +144,9 @@ impl Site {
 
     /// A card leads to its folder whatever `memory_dir` this process has.
     pub fn roll(&self) -> Result<Roll> {
+        if let Some(path) = &self.contact {
+            return Ok(Roll { slots: Vec::new(), foreign: self.read_contact(path)?.servers });
+        }
         let cards = self.directory.cards()?.into_iter().filter(|card| self.is_own(card));
         let (local, foreign): (Vec<_>, Vec<_>) = cards.partition(|card| self.is_local(card));
         let mut cards: BTreeMap<_, _> = local.into_iter().map(|card| (card.slot, Some(card))).collect();

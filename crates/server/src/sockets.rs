@@ -6,13 +6,13 @@ use std::{
 };
 
 use millpond_model::{BufferId, ClientId};
-use millpond_net::{Connection, FRAME_BYTES_MAX, Key};
+use millpond_net::{Connection, FRAME_BYTES_MAX};
 use millpond_protocol::{
     bulk::Purpose,
-    codec,
     message::ToClient,
     peer::{Peer, PeerMessage},
 };
+use millpond_transfer::Dialler;
 use mio::{Interest, Registry, Token};
 
 /// Lower ones are the event loop's own.
@@ -87,14 +87,14 @@ impl Sockets {
 
     pub fn send(&mut self, client: ClientId, message: &ToClient) {
         if let Some(&token) = self.clients.get(&client) {
-            self.send_on(token, &codec::encode(message));
+            self.send_on(token, &message.encode());
         }
     }
 
     /// `None` if the server cannot even be dialled.
     pub fn tell(
         &mut self,
-        (own, key, limit): (Peer, &Key, Duration),
+        (own, dialler, limit): (Peer, &Dialler, Duration),
         to: Peer,
         message: &PeerMessage,
     ) -> Option<()> {
@@ -103,15 +103,15 @@ impl Sockets {
             Some(token) => token,
             None => {
                 known.into_iter().for_each(|token| drop(self.remove(token)));
-                let mut connection = Connection::dial(to.address?, key).ok()?;
+                let connection =
+                    dialler.dial(to.address?, &Purpose::Link { from: own, to: to.buffer }).ok()?;
                 connection.limit_silence(limit);
-                connection.send(&codec::encode(&Purpose::Link { from: own, to: to.buffer }));
                 let token = self.add(connection, Kind::To(to))?;
                 self.links_to.insert(to.buffer, token);
                 token
             }
         };
-        self.send_on(token, &codec::encode(message));
+        self.send_on(token, &message.encode());
         Some(())
     }
 

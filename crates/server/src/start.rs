@@ -21,7 +21,7 @@ use mio::{Poll, Waker};
 use rustix::thread::CpuSet;
 
 use crate::{
-    Site,
+    Site, contact,
     event_loop::{EventLoop, Parts, WAKER},
     jobs::Storage,
     leftovers,
@@ -145,8 +145,8 @@ fn prepare(
     is_new: &mut bool,
 ) -> Result<impl FnOnce(Seat) -> Parts + use<>> {
     let (settings, directory) = (&site.settings, &site.directory);
-    let key = secret::key(directory.root(), true)?;
-    let address = millpond_net::listen_address(
+    let key = secret::key(&secret::read(directory.root(), true)?);
+    let address = millpond_net::listen_addresses(
         settings.listen.as_ref(),
         millpond_net::spans_hosts(|name| std::env::var(name).ok()),
     );
@@ -157,8 +157,9 @@ fn prepare(
         Err(error) => return Err(error),
     };
     let dialler = Dialler::new(key, settings.failure_timeout(), settings.transport);
-    let provider =
-        address.ok_or_else(|| "it has no network".to_owned()).and_then(|own| dialler.ports.warm(own.ip()));
+    let provider = address
+        .ok_or_else(|| "it has no network".to_owned())
+        .and_then(|own| dialler.ports.warm(own.ips()[0]));
     let spill_bytes = millpond_log::spill_bytes(settings.spill, &site.spill_dir, launch.among)?;
     let adopted = adopt(site, seat, directory.journal()?.contents())?;
     *is_new = adopted.is_none();
@@ -169,6 +170,7 @@ fn prepare(
     let (caller, calls) = Caller::new(Waker::new(poll.registry(), WAKER).map_err(failed)?);
     let card = site.card(launch, id, buffer.id(), seat.folder(), address);
     directory.post_card(&card)?;
+    settings.contact.iter().try_for_each(|path| contact::publish(site, path))?;
     let (timeout, failure_timeout) = (settings.timeout(), settings.failure_timeout());
     let (memory_bytes, copies, placement) =
         (pool.capacity() + ledger.reserve_bytes(), settings.copies, settings.placement);

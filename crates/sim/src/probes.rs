@@ -18,7 +18,7 @@ probes! {
     Takeover, TakeoverWithUndrained, VoteAnsweredBySuccessor, Snapshot, Retired, LogKept, ServerFenced,
     LogSetAside, KilledStarting, KilledDraining, KilledStopping, KilledUnlogged, KilledUnsent,
     // Nodes
-    NodeWiped, Partitioned, DeclaredDead, Rejoined, Left, RootChanged, Recovered, Adrift, WentRemote, Pulled,
+    NodeWiped, Partitioned, DeclaredDead, Rejoined, Left, RootChanged, Recovered, Adrift, WentRemote, Pulled, Moved,
     Replicated, BadCopyRefused, Repaired, ReadRemotely, DrainShared, ShareTakenOver,
     // Room
     Spilled, SpillFailed, SentElsewhere,

@@ -9,7 +9,6 @@ use millpond_model::{
     BufferId, CHECKSUM_SPAN_BYTES, ClientId, ClusterId, DType, DrainMode, ServerId, Settings, StreamChange,
 };
 use millpond_protocol::{
-    codec,
     journal::{Card, Contact, EpochState, Mark, Reign},
     message::{Answer, Join, Lane, Request, Role, ToClient, ToServer},
     node::{Buffer, Config, Drained, Job, Node, Opening, Output, Received, Report, Survey},
@@ -218,7 +217,7 @@ impl Machine {
         let mut session =
             Session::new(ClientId(rank.into()), rank, Some(join), &Settings::default(), POOL_BYTES);
         session.promote(Role::Writer);
-        let hello = session.hello();
+        let hello = session.hello(false);
         self.ranks.push(Rank { session, stage: Stage::Idle, ticket: None });
         self.send(rank as usize, hello);
     }
@@ -273,7 +272,7 @@ impl Machine {
 
     fn send(&mut self, rank: usize, message: ToServer) {
         let home = rank * self.servers.len() / self.shape.ranks as usize;
-        self.count(home, codec::encode(&message).len());
+        self.count(home, message.encode().len());
         self.servers[home].inbox.push(Input::Client(ClientId(rank as u64), message));
     }
 
@@ -319,11 +318,11 @@ impl Machine {
             while let Some(output) = self.servers[server].node.poll_output() {
                 match output {
                     Output::Send(client, message) => {
-                        self.count(server, codec::encode(&message).len());
+                        self.count(server, message.encode().len());
                         self.answers.push((client.0 as usize, message));
                     }
                     Output::Tell(to, message) => {
-                        let (to, bytes) = (to.buffer.0 as usize - 1, codec::encode(&message).len());
+                        let (to, bytes) = (to.buffer.0 as usize - 1, message.encode().len());
                         [server, to].into_iter().for_each(|end| self.count(end, bytes));
                         self.servers[to].inbox.push(Input::Peer(BufferId(server as u64 + 1), message));
                     }

@@ -2,12 +2,11 @@
 
 use std::{
     io,
-    net::SocketAddr,
     sync::{Arc, Mutex, PoisonError, atomic::AtomicBool},
     time::Duration,
 };
 
-use millpond_model::Transport;
+use millpond_model::{Address, Transport};
 use millpond_net::{Blocking, Connection, Key};
 use millpond_protocol::{
     bulk::{Errand, Purpose},
@@ -15,13 +14,14 @@ use millpond_protocol::{
     peer::Peer,
 };
 
-use crate::Ports;
+use crate::{Ports, routes::Routes};
 
 const IDLE_MAX: usize = 16;
 
 pub struct Dialler {
     pub ports: Ports,
     key: Key,
+    routes: Routes,
     patience: Duration,
     /// The last used come last.
     idle: Mutex<Vec<Wire>>,
@@ -29,18 +29,22 @@ pub struct Dialler {
 
 /// One connection. Give it back with [`Dialler::keep`] if its errand went well.
 pub struct Wire {
-    address: SocketAddr,
+    address: Address,
     pub stream: Blocking,
 }
 
 impl Dialler {
     /// A transfer fails after half of `failure_timeout` without a byte.
     pub fn new(key: Key, failure_timeout: Duration, transport: Option<Transport>) -> Self {
-        Self { ports: Ports::new(transport), key, patience: failure_timeout / 2, idle: Mutex::default() }
+        let (routes, idle) = Default::default();
+        Self { ports: Ports::new(transport), key, routes, patience: failure_timeout / 2, idle }
     }
 
-    pub fn key(&self) -> &Key {
-        &self.key
+    /// Begins to connect. A refusal may show only later, as the end of the stream.
+    pub fn dial(&self, address: Address, purpose: &Purpose) -> io::Result<Connection> {
+        let mut connection = Connection::dial(self.routes.choose(address, &self.key), &self.key)?;
+        connection.send(&codec::encode(purpose));
+        Ok(connection)
     }
 
     /// Sends the errand, and returns the first frame of the answer.
@@ -66,8 +70,7 @@ impl Dialler {
             Some(asked) => return asked,
             None => {}
         }
-        let mut connection = Connection::dial(address, &self.key)?;
-        connection.send(&codec::encode(&Purpose::Bulk));
+        let connection = self.dial(address, &Purpose::Bulk)?;
         ask(Wire { address, stream: Blocking::new(connection, self.patience, cancelled.clone()) })
     }
 

@@ -4,6 +4,7 @@ mod dialler;
 mod parcel;
 mod ports;
 mod reader;
+mod routes;
 
 pub use dialler::{Dialler, Wire};
 pub use parcel::{Parcel, Source, send_no_parcel, send_parcel};

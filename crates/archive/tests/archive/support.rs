@@ -90,7 +90,7 @@ impl Source {
     pub fn new(mut variables: Vec<VariableMeta>) -> Self {
         variables.sort_by(|a, b| a.name.cmp(&b.name));
         let attrs = [("loss".to_owned(), Json::from(f64::NAN))].into();
-        Self(Arc::new(StepMeta { ranks: 1, attrs, variables, missing: Default::default() }))
+        Self(Arc::new(StepMeta { ranks: 1, attrs, variables, missing: Default::default(), original: None }))
     }
 
     pub fn small() -> Self {

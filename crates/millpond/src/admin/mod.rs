@@ -1,10 +1,11 @@
 //! What the `millpond` command does. This is no part of the stable interface.
 //!
-//! Every function fills `settings` from the environment, and none but those that start servers creates a store.
+//! Every function fills `settings` from the environment, and only [`create`] and those that start servers make a store.
 
+pub mod copying;
 mod servers;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use millpond_archive::{Directory, Disk};
 use millpond_client::{Interrupt, Reply};
@@ -116,6 +117,11 @@ fn check_not_elsewhere(store: &Store) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Makes an empty store unless there is one, and returns its whole path.
+pub fn create(path: &Path) -> Result<PathBuf> {
+    Ok(open::site(path, &Settings::default(), true)?.directory.root().to_owned())
 }
 
 pub fn status(path: &Path, settings: &Settings) -> Result<Status> {

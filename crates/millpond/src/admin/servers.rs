@@ -6,15 +6,15 @@ use std::{
 };
 
 use millpond_log::Folder;
-use millpond_model::{Result, Settings, bail};
+use millpond_model::{Result, Settings, Transport, bail};
 use millpond_net::{Blocking, Connection};
 use millpond_protocol::{
     bulk::Purpose,
-    codec,
     journal::Card,
     message::{ServerStatus, ToClient, ToServer},
 };
 use millpond_server::{Control, Launch, Site};
+use millpond_transfer::Dialler;
 
 use crate::open;
 
@@ -153,15 +153,14 @@ fn ask(site: &Site, card: &Card, folder: Option<&Folder>) -> Option<ServerStatus
     let connection = match folder {
         Some(folder) => Connection::connect(&folder.socket_path(card.server)).ok()??,
         None => {
-            let mut connection = Connection::dial(site.address_of(card)?, &site.key().ok()?).ok()?;
-            connection.send(&codec::encode(&Purpose::Client));
-            connection
+            let dialler = Dialler::new(site.key().ok()?, STATUS_WAIT_MAX, Some(Transport::Tcp));
+            dialler.dial(site.address_of(card)?, &Purpose::Client).ok()?
         }
     };
     let mut stream =
         Blocking::new(connection, site.settings.failure_timeout().min(STATUS_WAIT_MAX), Default::default());
-    stream.send(&codec::encode(&ToServer::Status)).ok()?;
-    match codec::decode("a server's status", &stream.receive().ok()?).ok()? {
+    stream.send(&ToServer::Status.encode()).ok()?;
+    match ToClient::decode(&stream.receive().ok()?).ok()? {
         ToClient::Status(status) => Some(*status).filter(|status| status.id == card.server.to_string()),
         _ => None,
     }

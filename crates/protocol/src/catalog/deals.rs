@@ -9,7 +9,7 @@ use super::{Buffered, Catalog, Cause, Effect, LaneKey, Outcome, TxKey};
 use crate::{
     deal::{Deed, Joint, Partners},
     journal::{Contents, Flow, Marks, StepEntry},
-    vote::{Failure, Seq},
+    vote::{Delivery, Failure, Seq},
 };
 
 pub const FENCED: &str = "a later run has taken over the stream, so this one must stop writing it";
@@ -35,6 +35,9 @@ pub struct NewStep {
     pub round: u64,
     pub bytes: u64,
     pub edition: u64,
+    /// It lacks some ranks.
+    pub partial: bool,
+    pub delivery: Option<Delivery>,
 }
 
 /// A transaction that did more than write one step, until one journal record shows all of it.
@@ -100,16 +103,19 @@ impl Catalog {
         if let Some(error) = objection {
             return state.abort(tx.seq, error.into());
         }
-        let (tolerant, partial) = (absent.is_some(), absent.as_ref().is_some_and(|ranks| !ranks.is_empty()));
+        let tolerant = absent.is_some();
         state.prepare(tx.seq, absent.unwrap_or_default());
         let mut entries = Vec::new();
-        for NewStep { part, stream, number, bytes, edition, .. } in steps {
+        for NewStep { part, stream, number, bytes, edition, partial, delivery, .. } in steps {
             self.serial.count += 1;
             let (key, tx) = (StepKey { stream, number, serial: self.serial }, tx.with_part(part));
             self.note_tolerance(tx.lane.group, &key.stream, tolerant, effects);
             effects.push(Effect::Buffered(key.serial, tx.clone()));
             entries.push((key.clone(), StepEntry { serial: key.serial, bytes, partial }));
-            self.buffered.insert(key.serial, Buffered { key, tx, bytes, edition });
+            if let Some(Delivery { store, serial, .. }) = delivery {
+                self.change(&key.stream, effects, |stream| _ = stream.state.received.insert(store, serial));
+            }
+            self.buffered.insert(key.serial, Buffered { key, tx, bytes, edition, delivery });
         }
         match partners {
             Some(partners) => {
@@ -132,11 +138,18 @@ impl Catalog {
     }
 
     fn objection(&self, Deal { tx, steps, deeds, .. }: &Deal) -> Option<Error> {
-        let of_step = |NewStep { stream: name, number, round, .. }: &NewStep| {
+        let of_step = |NewStep { stream: name, number, round, delivery, .. }: &NewStep| {
             let (lane, stream) =
                 (LaneKey { group: tx.lane.group, stream: name.clone() }, self.streams.get(name));
             let aborted = |reason| error!(Aborted, "step {number} of {name:?} aborted: {reason}");
+            let is_out_of_turn = |delivery: Delivery| {
+                let last = stream.and_then(|stream| stream.state.received.get(&delivery.store));
+                last.copied().unwrap_or_default() != delivery.after
+            };
             let error = match self.lanes.get(&lane) {
+                _ if delivery.is_some_and(is_out_of_turn) => {
+                    aborted("it is not the next that its store has to forward")
+                }
                 Some(state) if state.fenced => aborted(FENCED),
                 Some(state) if state.next.round != *round => {
                     aborted("a member called resume or rewind meanwhile")
@@ -185,9 +198,9 @@ impl Catalog {
             if self.lists(&step) {
                 continue;
             }
-            let replaced =
+            let replaced: Option<Vec<_>> =
                 self.streams.get(&step.stream).map(|stream| stream.in_the_way_of(step.number).collect());
-            for number in replaced.unwrap_or_else(Vec::new) {
+            for number in replaced.unwrap_or_default() {
                 self.cut_step(&self.find(&step.stream, Some(number)).expect("it is listed"), effects);
             }
             effects.push(Effect::Committed(step.clone()));
@@ -253,7 +266,8 @@ impl Catalog {
             for (key, entry) in &joint.steps {
                 let nobody = LaneKey { group: GroupId(0), stream: String::new() };
                 let tx = TxKey::new(nobody, Seq { round: key.serial.epoch, count: key.serial.count });
-                let buffered = Buffered { key: key.clone(), tx, bytes: entry.bytes, edition: 0 };
+                let buffered =
+                    Buffered { key: key.clone(), tx, bytes: entry.bytes, edition: 0, delivery: None };
                 self.buffered.entry(key.serial).or_insert(buffered);
             }
             self.joints.insert(id, Shared { joint, tx: None, phase: Phase::InDoubt });

@@ -1,11 +1,8 @@
 //! The servers of a cluster, and which of them vote.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::SocketAddr,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use millpond_model::{BufferId, Placement, settings::COPIES_MAX};
+use millpond_model::{Address, BufferId, Placement, settings::COPIES_MAX};
 use serde::{Deserialize, Serialize};
 
 use crate::peer::Entrant;
@@ -31,7 +28,7 @@ pub struct Members {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     pub name: String,
-    pub address: Option<SocketAddr>,
+    pub address: Option<Address>,
     /// Its id in Raft. None is ever given twice, so a voter that comes back is a new one.
     pub seat: Option<u64>,
 }

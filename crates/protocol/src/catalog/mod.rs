@@ -29,6 +29,7 @@ use crate::{
     deal::Deed,
     journal::{Contents, Flow, Mark, StreamContents},
     message::Turn,
+    vote::Delivery,
 };
 
 const LOSSES_MAX: usize = 64;
@@ -63,6 +64,7 @@ pub struct Buffered {
     pub bytes: u64,
     /// Of its manifest.
     pub edition: u64,
+    pub delivery: Option<Delivery>,
 }
 
 /// Removes a stream's steps with numbers in `first..=last` that were committed by then, wherever they are.

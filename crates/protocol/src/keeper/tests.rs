@@ -112,6 +112,7 @@ fn a_server_that_a_closed_keeper_starts_leaves_at_once() {
         pins: Vec::new(),
         placement: None,
         recover: false,
+        roaming: false,
     };
     let earlier = vec![Entry::Greeted { hello: Box::new(hello.clone()), local: true }, Entry::Closed(CLIENT)];
     let mut keeper = keeper(true, earlier);

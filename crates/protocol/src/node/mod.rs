@@ -17,7 +17,6 @@ mod search;
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    net::SocketAddr,
     time::Duration,
 };
 
@@ -25,7 +24,7 @@ pub use buffer::Buffer;
 use buffer::Entry;
 pub use inspect::{CatalogView, Holdings, Lot};
 pub use job::{Claim, Drained, Job, JobId, Located, Opening, Received, Report, Source, Survey};
-use millpond_model::{BufferId, ClientId, Placement, RecordId, Result, StoredRecord};
+use millpond_model::{Address, BufferId, ClientId, Placement, RecordId, Result, StoredRecord};
 use serde::{Deserialize, Serialize};
 
 pub use crate::keeper::{INTAKES_MAX, MOVES_MAX, SMALL_BYTES_MAX};
@@ -162,7 +161,7 @@ pub struct Node {
     relay: relay::Relay,
     outbox: Outbox,
     /// The last known address of each server.
-    book: BTreeMap<BufferId, Option<SocketAddr>>,
+    book: BTreeMap<BufferId, Option<Address>>,
     /// The time for which this server has been running. It stands still while the process is stopped.
     now: Duration,
     unlogged: Vec<Entry>,

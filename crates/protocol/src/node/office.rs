@@ -1,8 +1,8 @@
 //! The server's part in the catalog: its seat in Raft, its elections, and the epoch that makes a leader the root.
 
-use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
-use millpond_model::{BufferId, ClusterId, Result};
+use millpond_model::{Address, BufferId, ClusterId, Result};
 
 use super::{Claim, Entry, Job, Node, Opening};
 use crate::{
@@ -74,7 +74,7 @@ impl Office {
         }
     }
 
-    pub fn address_of(&self, member: BufferId) -> Option<Option<SocketAddr>> {
+    pub fn address_of(&self, member: BufferId) -> Option<Option<Address>> {
         Some(self.replica()?.catalog.members.all.get(&member)?.address)
     }
 

@@ -48,6 +48,7 @@ impl Root {
         for record in &batch.records {
             let record_id = RecordId { client, number: record.number };
             let anchor = ring::anchor(placement, home, record_id);
+            self.balance.count(client, record.extent.len);
             self.lots.ask(
                 Item { tx: tx.clone(), id: record_id, len: record.extent.len, anchor },
                 id,
@@ -217,7 +218,8 @@ impl Root {
         self.lots.lot(tx).records.get_mut(&id).expect("it is under review")
     }
 
-    /// The first servers on its chain that have it or have room. An `urgent` record goes to full ones too.
+    /// The first servers on its chain. For any that has no room, the least loaded stands in: for an `urgent` record,
+    /// even if that is full too.
     fn places_for(&self, spot: &Spot, urgent: bool) -> Vec<BufferId> {
         let needed = self.copies_needed();
         let has_it = |keeper: &BufferId| spot.holders.contains(keeper) || spot.coming.contains_key(keeper);
@@ -228,13 +230,18 @@ impl Root {
             let load = self.lines.all[keeper].load;
             if load.pressure == Pressure::Full { 0 } else { load.memory_room + load.spill_room }
         };
-        let chain = || self.lines.ring.chain(spot.anchor).filter(is_willing);
-        let mut places: Vec<_> =
-            chain().filter(|keeper| has_it(keeper) || room(keeper) >= spot.len).take(needed).collect();
-        if urgent && places.len() < needed {
-            let mut full: Vec<_> = chain().filter(|keeper| !places.contains(keeper)).collect();
-            full.sort_by_key(|keeper| std::cmp::Reverse(room(keeper)));
-            places.extend(full.into_iter().take(needed - places.len()));
+        let fits = |keeper: &BufferId| has_it(keeper) || room(keeper) >= spot.len;
+        let chain = self.lines.ring.chain(spot.anchor).take(needed);
+        let mut places: Vec<_> = chain.filter(|keeper| is_willing(keeper) && fits(keeper)).collect();
+        if places.len() < needed {
+            let others = self.lines.takers.iter().filter(|keeper| !places.contains(keeper));
+            let mut others: Vec<_> =
+                others.copied().filter(|keeper| is_willing(keeper) && (urgent || fits(keeper))).collect();
+            let memory_room = |keeper: &BufferId| self.lines.all[keeper].load.memory_room;
+            others.sort_by_key(|keeper| {
+                std::cmp::Reverse((has_it(keeper), fits(keeper), memory_room(keeper), room(keeper)))
+            });
+            places.extend(others.into_iter().take(needed - places.len()));
         }
         places
     }

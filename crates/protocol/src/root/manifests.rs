@@ -57,6 +57,8 @@ impl Root {
                 round,
                 bytes,
                 edition,
+                partial: !tally.missing.ranks.is_empty(),
+                delivery: tally.step.likeness.as_ref().map(|likeness| likeness.delivery),
             }));
         }
         let is_kept = lacking.is_empty() && steps.len() == tallies.len();
@@ -84,7 +86,8 @@ impl Root {
             }
         }
         let ranks = self.catalog().roster.groups[&tx.lane.group].size;
-        Poll::Ready(assemble::assemble(&tally.parts, &digests, ranks, tally.missing.clone()))
+        let manifest = assemble::assemble(&tally.parts, &digests, ranks, tally.missing.clone())?;
+        Poll::Ready(tally.step.likeness.as_deref().into_iter().try_fold(manifest, assemble::liken))
     }
 
     fn compare(&mut self, tx: &TxKey, edition: u64, tally: &Tally, repeats: &[(usize, usize)]) {

@@ -3,6 +3,7 @@
 //! All that it must not forget is in the catalog or in the keepers' logs. The rest it learns from the keepers'
 //! lines, and it decides nothing while a member has yet to report.
 
+mod balance;
 mod cache;
 mod claims;
 mod commit;
@@ -76,6 +77,7 @@ pub(crate) struct Root {
     tries: subs::Tries,
     consultations: joints::Consultations,
     checks: turns::Checks,
+    balance: balance::Balance,
     cache: cache::Cache,
     drain: drain::Drain,
     stop: stop::Stop,
@@ -113,6 +115,7 @@ impl Root {
             tries: BTreeMap::new(),
             consultations: BTreeMap::new(),
             checks: turns::Checks::default(),
+            balance: balance::Balance::default(),
             cache: cache::Cache::default(),
             drain: drain::Drain::new(contents, unfinished),
             stop: stop::Stop::default(),
@@ -188,6 +191,7 @@ impl Root {
         if !self.stirred {
             self.start_drain();
             self.relieve_keepers();
+            self.balance();
             self.wind_down()?;
         }
         Some(())

@@ -163,6 +163,13 @@ impl Root {
                 state.displaced = stored.and_then(|stored| stored.state.displaced);
             }
         }
+        if !state.received.is_empty() {
+            // So a store that reopens from the directory asks for the others again.
+            let undrained = self.drain.undrained.get(name).into_iter().flat_map(|steps| steps.keys().rev());
+            let later = undrained.filter(|&&serial| batch.iter().all(|step| step.serial != serial));
+            let deliveries = later.filter_map(|serial| self.catalog().buffered.get(serial)?.delivery);
+            deliveries.for_each(|delivery| _ = state.received.insert(delivery.store, delivery.after));
+        }
         stored
             .is_none_or(|stored| stored.state != state)
             .then(|| Change::Stream { name: name.to_owned(), state })

@@ -56,6 +56,10 @@ impl Guests {
         self.all.iter().filter(move |(_, guest)| guest.home == home).map(|(&client, _)| client)
     }
 
+    pub fn roaming(&self) -> impl Iterator<Item = ClientId> {
+        self.all.iter().filter(|(_, guest)| guest.hello.roaming).map(|(&client, _)| client)
+    }
+
     /// Whether the catalog is up to date about it.
     pub fn is_admitted(&self, client: ClientId) -> bool {
         self.all.contains_key(&client) && !self.arriving.contains(&client)

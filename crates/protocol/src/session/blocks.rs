@@ -13,7 +13,7 @@ use super::{DraftId, Layout, Session, Ticket, drafts::Draft, lease};
 use crate::{
     keeper::ALIGN_BYTES,
     message::{Batch, Handed},
-    vote::{Contribution, Declared, Piece, Pieces, VotedBlock, VotedVariable},
+    vote::{Contribution, Declared, Likeness, Piece, Pieces, VotedBlock, VotedVariable},
 };
 
 /// Records are checksummed in parallel and moved whole, so none but a reserved array is larger.
@@ -287,6 +287,11 @@ impl Session {
             self.hand_over_written();
         }
         self.move_on(id);
+    }
+
+    pub fn set_likeness(&mut self, id: DraftId, likeness: Likeness) {
+        let step = self.get(id).step.as_mut().expect("only a step can be a copy");
+        step.likeness = Some(likeness.into());
     }
 
     /// Sets or, with `None`, removes an attribute.

@@ -135,6 +135,7 @@ impl Session {
                 pins: Vec::new(),
                 placement,
                 recover: false,
+                roaming: false,
             },
             failure_timeout: settings.failure_timeout(),
             tenure: None,
@@ -242,7 +243,8 @@ impl Session {
     }
 
     /// The first message on a connection. Nothing but pings is sent until it is welcomed.
-    pub fn hello(&mut self) -> ToServer {
+    pub fn hello(&mut self, roaming: bool) -> ToServer {
+        self.hello.roaming = roaming;
         self.hello.visit += 1;
         self.greeting = true;
         let is_fresh = self.hello.role == Role::Writer && !self.closing && !self.has_written();
@@ -259,13 +261,13 @@ impl Session {
         self.lanes.values().any(lanes::LaneState::is_used)
     }
 
-    /// `Refused` is for the driver, which then calls [`Self::handle_no_server`].
+    /// `Move` is for the driver. So is `Refused`, after which it calls [`Self::handle_no_server`].
     pub fn handle_message(&mut self, message: ToClient) {
         self.since_heard = Duration::ZERO;
         match message {
             ToClient::Welcome(welcome) => self.welcomed(welcome),
             ToClient::Reply { id, result } => self.answered(id, result),
-            ToClient::Pong | ToClient::Refused(_) | ToClient::Status(_) => {}
+            ToClient::Pong | ToClient::Refused(_) | ToClient::Status(_) | ToClient::Move(_) => {}
             ToClient::Pull { record, to } => self.events.push_back(Event::Pull { record, to }),
             ToClient::Adrift(cause) => {
                 let so_far = self.adrift.as_ref().map_or(Duration::ZERO, |adrift| adrift.1);

@@ -20,7 +20,7 @@ impl History {
                     || self.is_displaced_by(step, after)
                     // No run resumes from it, and a rewrite may take its displacer away with it.
                     || (self.commits[&step.serial].is_partial()
-                        && self.is_displaced_by(step, before)),
+                        && (self.is_displaced_by(step, before) || self.is_rewritten(step))),
                 || format!("{step} left the directory, which now has {after:?}"),
             )?;
         }
@@ -34,6 +34,11 @@ impl History {
             }
         }
         Ok(())
+    }
+
+    fn is_rewritten(&self, step: &StepKey) -> bool {
+        let mut later = self.commits.range(step.serial..).skip(1).map(|(_, later)| &later.step);
+        later.any(|later| later.stream == step.stream && later.number == step.number)
     }
 
     /// A server says that `owed` are drained. `durable` is what a power loss would leave.
@@ -52,11 +57,12 @@ impl History {
         Ok(())
     }
 
-    /// A server says that it has rewound a stream.
-    pub fn rewound(&self, stream: &str, durable: &BTreeSet<StepKey>) -> Checked {
+    /// A server says that it has rewound a stream to step `kept`. A later rewind may have begun on lower steps.
+    pub fn rewound(&self, stream: &str, kept: Option<u64>, durable: &BTreeSet<StepKey>) -> Checked {
         match durable
             .iter()
-            .find(|step| step.stream == stream && self.commits[&step.serial].fate == Fate::Removed)
+            .filter(|step| step.stream == stream && Some(step.number) > kept)
+            .find(|step| self.commits[&step.serial].fate == Fate::Removed)
         {
             Some(step) => RemovedStaysRemoved.broken(format!("a power loss would bring back {step}")),
             None => Ok(()),

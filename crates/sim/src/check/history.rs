@@ -35,7 +35,7 @@ pub struct History {
     /// So many nodes were lost that the catalog may have gone back in time.
     pub regressed: bool,
     /// Each stream's highest step and its highest whole one, from each time on.
-    pub(super) highest: BTreeMap<String, Vec<(Duration, [Option<Serial>; 2])>>,
+    pub(super) highest: BTreeMap<String, Vec<(Duration, Highest)>>,
     /// The groups' runs that have committed to each stream, in order.
     pub(super) owners: BTreeMap<String, Vec<u64>>,
 }
@@ -159,3 +159,5 @@ impl History {
 pub(super) fn above<'a>(step: &StepKey, steps: &'a BTreeSet<StepKey>) -> impl Iterator<Item = &'a StepKey> {
     steps.iter().filter(|other| other.stream == step.stream && other.number > step.number)
 }
+
+type Highest = [Option<Serial>; 2];

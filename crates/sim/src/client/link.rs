@@ -4,7 +4,6 @@ use std::{rc::Rc, time::Duration};
 
 use millpond_model::{Error, GroupId, RecordId, error};
 use millpond_protocol::{
-    codec,
     message::{Role, ToClient},
     peer::Peer,
     session::Residence,
@@ -30,6 +29,8 @@ struct Link {
     /// It came to another node's server only to read.
     visiting: bool,
     tenure: Option<GroupId>,
+    /// The server that it has been told to move to.
+    bound_for: Option<Peer>,
 }
 
 impl Client {
@@ -51,7 +52,7 @@ impl Client {
             while self.link.borrow().is_some()
                 && let Some(frame) = end.receive(world)
             {
-                self.handle(&mut link, codec::decode("a message", &frame).expect("it was encoded"));
+                self.handle(&mut link, ToClient::decode(&frame).expect("it was encoded"));
                 if world.rng.one_in(8) {
                     world.breathe().await;
                 }
@@ -83,6 +84,11 @@ impl Client {
             ToClient::Refused(cause) => {
                 self.hang_up();
                 return self.go_without(cause.clone());
+            }
+            ToClient::Move(card) => {
+                self.world().probe(Probe::Moved);
+                link.bound_for = Some(card.peer());
+                return self.hang_up();
             }
             ToClient::Welcome(welcome) => {
                 let log = &link.server.as_ref().expect("it is connected").log;
@@ -127,9 +133,8 @@ impl Client {
         let servers: Vec<_> =
             world.machines.iter().filter_map(|other| other.server()).filter(is_fit).collect();
         let any = || (!servers.is_empty()).then(|| world.rng.pick(&servers));
-        if let Some(server) = machine
-            .server()
-            .filter(|own| !link.restless && !own.is_standby())
+        if let Some(server) = (link.bound_for.take().and_then(|peer| world.listening_at(peer)).filter(is_fit))
+            .or_else(|| machine.server().filter(|own| !link.restless && !own.is_standby()))
             .or_else(any)
             .filter(|_| !awaits_successor)
         {
@@ -141,7 +146,7 @@ impl Client {
                 .machine
                 .connect(&self.process, self.link_bell, Caller::Client { local })
                 .expect("it listens");
-            end.send(world, codec::encode(&self.session.borrow_mut().hello()));
+            end.send(world, self.session.borrow_mut().hello(!is_near).encode());
             self.link.replace(Some(end));
             (link.server, link.connected_at, link.visiting) = (Some(server), world.now(), !is_near && !keeps);
         } else if keeps {

@@ -17,7 +17,6 @@ use std::{
 use millpond_archive::{Directory, model::ModelFs};
 use millpond_model::{ClientId, ClusterId, Error, Extent, Result, Settings, error};
 use millpond_protocol::{
-    codec,
     message::{Answer, Join, Request, Role, ToServer, Turn},
     session::{Event, OWN_POOL_OFFSET, Session, Ticket},
 };
@@ -173,7 +172,7 @@ impl Client {
                     self.mapped().pool.borrow_mut().uses.surrender(self.id, *id, extent);
                 }
             }
-            self.link.borrow().as_ref().expect("it is connected").send(self.world(), codec::encode(&message));
+            self.link.borrow().as_ref().expect("it is connected").send(self.world(), message.encode());
         }
         while let Some(event) = session.poll_event() {
             match event {

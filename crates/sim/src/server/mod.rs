@@ -15,7 +15,6 @@ use std::{
 use millpond_archive::{Directory, Epoch, Heart, model::ModelFs};
 use millpond_model::{BufferId, ClientId, RecordId};
 use millpond_protocol::{
-    codec,
     journal::Card,
     message::{ToClient, ToServer},
     node::{Ending, JobId, Node, Output, Report},
@@ -142,7 +141,7 @@ impl Server {
                 match caller {
                     Caller::Client { local } => position = self.hear_client(node, position, local, &frame),
                     Caller::Server(from) => {
-                        node.handle_peer(from, codec::decode("a message", &frame).expect("it was encoded"))
+                        node.handle_peer(from, PeerMessage::decode(&frame).expect("it was encoded"))
                     }
                 }
             }
@@ -178,7 +177,7 @@ impl Server {
 
     /// Returns the connection's position, once the client's earlier one has been closed.
     fn hear_client(&mut self, node: &mut Node, mut position: usize, local: bool, frame: &[u8]) -> usize {
-        let message: ToServer = codec::decode("a message", frame).expect("it was encoded");
+        let message = ToServer::decode(frame).expect("it was encoded");
         if let ToServer::Hello(hello) = &message {
             if let Some(earlier) = self.accepted.iter().position(|accepted| accepted.2 == Some(hello.client))
             {
@@ -238,7 +237,7 @@ impl Server {
             match output {
                 Output::Send(client, message) => position_of(client)
                     .into_iter()
-                    .for_each(|position| self.accepted[position].0.send(world, codec::encode(&message))),
+                    .for_each(|position| self.accepted[position].0.send(world, message.encode())),
                 Output::HangUp(client) => position_of(client)
                     .into_iter()
                     .for_each(|position| self.accepted.remove(position).0.close(world)),
@@ -287,6 +286,6 @@ impl Server {
             };
             self.links.insert(to.buffer, (to, end, world.now()));
         }
-        self.links[&to.buffer].1.send(world, codec::encode(message));
+        self.links[&to.buffer].1.send(world, message.encode());
     }
 }

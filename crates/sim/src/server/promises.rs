@@ -88,11 +88,12 @@ impl Promises {
                 world.check_durable(cluster, |history, durable| history.drained(owed, durable))
             }
             // Through another home the answer takes so long that a later rewind may be under way.
-            (Request::Turn { lane, turn: Turn::Rewind(_), .. }, _)
+            (Request::Turn { lane, turn: Turn::Rewind(kept), .. }, _)
                 if world.history().commits.values().any(|commit| commit.fate == Fate::Removed)
                     && self.shared.node.borrow_mut().status().root =>
             {
-                world.check_durable(cluster, |history, durable| history.rewound(&lane.stream, durable));
+                world
+                    .check_durable(cluster, |history, durable| history.rewound(&lane.stream, *kept, durable));
             }
             _ => {}
         }

@@ -11,7 +11,7 @@ use std::{
 };
 
 use millpond_archive::NoSteps;
-use millpond_model::{BufferId, Extent, Result, ServerId};
+use millpond_model::{Address, BufferId, Extent, Result, ServerId};
 use millpond_protocol::{
     journal::{Card, Change},
     node::{Buffer, Config, Ending, Node},
@@ -85,7 +85,7 @@ async fn start(process: &Rc<Process>, kind: Kind) -> Result<()> {
         uid: 0,
         path_hash: 0,
         folder: "/shm".into(),
-        address: Some((Ipv4Addr::LOCALHOST, process.pid as u16).into()),
+        address: Address::new(&[Ipv4Addr::LOCALHOST.into()], process.pid as u16),
         embedded,
         standby,
     };

@@ -123,7 +123,10 @@ impl Follower<'_> {
         if self.registered.is_none_or(|(tenure, _)| tenure != client.tenure.get()) {
             match client.call(Request::Follow(self.following.clone())).await {
                 Ok(Answer::Cursor(cursor)) => self.move_to(cursor),
-                Err(error) if error.kind() == ErrorKind::Unavailable => return Next::Later,
+                // No server can start in a full directory.
+                Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Full) => {
+                    return Next::Later;
+                }
                 other => {
                     world.check(
                         Invariant::NoNeedlessFailure.broken(format!("a follower is refused: {other:?}")),

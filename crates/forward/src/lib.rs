@@ -1,0 +1,23 @@
+//! Sends streams from a store to one at another site, each step whole and exactly once.
+//!
+//! The receiving store records, in the same commit as each step, how far the sending store has come. So all that a
+//! failure calls for is a new *link*, on which the sender goes on from there.
+
+mod gate;
+mod identity;
+mod inbox;
+mod link;
+mod message;
+mod outbox;
+mod parts;
+mod peers;
+mod receive;
+mod send;
+mod tls;
+mod wire;
+
+pub use identity::{Identity, PublicKey};
+pub use link::CONNECTIONS_MAX;
+pub use peers::{Peer, Site};
+pub use receive::receive;
+pub use send::{Forwarding, forget, forward};
