@@ -1,4 +1,4 @@
-# `make bench`, `bench-cluster` and `bench-transactions`. docs/benchmarks.md explains their variables.
+# `make bench`, `bench-cluster`, `bench-transactions` and `bench-staging`. docs/benchmarks.md explains their variables.
 
 BENCH := build/bench
 PEERS ?= $(CURDIR)/$(BENCH)/peers
@@ -13,7 +13,7 @@ BENCH_PEER_FLAGS = -isystem "$(PEERS)/include" -L"$(PEERS)/lib" -Wl,-rpath,"$(PE
 	-Wl,--allow-shlib-undefined
 BENCH_PROGRAMS := speed footprint files $(if $(findstring peers,$(or $(ONLY),peers)),hdf5 adios2)
 
-.PHONY: bench bench-cluster bench-transactions bench-library bench-peers
+.PHONY: bench bench-cluster bench-transactions bench-staging bench-clients bench-library bench-peers
 
 bench: $(addprefix $(BENCH)/,$(BENCH_PROGRAMS)) $(PACKAGE)
 	@$(VENV)/bin/python bench/run.py --programs $(BENCH) --peers "$(PEERS)" --disk "$(DISK)" \
@@ -24,10 +24,18 @@ bench-cluster: $(BENCH)/cluster_rank
 	@$(PYTHON) bench/cluster.py --programs $(BENCH) --disk "$(DISK)" --size "$(SIZE)" \
 		--rounds "$(ROUNDS)" --only "$(ONLY)"
 
-bench-transactions: bench-library
-	@$(CARGO) build --quiet --release --locked -p millpond-bench-clients && cp target/release/clients $(BENCH)
+bench-transactions: bench-clients
 	@$(PYTHON) bench/transactions.py --programs $(BENCH) --disk "$(DISK)" --servers $(SERVERS) \
 		--rounds "$(ROUNDS)" --only "$(ONLY)"
+
+bench-staging: bench-clients $(BENCH)/delay $(if $(findstring follow,$(or $(ONLY),follow)),$(BENCH)/sst)
+	@scripts/debian-packages iperf3 iproute2
+	@$(PYTHON) bench/staging.py --programs $(BENCH) --disk "$(DISK)" --rounds "$(ROUNDS)" --only "$(ONLY)"
+
+# With the C library, so that cargo chooses the same features and builds no dependency again.
+bench-clients: bench-library
+	@$(CARGO) build --quiet --release --locked -p millpond-bench-clients -p millpond-c -p millpond-cli
+	@cp target/release/clients $(BENCH)
 
 bench-library:
 	@$(MAKE) --no-print-directory install PREFIX=$(BENCH)/prefix DESTDIR=
@@ -38,7 +46,7 @@ bench-peers:
 $(BENCH)/speed $(BENCH)/footprint $(BENCH)/cluster_rank: $(BENCH)/%: bench/%.c bench-library
 	@$(BENCH_CC) -I$(BENCH)/prefix/include -L$(BENCH)/prefix/lib -Wl,-rpath,'$$ORIGIN/prefix/lib' -lmillpond
 
-$(BENCH)/files: bench/files.c bench/ranks.h
+$(BENCH)/files $(BENCH)/delay: $(BENCH)/%: bench/%.c bench/ranks.h
 	@$(BENCH_CC)
 
 $(BENCH)/hdf5: bench/hdf5.c bench-peers
@@ -46,3 +54,6 @@ $(BENCH)/hdf5: bench/hdf5.c bench-peers
 
 $(BENCH)/adios2: bench/adios2.c bench-peers
 	@$(BENCH_CC) -DADIOS2_USE_MPI $(BENCH_PEER_FLAGS) -ladios2_c_mpi -ladios2_c -lmpi
+
+$(BENCH)/sst: bench/sst.c bench-peers
+	@$(BENCH_CC) $(BENCH_PEER_FLAGS) -ladios2_c

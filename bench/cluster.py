@@ -2,14 +2,13 @@
 
 import argparse
 import shutil
-import signal
 import subprocess
 import sys
 import time
 
 import options
 import table
-from cluster_launch import Failure, Host
+from cluster_launch import Failure, host_of
 from cluster_sections import MIB, Plan, cases
 
 # The most that a section holds at once, in memory or on disk, as a multiple of --size.
@@ -30,11 +29,7 @@ def arguments(known: list[str]) -> argparse.Namespace:
 
 def main() -> int:
     given = arguments(list(dict.fromkeys(case.section for case in cases())))
-    programs = given.programs.resolve()
-    host = Host(programs / "prefix/bin/millpond", programs / "cluster_rank", given.disk, given.tmpfs)
-    plan = Plan(host, given.size * MIB, given.rounds)
-    # Unwinding ends the servers and removes their folders.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    plan = Plan(host_of(given, "cluster_rank"), given.size * MIB, given.rounds)
 
     # A virtual machine's pages are slow the first time that anything uses them.
     _ = b"\1" * (ROOM_SIZES * plan.size)
@@ -52,13 +47,9 @@ def main() -> int:
             failures.append(f"FAILED, so no figure: {case.name}: {error}")
         print(f"{case.name}: {outcome} in {time.monotonic() - began:.1f} s", file=sys.stderr)
 
-    targets = [row.met for row in rows if row.met is not None]
-    print(f"\n{table.markdown(rows, f'Size {given.size} MiB')}\n")
+    table.show(rows, f"Size {given.size} MiB", plan.rounds)
     for failure in failures:
         print(failure)
-    print(
-        f"{sum(targets)} of {len(targets)} measured targets met. {table.hardware()}; rounds: {plan.rounds}."
-    )
     return 1 if failures else 0
 
 

@@ -1,8 +1,10 @@
 """Starts the servers and ranks of a cluster benchmark, each node under a name of its own, all on loopback."""
 
+import argparse
 import json
 import os
 import select
+import signal
 import subprocess
 import tempfile
 import time
@@ -29,10 +31,14 @@ def require(condition: object, why: str) -> None:
 
 
 @contextmanager
-def started(command: Sequence[object], environment: dict[str, str] | None = None) -> Iterator[Process]:
+def started(
+    command: Sequence[object], environment: dict[str, str] | None = None, stderr: int | None = None
+) -> Iterator[Process]:
     """Killed at the end, so that a server drains nothing that nobody will read."""
     pipe, words = subprocess.PIPE, list(map(str, command))
-    with subprocess.Popen(words, bufsize=0, stdin=pipe, stdout=pipe, env=environment) as process:
+    with subprocess.Popen(
+        words, bufsize=0, stdin=pipe, stdout=pipe, stderr=stderr, env=environment
+    ) as process:
         try:
             yield process
         finally:
@@ -142,6 +148,8 @@ class Host:
                 command = [self.command, "serve", cluster.directory]
                 cluster.servers.append(stack.enter_context(started(command, cluster.environment(node))))
                 next_line(cluster.servers[-1], f"server {node}'s start")
+            # Or each would warn of those that are killed before it.
+            stack.callback(lambda: [server.kill() for server in cluster.servers])
             cluster.await_steady()
             yield cluster
 
@@ -188,3 +196,24 @@ class Cluster:
         with self.host.ranks(self.directory, environments, size, put, f"keep={keep} drain=lazy") as ranks:
             yield ranks
             ranks.do("close")
+
+
+@contextmanager
+def clients(cluster: Cluster, per_server: int, size: int, servers: int = 0) -> Iterator[Ranks]:
+    """A process on each server's node, or on so many nodes. Each of its clients writes `size` bytes."""
+    nodes = range(servers or len(cluster.servers))
+    with ExitStack() as stack:
+        shared = [per_server, per_server * len(nodes), size]
+        program = [cluster.host.rank_program, cluster.directory]
+        processes = [
+            stack.enter_context(started([*program, node * per_server, *shared], cluster.environment(node)))
+            for node in nodes
+        ]
+        yield Ranks(processes)
+
+
+def host_of(given: argparse.Namespace, rank_program: str) -> Host:
+    # Unwinding ends the servers and removes their folders.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    programs = given.programs.resolve()
+    return Host(programs / "prefix/bin/millpond", programs / rank_program, given.disk, given.tmpfs)

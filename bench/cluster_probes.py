@@ -12,15 +12,25 @@ from cluster_launch import LOOPBACK, Host, Process, json_of, next_line, require,
 POLL_SECONDS = 0.002
 
 
-def iperf3() -> float:
-    """Bytes a second that one TCP stream delivers over loopback, without pacing, as Millpond's do."""
+def iperf3(
+    prefix: Sequence[object] = (), here: str = LOOPBACK, there: str = LOOPBACK, streams: int = 1
+) -> float:
+    """Bytes a second that TCP delivers, without pacing, as Millpond's streams do. `there` leads to `here`."""
     with socket.create_server((LOOPBACK, 0)) as free:
         port = free.getsockname()[1]
-    with started(["iperf3", "--server", "--one-off", "--forceflush", "-B", LOOPBACK, "-p", port]) as server:
+    with started(
+        [*prefix, "iperf3", "--server", "--one-off", "--forceflush", "-B", here, "-p", port]
+    ) as server:
         while "listening" not in next_line(server, "iperf3's server"):
             pass
-        options = ["--time=1", "--length=1M", "--congestion=reno", "--json"]
-        report = json_of(["iperf3", "--client", LOOPBACK, "-p", port, *options])
+        options = [
+            f"--time={1 if here == there else 3}",
+            f"--parallel={streams}",
+            "--length=1M",
+            "--congestion=reno",
+            "--json",
+        ]
+        report = json_of([*prefix, "iperf3", "--client", there, "-p", port, *options])
     require("error" not in report, f"iperf3: {report.get('error')}")
     return float(report["end"]["sum_received"]["bits_per_second"]) / 8
 

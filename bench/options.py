@@ -1,4 +1,4 @@
-"""The command-line options that both benchmarks take."""
+"""The command-line options that all benchmarks take."""
 
 import argparse
 from pathlib import Path

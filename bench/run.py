@@ -49,9 +49,7 @@ def main() -> None:
         print(file=sys.stderr)
 
     rows = [row for case, samples in pooled.items() for row in case.rows(samples)]
-    targets = [row.met for row in rows if row.met is not None]
-    print(f"\n{table.markdown(rows, '2 ranks × 256 MiB')}\n")
-    print(f"{sum(targets)} of {len(targets)} targets met. {table.hardware()}; rounds: {given.rounds}.")
+    table.show(rows, "2 ranks × 256 MiB", given.rounds)
 
 
 if __name__ == "__main__":

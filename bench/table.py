@@ -6,7 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-UNITS = {"ms": 1e-3, "µs": 1e-6, "MiB": 1 << 20, "MiB/s": 1 << 20, "KiB": 1 << 10, "": 1}
+UNITS = {
+    "ms": 1e-3,
+    "µs": 1e-6,
+    "MiB": 1 << 20,
+    "MiB/s": 1 << 20,
+    "KiB": 1 << 10,
+    "%": 0.01,
+    "steps/s": 1,
+    "": 1,
+}
 
 
 @dataclass
@@ -79,3 +88,9 @@ def markdown(rows: Sequence[Row], title: str) -> str:
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+
+
+def show(rows: Sequence[Row], title: str, rounds: int) -> None:
+    targets = [row.met for row in rows if row.met is not None]
+    print(f"\n{markdown(rows, title)}\n")
+    print(f"{sum(targets)} of {len(targets)} measured targets met. {hardware()}; rounds: {rounds}.")

@@ -1,35 +1,18 @@
 """Runs the transaction benchmarks and prints their table. docs/benchmarks.md gives the method."""
 
 import argparse
-import signal
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from statistics import median
 
 import options
 import table
-from cluster_launch import Cluster, Host, Ranks, started
+from cluster_launch import Host, Ranks, clients, host_of
 from table import Row
 
 KIB, MIB = 1 << 10, 1 << 20
 CLIENTS_PER_SERVER = 128
-WARM_UP_STEPS = 4
+WARM_UP_STEPS = 8
 PHASES = ("begin", "new one ready", "votes, until the old one is asked", "outcome", "old one told to stop")
-
-
-@contextmanager
-def clients(cluster: Cluster, per_server: int, size: int, servers: int = 0) -> Iterator[Ranks]:
-    """A process beside each server, or beside the first `servers`. Each client writes `size` bytes."""
-    nodes = range(servers or len(cluster.servers))
-    with ExitStack() as stack:
-        shared = [per_server, per_server * len(nodes), size]
-        program = [cluster.host.rank_program, cluster.directory]
-        processes = [
-            stack.enter_context(started([*program, node * per_server, *shared], cluster.environment(node)))
-            for node in nodes
-        ]
-        yield Ranks(processes)
 
 
 def title(servers: int) -> str:
@@ -106,20 +89,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--servers", type=int, nargs="+", default=[1, 2, 4, 8, 16, 32])
     given = options.parse(parser, list(sections))
-    programs = given.programs.resolve()
-    host = Host(programs / "prefix/bin/millpond", programs / "clients", given.disk, given.tmpfs)
-    # Unwinding ends the servers and removes their folders.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    host = host_of(given, "clients")
     rows: list[Row] = []
     for name in given.only:
         for servers in (1, 3) if name == "lone" else given.servers:
             rows += sections[name](host, servers, given.rounds)
             print(f"{name} with {servers}: done", file=sys.stderr)
-    targets = [row.met for row in rows if row.met is not None]
-    print(f"\n{table.markdown(rows, 'Transactions')}\n")
-    print(
-        f"{sum(targets)} of {len(targets)} measured targets met. {table.hardware()}; rounds: {given.rounds}."
-    )
+    table.show(rows, "Transactions", given.rounds)
     return 0
 
 

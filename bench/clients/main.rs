@@ -3,11 +3,13 @@
 //! It reads lines of `COMMAND NUMBER`, and answers each with three times: when it began, when its last call that
 //! waits for nobody had returned, and when it was done.
 
+mod streaming;
+
 use std::{hint::black_box, io::BufRead, time::Duration};
 
 use millpond::{
     ArrayView, ArrayViewMut, DrainMode, Keep, Layout, OpenOptions, Result, Service, Store, Stream,
-    StreamChange, Transaction, Until,
+    StreamChange, Transaction, Until, Writer,
 };
 
 const SERVICE: &str = "analysis";
@@ -26,6 +28,7 @@ struct Clients {
     transactions: Vec<Transaction>,
     /// By address.
     services: Vec<Service>,
+    streaming: streaming::Streaming,
 }
 
 fn now() -> f64 {
@@ -51,7 +54,8 @@ fn main() -> Result<()> {
 impl Clients {
     fn carry_out(&mut self, command: &str, number: u64) -> Result<Option<f64>> {
         match command {
-            "open" => self.open()?,
+            "open" => self.open(Keep::Highest(1))?,
+            "open-keeping" => self.open(Keep::All)?,
             "warm-copy" => self.copies = self.array.repeat(self.count as usize),
             "memcpy" => self
                 .copies
@@ -59,28 +63,33 @@ impl Clients {
                 .for_each(|to| black_box(to).copy_from_slice(&self.array)),
             "write" => return self.write(number).map(Some),
             "check" => self.check(number)?,
-            "lone" => return self.write_alone(number).map(Some),
+            "lone" => return self.write_alone(number, 50).map(Some),
+            "lone-slowest" => return self.write_alone(number, 99).map(Some),
             "close" => self.streams.iter().try_for_each(|stream| stream.store().close())?,
-            _ => self.reconfigure(command, number)?,
+            "begin" | "offer" | "vote" | "asked" | "emptied" | "outcome" | "stop" => {
+                self.reconfigure(command, number)?
+            }
+            _ => return self.stream(command, number),
         }
         Ok(None)
     }
 
-    fn open(&mut self) -> Result<()> {
+    fn open(&mut self, keep: Keep) -> Result<()> {
         for rank in self.first..self.first + self.count {
             let options = if self.size > 1 {
                 OpenOptions::new().group("bench", rank, self.size).run("0")
             } else {
                 OpenOptions::new()
             };
-            let change = StreamChange::default().keep(Keep::Highest(1)).drain(DrainMode::Lazy);
-            self.streams.push(options.open(&self.path)?.stream_with("steps", change)?);
+            let change = StreamChange::default().keep(keep).drain(DrainMode::Lazy);
+            self.streams.push(
+                options.open(&self.path)?.stream_with(&format!("of-{}", 8 * self.array.len()), change)?,
+            );
         }
         Ok(())
     }
 
-    /// Returns when the last rank had voted.
-    fn write(&mut self, number: u64) -> Result<f64> {
+    fn vote(&mut self, number: u64) -> Result<Vec<Writer>> {
         let (len, mut writers) = (self.array.len() as u64, Vec::new());
         for (stream, rank) in self.streams.iter().zip(u64::from(self.first)..) {
             self.array[0] = number << 32 | rank;
@@ -93,13 +102,18 @@ impl Clients {
             writer.commit()?;
             writers.push(writer);
         }
-        let voted = now();
+        Ok(writers)
+    }
+
+    /// Returns when the last rank had voted.
+    fn write(&mut self, number: u64) -> Result<f64> {
+        let (writers, voted) = (self.vote(number)?, now());
         // The first to vote is the first to hear, so this order spares most of the waits.
         writers.iter().rev().try_for_each(|writer| writer.wait(Until::Committed, None)).map(|()| voted)
     }
 
-    /// Its second time is as far from its first as the median step takes from `write` to its outcome.
-    fn write_alone(&mut self, round: u64) -> Result<f64> {
+    /// Its second time is as far from its first as this percentile of the steps takes from `write` to its outcome.
+    fn write_alone(&mut self, round: u64, percentile: usize) -> Result<f64> {
         let (began, mut times) = (now(), Vec::new());
         for number in round * LONE_COMMITS..(round + 1) * LONE_COMMITS {
             let start = now();
@@ -109,7 +123,7 @@ impl Clients {
         }
         self.check((round + 1) * LONE_COMMITS - 1)?;
         times.sort_by(f64::total_cmp);
-        Ok(began + times[times.len() / 2])
+        Ok(began + times[(times.len() * percentile).div_ceil(100) - 1])
     }
 
     /// Reads the first and the last block of this process's ranks back.
@@ -163,7 +177,7 @@ impl Clients {
                 assert_ne!(old_service.map(|old| old.wait_stop(None)).transpose()?, Some(false));
                 assert_eq!(self.services[0].store().lookup(SERVICE)?, [new]);
             }
-            other => panic!("{other:?} is no command"),
+            other => unreachable!("{other:?} is no phase"),
         }
         Ok(())
     }
