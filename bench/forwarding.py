@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from table import Row
 
 MIB = 1 << 20
 LINK_BITS = 5 * 10**9
-STEP_BYTES, STEPS = 128 * MIB, 8
+STEP_BYTES, STEPS = 64 * MIB, 16
 CONNECTIONS = 4
 
 
@@ -53,54 +52,56 @@ def await_line(process: Process, text: str) -> str:
     return line
 
 
-def rate(sending: Cluster, link: Link) -> float:
-    """Bytes a second from the link's making until the sender hears that a new store has committed all."""
-    host = sending.host
-    with host.cluster(1, memory=STEPS * STEP_BYTES + 256 * MIB, spill=0) as receiving:
+@contextmanager
+def forwarding(sending: Cluster, receiving: Cluster, link: Link) -> Iterator[None]:
+    def command(cluster: Cluster, verb: str, *words: object) -> list[object]:
+        return [*link.prefix, cluster.host.command, verb, cluster.directory, *words]
 
-        def command(cluster: Cluster, verb: str, *words: object) -> list[object]:
-            return [*link.prefix, host.command, verb, cluster.directory, *words]
+    def key(cluster: Cluster) -> str:
+        return subprocess.check_output(list(map(str, command(cluster, "key"))), text=True).strip()
 
-        def key(cluster: Cluster) -> str:
-            return subprocess.check_output(list(map(str, command(cluster, "key"))), text=True).strip()
+    receive = command(receiving, "receive", "--from", key(sending), f"--accept={link.here}:0")
+    with started(receive, receiving.environment(0), subprocess.STDOUT) as receiver:
+        port = await_line(receiver, "accepting").rpartition(":")[2].strip()
+        to = ["--to", f"{key(receiving)}@{link.there}:{port}", f"--connections={CONNECTIONS}"]
+        send = command(sending, "forward", f"of-{STEP_BYTES}", *to)
+        with started(send, sending.environment(0), subprocess.STDOUT) as sender:
+            await_line(sender, "linked with")
+            yield
 
-        receive = command(
-            receiving, "receive", "--from", key(sending), f"--accept={link.here}:0", "--drain=lazy"
-        )
-        with started(receive, receiving.environment(0), subprocess.STDOUT) as receiver:
-            port = await_line(receiver, "accepting").rpartition(":")[2].strip()
-            to = ["--to", f"{key(receiving)}@{link.there}:{port}", f"--connections={CONNECTIONS}"]
-            send = command(sending, "forward", f"of-{STEP_BYTES}", *to)
-            with started(send, sending.environment(0), subprocess.STDOUT) as sender:
-                await_line(sender, "linked with")
-                began = time.monotonic()
-                await_line(sender, "has every step")
-                seconds = time.monotonic() - began
-        receiving.require_buffered(STEPS * STEP_BYTES)
-        with clients(receiving, 1, STEP_BYTES) as reader:
-            reader.do("open-keeping")
-            for step in range(STEPS):
-                reader.do("check", step)
-    return STEPS * STEP_BYTES / seconds
+
+def rates(host: Host, link: Link, rounds: int) -> tuple[list[float], list[float]]:
+    """Bytes a second from the first write here until a follower there has the last step, and of iperf3."""
+    ours, plain = [], []
+    with (
+        host.cluster(1, memory=(STEPS + 4) * STEP_BYTES, spill=0) as sending,
+        host.cluster(1, memory=8 * STEP_BYTES, spill=0) as receiving,
+        clients(sending, 1, STEP_BYTES) as writer,
+        clients(receiving, 1, STEP_BYTES) as reader,
+    ):
+        writer.do("open")
+        reader.do("open")
+        reader.do("subscribe")
+        with forwarding(sending, receiving, link):
+            for _ in range(1 + rounds):
+                reader.send("await", STEPS)
+                began, done = writer.do("stream", STEPS).began, reader.receive("following").done
+                reader.do("check-last")
+                ours.append(STEPS * STEP_BYTES / (done - began))
+                plain.append(probes.iperf3(link.prefix, link.here, link.there, CONNECTIONS))
+            receiving.require_buffered(STEP_BYTES)
+    return ours[1:], plain[1:]
 
 
 def forward(host: Host, rounds: int) -> list[Row]:
     rows = []
-    with host.cluster(1, memory=STEPS * STEP_BYTES + 256 * MIB, spill=0) as sending:
-        with clients(sending, 1, STEP_BYTES) as writer:
-            writer.do("open-keeping")
-            writer.do("stream", STEPS)
-            writer.do("close")
-        for delay_ms in (0, 20):
-            with limited_link(host, delay_ms) as link:
-                peer = (link.prefix, link.here, link.there, CONNECTIONS)
-                ours, plain = zip(
-                    *((rate(sending, link), probes.iperf3(*peer)) for _ in range(rounds)), strict=True
-                )
-            name = f"Forwarding over 5 Gbit/s, {delay_ms} ms round trip"
-            row = Row.of(name, ours, "MiB/s").beside("the link", LINK_BITS / 8)
-            rows += [
-                row if delay_ms else row.ratio_at_least(0.9),
-                Row.of("… iperf3 on that link", plain, "MiB/s"),
-            ]
+    for delay_ms in (0, 20):
+        with limited_link(host, delay_ms) as link:
+            ours, plain = rates(host, link, rounds)
+        row = Row.of(f"Forwarding over 5 Gbit/s, {delay_ms} ms of delay", ours, "MiB/s")
+        row.beside("the link", LINK_BITS / 8)
+        rows += [
+            row if delay_ms else row.ratio_at_least(0.9),
+            Row.of("… iperf3 on that link", plain, "MiB/s"),
+        ]
     return rows

@@ -74,15 +74,17 @@ def remote(host: Host, rounds: int) -> list[Row]:
         rank.do("lend")
         rank.do("stream", WARM_UP_STEPS)
         work = int(10**8 * REMOTE_PERIOD_SECONDS / rank.do("compute", 10**8).seconds)
-        alone, times = [], {"put": [], "put-later": []}
+        rank.do("warm-copy")
+        alone, copies, times = [], [], {"put": [], "put-later": []}
         for _ in range(rounds):
             alone.append(rank.do("compute", work).seconds)
+            copies.append(rank.do("memcpy").seconds / REMOTE_PERIOD_SECONDS)
             for command, own in times.items():
                 own.append((rank.do(command).seconds, rank.do("compute", work).seconds))
                 rank.do("settle")
                 if command == "put":
                     rank.do("check-last")
-    rows = []
+    rows = [Row.of("A memcpy of 40 MiB every 2 s", copies, "%")]
     for name, own, limit in (("", times["put"], 0.3), (", copy=False", times["put-later"], 0.02)):
         shares = [blocked / REMOTE_PERIOD_SECONDS for blocked, _ in own]
         rows.append(

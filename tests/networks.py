@@ -15,9 +15,7 @@ class Network:
             self._hold(spawn, [*self._enter(self._switch), "unshare", "--net"]) for _ in range(count)
         ]
         for number, host in enumerate(self.hosts):
-            self._ip(
-                self._switch, f"link add port{number} type veth peer name eth0 netns {host.pid}"
-            )
+            self._ip(self._switch, f"link add port{number} type veth peer name eth0 netns {host.pid}")
             self._ip(self._switch, f"link set port{number} master bridge0 up")
             self._ip(host, f"address add 10.9.0.{number + 1}/24 dev eth0")
             self._ip(host, "link set eth0 up")

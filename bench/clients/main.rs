@@ -54,8 +54,7 @@ fn main() -> Result<()> {
 impl Clients {
     fn carry_out(&mut self, command: &str, number: u64) -> Result<Option<f64>> {
         match command {
-            "open" => self.open(Keep::Highest(1))?,
-            "open-keeping" => self.open(Keep::All)?,
+            "open" => self.open()?,
             "warm-copy" => self.copies = self.array.repeat(self.count as usize),
             "memcpy" => self
                 .copies
@@ -74,14 +73,14 @@ impl Clients {
         Ok(None)
     }
 
-    fn open(&mut self, keep: Keep) -> Result<()> {
+    fn open(&mut self) -> Result<()> {
         for rank in self.first..self.first + self.count {
             let options = if self.size > 1 {
                 OpenOptions::new().group("bench", rank, self.size).run("0")
             } else {
                 OpenOptions::new()
             };
-            let change = StreamChange::default().keep(keep).drain(DrainMode::Lazy);
+            let change = StreamChange::default().keep(Keep::Highest(1)).drain(DrainMode::Lazy);
             self.streams.push(
                 options.open(&self.path)?.stream_with(&format!("of-{}", 8 * self.array.len()), change)?,
             );

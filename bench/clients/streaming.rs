@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 
-use millpond::{ArrayView, ArrayViewMut, Follow, Follower, Layout, Result, Until, Writer};
+use millpond::{ArrayView, ArrayViewMut, Follow, Follower, Layout, Result, Step, Until, Writer};
 
 use crate::{Clients, now};
 
@@ -32,6 +32,7 @@ impl Clients {
             "compute" => _ = (0..count).fold(1, |state: u64, _| black_box(state.wrapping_mul(state) ^ count)),
             "subscribe" => self.streaming.follower = Some(self.streams[0].follow(&Follow::new())?),
             "follow" => (0..count).try_for_each(|_| self.take())?,
+            "await" => (0..count).try_for_each(|_| self.next_step().map(drop))?,
             "check-taken" => assert!(self.copies[1..] == self.array[1..], "the data came back wrong"),
             other => panic!("{other:?} is no command"),
         }
@@ -56,14 +57,19 @@ impl Clients {
         self.streaming.writers.iter().rev().try_for_each(|writer| writer.wait(Until::Committed, None))
     }
 
-    fn take(&mut self) -> Result<()> {
+    fn next_step(&mut self) -> Result<Step> {
         let step = self.streaming.follower.as_ref().expect("it has subscribed").next_step()?;
-        let (step, len) = (step.expect("the stream goes on"), self.array.len());
+        let step = step.filter(|step| step.number() == self.streaming.next).expect("the next step comes");
+        self.streaming.next += 1;
+        Ok(step)
+    }
+
+    fn take(&mut self) -> Result<()> {
+        let (step, len) = (self.next_step()?, self.array.len());
         self.copies.resize(len, 0);
         self.copies[len - 1] = 0;
         step.variable("a")?.read(&mut ArrayViewMut::from(&mut self.copies[..]), &[0])?;
-        assert_eq!((self.copies[0] >> 32, self.copies[len - 1]), (self.streaming.next, 1), "a step is wrong");
-        self.streaming.next += 1;
+        assert_eq!((self.copies[0] >> 32, self.copies[len - 1]), (step.number(), 1), "a step is wrong");
         Ok(())
     }
 }

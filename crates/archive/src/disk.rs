@@ -9,6 +9,7 @@ use std::{
         unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
     },
     path::Path,
+    thread::{self, JoinHandle},
 };
 
 use millpond_model::Result;
@@ -80,6 +81,13 @@ impl Fs for Disk {
             }
             synced => synced,
         }
+    }
+
+    fn begin_sync(&self, path: &Path) -> Option<JoinHandle<io::Result<()>>> {
+        // It inherits the caller's signal mask and pace.
+        let (thread, path) =
+            (thread::Builder::new().name("millpond-sync".into()).stack_size(64 << 10), path.to_owned());
+        thread.spawn(move || Self.sync(&path)).ok()
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

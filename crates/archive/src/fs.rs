@@ -4,6 +4,7 @@ use std::{
     ffi::OsString,
     io::{self, ErrorKind, Write},
     path::Path,
+    thread::JoinHandle,
 };
 
 use millpond_model::{Error, Result};
@@ -55,6 +56,10 @@ pub trait Fs: Clone {
     fn read_at(&self, file: &Self::File, offset: u64, out: &mut [u8]) -> io::Result<()>;
     /// Syncs a file or a folder.
     fn sync(&self, path: &Path) -> io::Result<()>;
+    /// Begins [`Self::sync`] in the background, if it can. A failure there may never show in a later sync.
+    fn begin_sync(&self, _path: &Path) -> Option<JoinHandle<io::Result<()>>> {
+        None
+    }
     /// A file replaces a file, and a folder replaces only an empty folder.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn link(&self, from: &Path, to: &Path) -> io::Result<()>;

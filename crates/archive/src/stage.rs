@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     sync::Arc,
+    thread::JoinHandle,
 };
 
 use crc_fast::Digest;
@@ -23,6 +24,8 @@ use crate::{
 /// largest bound a server's memory.
 const PART_BYTES_MIN: u64 = 512 << 10;
 const PART_BYTES_MAX: u64 = 8 << 20;
+/// A sync in the background begins when this much has been written since the last began.
+const SYNC_AHEAD_BYTES_MIN: usize = 8 << 20;
 
 /// Where a drain gets its steps from.
 pub trait StepSource {
@@ -95,17 +98,20 @@ fn shared_name(Domain { variable, index }: Domain) -> String {
     format!("{variable}-{index}")
 }
 
-/// Writes everything first and syncs it afterwards, so that the device works meanwhile and small files
-/// share the file system's commits.
+/// Writes everything first and syncs it afterwards, so that small files share the file system's commits. Meanwhile
+/// it syncs one large file after another in the background, which has the device empty its own cache too.
 pub(crate) struct Stager<'a, F> {
     fs: &'a F,
     stagings: PathBuf,
     unsynced: Vec<PathBuf>,
     part: Vec<u8>,
+    ahead: Option<(PathBuf, JoinHandle<std::io::Result<()>>)>,
+    bytes_since_ahead: usize,
 }
 
 impl<F> Drop for Stager<'_, F> {
     fn drop(&mut self) {
+        self.ahead.take().into_iter().for_each(|(_, thread)| drop(thread.join()));
         // Freeing a large block whole would make glibc keep all later ones of that size, the program's too.
         self.part.clear();
         self.part.shrink_to(1);
@@ -119,6 +125,8 @@ impl<'a, F: Fs> Stager<'a, F> {
             stagings: directory.layout.stagings(),
             unsynced: Vec::new(),
             part: Vec::new(),
+            ahead: None,
+            bytes_since_ahead: 0,
         }
     }
 
@@ -134,7 +142,24 @@ impl<'a, F: Fs> Stager<'a, F> {
         Ok(())
     }
 
-    pub fn sync(self) -> Result<()> {
+    fn sync_ahead(&mut self, path: &Path, bytes: usize) -> Result<()> {
+        self.bytes_since_ahead += bytes;
+        let is_idle = self.ahead.as_ref().is_none_or(|(_, thread)| thread.is_finished());
+        if is_idle && self.bytes_since_ahead >= SYNC_AHEAD_BYTES_MIN {
+            self.await_ahead()?;
+            self.ahead = self.fs.begin_sync(path).map(|thread| (path.to_owned(), thread));
+            self.bytes_since_ahead = 0;
+        }
+        Ok(())
+    }
+
+    fn await_ahead(&mut self) -> Result<()> {
+        let Some((path, thread)) = self.ahead.take() else { return Ok(()) };
+        thread.join().expect("a sync does not panic").cannot("sync", &path)
+    }
+
+    pub fn sync(mut self) -> Result<()> {
+        self.await_ahead()?;
         // The newest first: its commit takes all the others' with it.
         self.unsynced.iter().rev().try_for_each(|path| self.fs.flush(path))
     }
@@ -284,6 +309,7 @@ impl<'a, F: Fs> Stager<'a, F> {
             }
             Ok(sums.into_chunk(index))
         })?;
+        self.sync_ahead(&path, file_bytes)?;
         self.unsynced.push(path);
         Ok(chunk)
     }

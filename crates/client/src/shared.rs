@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use millpond_log::{Files, Pool, Presence};
+use millpond_log::{Files, Pace, Pool, Presence};
 use millpond_model::{BufferId, Error, Extent, RecordId, Result, Settings, Transport, bail, error};
 use millpond_net::Connection;
 use millpond_protocol::{
@@ -135,9 +135,12 @@ impl Shared {
             transport: settings.transport,
             interrupt,
             generation: millpond_log::fork_generation(),
-            copier: Worker::new("millpond-copy"),
-            pager: Worker::new("millpond-pages"),
-            senders: ["millpond-small", "millpond-send"].map(Worker::new),
+            copier: Worker::new("millpond-copy", Pace::Background),
+            pager: Worker::new("millpond-pages", Pace::Background),
+            senders: [
+                Worker::new("millpond-small", Pace::Prompt),
+                Worker::new("millpond-send", Pace::Background),
+            ],
             closed: Arc::default(),
             own_pool_bytes,
             own_pool: OnceLock::new(),

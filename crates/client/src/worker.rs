@@ -14,6 +14,7 @@ type Task = Box<dyn FnOnce() + Send>;
 /// A thread that runs tasks in order, off the caller's time. It starts with its first task.
 pub(crate) struct Worker {
     name: &'static str,
+    pace: Pace,
     stage: Mutex<Stage>,
 }
 
@@ -24,8 +25,8 @@ enum Stage {
 }
 
 impl Worker {
-    pub fn new(name: &'static str) -> Self {
-        Self { name, stage: Mutex::new(Stage::Unstarted) }
+    pub fn new(name: &'static str, pace: Pace) -> Self {
+        Self { name, pace, stage: Mutex::new(Stage::Unstarted) }
     }
 
     /// After `Ok`, tasks are run until [`Self::stop`].
@@ -34,9 +35,8 @@ impl Worker {
         match *stage {
             Stage::Unstarted => {
                 let (queue, tasks) = channel::<Task>();
-                let thread = millpond_log::spawn(self.name, Pace::Background, || {
-                    tasks.into_iter().for_each(|task| task())
-                })?;
+                let thread =
+                    millpond_log::spawn(self.name, self.pace, || tasks.into_iter().for_each(|task| task()))?;
                 *stage = Stage::Running(queue, thread);
             }
             Stage::Running(..) => {}

@@ -12,7 +12,6 @@ use std::{
     time::Instant,
 };
 
-use millpond_log::Pace;
 use millpond_model::{CHECKSUM_SPAN_BYTES, Extent, Place, RecordId, Region, Result, StepKey, bail, error};
 use millpond_net::{Blocking, Connection};
 use millpond_protocol::{
@@ -66,7 +65,7 @@ impl Bulk {
             while shared.serve_errand(&mut stream).is_ok() && !crowded {}
         };
         if self.threads.len() < 2 * CONNECTIONS_KEPT {
-            self.threads.extend(millpond_log::spawn("millpond-bulk", Pace::Background, serve));
+            self.threads.extend(millpond_log::spawn("millpond-bulk", self.shared.storage.pace(), serve));
         }
     }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use millpond_archive::{Depth, Epoch};
-use millpond_log::{Files, Pool, Records};
+use millpond_log::{Files, Pace, Pool, Records};
 use millpond_model::{ErrorKind, Extent, Place, RecordId, Result, StoredRecord};
 use millpond_protocol::{
     journal::Card,
@@ -45,6 +45,11 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Storage {
+    /// For the threads that a small step passes through. In a rank's process they give way to it.
+    pub fn pace(&self) -> Pace {
+        if self.card.embedded { Pace::Background } else { Pace::Prompt }
+    }
+
     pub fn run(&self, job: Job, cancelled: &Arc<AtomicBool>) -> Report {
         match job {
             Job::Grow(extent) => Report::Finished(self.pool.grow(extent)),

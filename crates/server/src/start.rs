@@ -84,7 +84,7 @@ impl Server {
     fn run(id: ServerId, parts: Parts) -> Result<Self> {
         let (signs, (report, result)) = (Arc::new(Signs::default()), mpsc::channel());
         let (own_signs, control) = (signs.clone(), Control(parts.storage.caller.clone()));
-        let thread = millpond_log::spawn("millpond-server", Pace::Background, move || {
+        let thread = millpond_log::spawn("millpond-server", parts.storage.pace(), move || {
             unbind_from_core();
             match EventLoop::new(parts, own_signs) {
                 Ok(event_loop) => drop((report.send(Ok(())), report.send(event_loop.run()))),

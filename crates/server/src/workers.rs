@@ -17,6 +17,7 @@ use millpond_protocol::node::{INTAKES_MAX, Job, JobId, MOVES_MAX, Report, SMALL_
 
 use crate::{jobs::Storage, lender::Call};
 
+const SMALL: &str = "millpond-small";
 const CHECKERS_MAX: usize = 8;
 /// Checksumming this much takes less than waking a thread.
 const INLINE_BYTES_MAX: u64 = 256 << 10;
@@ -61,7 +62,7 @@ impl Workers {
             Job::Survey { .. } | Job::RemoveFile { .. } | Job::RollCall => ("millpond-files", 2),
             Job::Consult(..) => ("millpond-joint", 4),
             Job::Move { .. } => ("millpond-spill", MOVES_MAX),
-            Job::Intake { len, .. } if len <= SMALL_BYTES_MAX => ("millpond-small", INTAKES_MAX),
+            Job::Intake { len, .. } if len <= SMALL_BYTES_MAX => (SMALL, INTAKES_MAX),
             Job::Intake { .. } => ("millpond-intake", INTAKES_MAX),
             Job::Open(_) | Job::Drain { .. } | Job::Resign => ("millpond-drain", 1),
         };
@@ -79,7 +80,8 @@ impl Workers {
                     storage.caller.call(Call::Report(id, report.ok().map(Box::new)));
                 }
             };
-            match millpond_log::spawn(name, Pace::Background, work) {
+            let pace = if name == SMALL { self.storage.pace() } else { Pace::Background };
+            match millpond_log::spawn(name, pace, work) {
                 Ok(thread) => {
                     self.threads.push(thread);
                     queue.threads += 1;

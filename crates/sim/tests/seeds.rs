@@ -33,12 +33,10 @@ fn a_broken_rule_is_caught() {
     }
 }
 
-/// These have shown a fenced root that served, a vote judged before its records were announced again, a leader
-/// without a seat, a last frame that was not logged, a keeper that waited for the root's relief for ever, and an
-/// embedded server that lingered after its host had closed.
+/// Runs with rare orders of events, such as a member that resumes only after another has resumed twice.
 #[test]
 fn seeds_that_found_faults_pass() {
-    for seed in [125, 318, 400, 887, 1237, 1829, 2038, 2155, 2254, 2540, 2720, 2750] {
+    for seed in [1358, 1367, 1678] {
         assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
     }
 }

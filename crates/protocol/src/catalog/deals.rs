@@ -131,7 +131,7 @@ impl Catalog {
 
     fn note_tolerance(&mut self, group: GroupId, stream: &str, tolerant: bool, effects: &mut Vec<Effect>) {
         let state = self.lanes.entry(LaneKey { group, stream: stream.to_owned() }).or_default();
-        (state.tolerant, state.resumed) = (tolerant, None);
+        (state.tolerant, state.resumed) = (tolerant, Default::default());
         if tolerant {
             self.change(stream, effects, |stream| stream.add_writer(group));
         }

@@ -48,8 +48,8 @@ pub struct LaneState {
     /// A later group took the stream. Nothing more commits.
     pub fenced: bool,
     pub opened_round: Option<u64>,
-    /// What `resume` gave. It stays readable for slower members until the lane's next commit.
-    pub resumed: Option<StepKey>,
+    /// What `resume` gave in each round. It stays readable for slower members until the lane's next commit.
+    pub resumed: BTreeMap<u64, StepKey>,
     pub turns: BTreeMap<u64, Turned>,
     /// Runs of commits, from the first to just after the last. All else that is decided has aborted.
     commits: BTreeMap<Seq, Seq>,
@@ -117,7 +117,7 @@ impl LaneState {
             insert_bounded(&mut self.reasons, seq, failure);
             return;
         }
-        self.resumed = None;
+        self.resumed.clear();
         match self.commits.values_mut().next_back().filter(|end| **end == seq) {
             Some(end) => *end = seq.next(),
             None => {
@@ -137,7 +137,7 @@ impl LaneState {
 
     pub(super) fn fence(&mut self) {
         self.fenced = true;
-        self.resumed = None;
+        self.resumed.clear();
     }
 
     pub(super) fn may_turn(&self, round: u64) -> bool {
@@ -148,9 +148,9 @@ impl LaneState {
     pub(super) fn turn(&mut self, round: u64, turned: Turned) {
         self.next = Seq { round, count: 0 };
         if let Ok(Some(step)) = &turned.step {
-            self.resumed = Some(step.clone());
+            insert_bounded(&mut self.resumed, round, step.clone());
         } else if let Turn::Rewind(keep_up_to) = turned.turn {
-            self.resumed.take_if(|step| Some(step.number) > keep_up_to);
+            self.resumed.retain(|_, step| Some(step.number) <= keep_up_to);
         }
         insert_bounded(&mut self.turns, round, turned);
     }

@@ -201,12 +201,19 @@ impl Stream {
         let Some(lowest) = floor.any else { return Vec::new() };
         let cursors = self.readers.values().map(|reader| &reader.cursor).chain(self.state.followers.values());
         let cursors: Vec<_> = cursors.filter(|cursor| !cursor.skip).collect();
-        let unwanted = self.steps.range(..lowest).filter(|&(&number, entry)| {
-            floor.displaces(number, entry.partial)
-                && !self.is_owed(entry.serial)
-                && !cursors.iter().any(|cursor| cursor.wants(number, entry.serial))
-        });
-        let numbers: Vec<u64> = unwanted.map(|(&number, _)| number).collect();
+        // A follower that lags must not make each commit go through all that it is owed.
+        let slowest =
+            cursors.iter().filter(|cursor| cursor.after.is_none()).map(|cursor| cursor.position).min();
+        let had = slowest
+            .map(|position| self.order.range(..=position).map(|(_, number)| (number, &self.steps[number])));
+        let all = slowest.is_none().then(|| self.steps.range(..lowest));
+        let unwanted =
+            had.into_iter().flatten().chain(all.into_iter().flatten()).filter(|&(&number, entry)| {
+                floor.displaces(number, entry.partial)
+                    && !self.is_owed(entry.serial)
+                    && !cursors.iter().any(|cursor| cursor.wants(number, entry.serial))
+            });
+        let numbers: BTreeSet<u64> = unwanted.map(|(&number, _)| number).collect();
         let displaced: Vec<_> = numbers.into_iter().map(|number| self.remove(name, number)).collect();
         let all = displaced.iter().map(|step| Displaced { number: step.number, serial: step.serial });
         self.state.displaced = all.chain(self.state.displaced).max_by_key(|gone| gone.serial);

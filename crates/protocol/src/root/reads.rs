@@ -116,7 +116,7 @@ impl Root {
 
     /// The steps that must stay readable.
     pub(super) fn held(&self) -> BTreeSet<Serial> {
-        let resumed = self.catalog().lanes.values().filter_map(|lane| lane.resumed.as_ref());
+        let resumed = self.catalog().lanes.values().flat_map(|lane| lane.resumed.values());
         self.guests.holds.values().chain(resumed).map(|step| step.serial).collect()
     }
 

@@ -145,8 +145,8 @@ impl Root {
 
     /// Whether a rewind would take the resumed step from a member that may not have read it yet.
     fn is_still_read(&self, lane: &LaneKey, round: u64, kept: Option<u64>) -> bool {
-        let resumed = self.catalog().lanes.get(lane).and_then(|state| state.resumed.as_ref());
-        if resumed.is_none_or(|step| Some(step.number) <= kept) {
+        let mut resumed = self.catalog().lanes.get(lane).into_iter().flat_map(|state| state.resumed.values());
+        if resumed.all(|step| Some(step.number) <= kept) {
             return false;
         }
         let arrivals = self.waiting.iter().filter(|waiting| {
