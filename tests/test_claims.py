@@ -5,8 +5,8 @@ import pytest
 
 import millpond
 from deals import group, serve, share
-from mishaps import checked, commit, together, whole_steps
-from support import cli, drained_steps
+from mishaps import checked, commit, status, together, whole_steps
+from support import cli, drained_steps, wait_for
 
 pytest_plugins = ["puppets", "clusters"]
 
@@ -255,3 +255,13 @@ def test_bad_input_claims_nothing(store, options, words):
         with pytest.raises(millpond.Invalid, match=words):
             tx.claim(**{"stream": s, **options})
         assert tx.claim(s).number == 0
+
+
+def test_a_dead_claimants_step_does_not_wait_for_a_rank_that_never_came(puppet, store):
+    commit(store.stream("s"), 0)
+    first = puppet().open(group="team", run="1", rank=0, size=2)
+    first("tx = store.transaction('work'); tx.claim(s); tx.commit()")
+    wait_for(lambda: "not joined" in str(status()["servers"][0]["pending"]))
+    first.kill()
+    with store.transaction() as tx:
+        assert tx.claim(store.stream("s"), timeout=30).number == 0

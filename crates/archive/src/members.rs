@@ -10,7 +10,7 @@ use millpond_protocol::{
 
 use crate::{
     Directory, Epoch, NoSteps,
-    fs::{Fs, FsExt, IoResult},
+    fs::{Fs, FsExt, IoResult, is_absent},
     layout::OVERFLOW,
     sealed,
 };
@@ -33,7 +33,9 @@ impl<F: Fs> Directory<F> {
         let (path, bytes) = (self.card_path(card), sealed::seal("a server's card", card)?);
         let draft = path.with_extension("new");
         self.fs.remove_tree(&draft)?;
-        let posted = self.fs.write_new(&draft, &bytes).and_then(|()| self.fs.rename(&draft, &path));
+        let post = || self.fs.write_new(&draft, &bytes).and_then(|()| self.fs.rename(&draft, &path));
+        // A cluster that begins or ends just now clears the folder, drafts included.
+        let posted = post().or_else(|cause| if is_absent(&cause) { post() } else { Err(cause) });
         posted.inspect_err(|_| drop(self.fs.remove_file(&draft))).cannot("write", &path)
     }
 
