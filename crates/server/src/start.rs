@@ -9,7 +9,7 @@ use std::{
     thread::JoinHandle,
 };
 
-use millpond_log::{Files, Folder, Ledger, Pace, Pool, Seat, page_bytes, random_id, warn};
+use millpond_log::{Files, Folder, Ledger, Pool, Seat, page_bytes, random_id, warn};
 use millpond_model::{BufferId, Error, ErrorKind, Result, ServerId, error, units::format_bytes};
 use millpond_net::Listener;
 use millpond_protocol::{
