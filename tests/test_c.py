@@ -48,6 +48,11 @@ def test_bad_input_gets_a_status_and_a_message(build, spawn):
     assert (program.finish(), program.stderr) == ("", "")
 
 
+def test_a_program_runs_clean_under_valgrind(build, spawn):
+    program = spawn(["valgrind", "-q", "--error-exitcode=9", build("protect.c"), "count_and_resume_agree"])
+    assert (program.finish(), program.stderr) == ("", "")
+
+
 def test_python_reads_every_type_and_fill(build, spawn, out):
     spawn([build("arrays.c"), "every_type", ""]).finish()
     with millpond.open(out, mode="r") as store:
@@ -97,3 +102,7 @@ def test_c_reads_what_python_wrote_from_the_buffer_and_the_directory(build, spaw
         w.wait()
         spawn([build("arrays.c"), "read_back", "mode=r"]).finish()
     spawn([build("arrays.c"), "read_back", "mode=r"]).finish()
+
+
+def test_the_programs_in_the_manual_run(build, run_manual):
+    run_manual("c.md", "c", ".c", lambda source, mpi: build(source, compiler="mpicc" if mpi else "cc"))

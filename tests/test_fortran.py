@@ -146,17 +146,5 @@ def test_the_constants_are_those_of_the_header():
     assert re.findall(pattern, ours) == re.findall(pattern, header()) != []
 
 
-def test_the_programs_in_the_manual_run(fortran, spawn, mpirun, tmp_path):
-    page = (ROOT / "docs/fortran.md").read_text()
-    programs = re.findall(r"```fortran\n(.*?)```\n\n```text\n(.*?)```", page, re.DOTALL)
-    assert len(programs) == page.count("```fortran\n") > 0
-    for number, (text, expected) in enumerate(programs):
-        source = tmp_path / f"block{number}.f90"
-        source.write_text(text)
-        if "millpond_mpi" in text:
-            # The second run resumes.
-            for size in (3, 2):
-                output = mpirun(size, fortran(source, mpi=True)).finish()
-        else:
-            output = spawn([fortran(source)]).finish()
-        assert output == expected
+def test_the_programs_in_the_manual_run(fortran, run_manual):
+    run_manual("fortran.md", "fortran", ".f90", fortran)

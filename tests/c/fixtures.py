@@ -1,6 +1,7 @@
 """Installs the C library as a user would, and compiles programs against it through pkg-config."""
 
 import os
+import re
 import shlex
 import subprocess
 from contextlib import suppress
@@ -58,3 +59,25 @@ def build(prefix, tmp_path_factory):
         return program
 
     return build
+
+
+@pytest.fixture
+def run_manual(spawn, mpirun, tmp_path):
+    """Runs a page's programs in order, in one folder. A text block right after one is what it prints."""
+
+    def run(page, language, suffix, compile):
+        text = (ROOT / "docs" / page).read_text()
+        programs = re.findall(rf"```{language}\n(.*?)```\n(?:\n```text\n(.*?)```)?", text, re.DOTALL)
+        assert len(programs) == text.count(f"```{language}\n") > 0
+        for number, (code, expected) in enumerate(programs):
+            source = tmp_path / f"block{number}{suffix}"
+            source.write_text(code)
+            if "millpond_mpi" in code:
+                # The second run resumes.
+                for size in (3, 2):
+                    output = mpirun(size, compile(source, mpi=True)).finish()
+            else:
+                output = spawn([compile(source, mpi=False)]).finish()
+            assert output == expected
+
+    return run

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import abc
+import contextlib
 import itertools
+from types import TracebackType
+from typing import TypeVar
 
 from ._arrays import Array
+from ._errors import Error
 
 _REASON_CHARACTERS_MAX = 500
 
 _serials = itertools.count()
+
+_Self = TypeVar("_Self", bound="Scoped")
 
 
 class Scope:
@@ -42,6 +49,30 @@ class Scope:
             if self._serial in path:
                 for array in reversed(self._reserved.pop(path, [])):
                     array.flags.writeable = False
+
+
+class Scoped(abc.ABC):
+    """A handle on one of those. Leaving a `with` block commits it, or aborts it on an exception."""
+
+    _scope: Scope
+
+    @abc.abstractmethod
+    def commit(self) -> None: ...
+
+    @abc.abstractmethod
+    def abort(self, reason: object) -> None: ...
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is not None:
+            with contextlib.suppress(Error):
+                self.abort(repr(error))
+        elif not self._scope.is_aborted:
+            self.commit()
 
 
 def abort_reason(reason: object) -> str:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import reprlib
-from types import TracebackType
 from typing import TYPE_CHECKING, Literal, SupportsIndex
 
 from . import _native
 from ._arguments import Time, choice, integer, text, time_limit
-from ._errors import Error, Invalid
-from ._scope import Scope, abort_reason
+from ._errors import Invalid
+from ._scope import Scope, Scoped, abort_reason
 from ._service import Server
 from ._step import Step
 from ._stream import Stream
@@ -20,7 +18,7 @@ if TYPE_CHECKING:
     from ._store import Store
 
 
-class Transaction:
+class Transaction(Scoped):
     """All that is done through it takes effect together, or not at all. It comes from `Store.transaction`.
 
     Leaving a `with` block commits it, or aborts it on an exception. Dropping it uncommitted aborts it.
@@ -125,18 +123,6 @@ class Transaction:
     def done(self) -> bool:
         """Whether the outcome is known, so that `wait()` would not block."""
         return self._native.done()
-
-    def __enter__(self) -> Transaction:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if error is not None:
-            with contextlib.suppress(Error):
-                self.abort(repr(error))
-        elif not self._scope.is_aborted:
-            self.commit()
 
     def __del__(self) -> None:
         # The abort that follows write-protects the pages of reserved arrays.

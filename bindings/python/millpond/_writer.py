@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import reprlib
 from collections.abc import Iterable, Mapping, MutableMapping
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 import numpy as np
@@ -15,8 +13,8 @@ from . import _arrays, _native
 from ._arguments import RANK_MAX, Lengths, Time, choice, integer, lengths, text, time_limit
 from ._arrays import Array
 from ._attrs import Attrs
-from ._errors import Error, Invalid
-from ._scope import Scope, abort_reason
+from ._errors import Invalid
+from ._scope import Scope, Scoped, abort_reason
 
 if TYPE_CHECKING:
     from ._stream import Stream
@@ -24,7 +22,7 @@ if TYPE_CHECKING:
 STAGES = ("copied", "committed", "drained")
 
 
-class Writer:
+class Writer(Scoped):
     """This rank's part of a step, from `Stream.write` or `Transaction.write`, or of a sub-transaction.
 
     Leaving a `with` block commits it, or aborts it on an exception. Dropping it uncommitted aborts it,
@@ -186,18 +184,6 @@ class Writer:
     def done(self) -> bool:
         """Whether the outcome is known, so that `wait()` would not block."""
         return self._native.done()
-
-    def __enter__(self) -> Writer:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if error is not None:
-            with contextlib.suppress(Error):
-                self.abort(repr(error))
-        elif not self._scope.is_aborted:
-            self.commit()
 
     def __del__(self) -> None:
         # The abort that follows write-protects the pages of reserved arrays.
