@@ -14,7 +14,7 @@ use std::{
 
 use millpond_model::Result;
 use rustix::{
-    fs::{Access, AtFlags, CWD, FallocateFlags},
+    fs::{Access, Advice, AtFlags, CWD, FallocateFlags},
     io::Errno,
 };
 
@@ -88,6 +88,10 @@ impl Fs for Disk {
         let (thread, path) =
             (thread::Builder::new().name("millpond-sync".into()).stack_size(64 << 10), path.to_owned());
         thread.spawn(move || Self.sync(&path)).ok()
+    }
+
+    fn uncache(&self, path: &Path) {
+        let _ = File::open(path).map(|file| rustix::fs::fadvise(file, 0, None, Advice::DontNeed));
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

@@ -60,6 +60,8 @@ pub trait Fs: Clone {
     fn begin_sync(&self, _path: &Path) -> Option<JoinHandle<io::Result<()>>> {
         None
     }
+    /// A hint: the cache need not keep what of this file has been written out.
+    fn uncache(&self, _path: &Path) {}
     /// A file replaces a file, and a folder replaces only an empty folder.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn link(&self, from: &Path, to: &Path) -> io::Result<()>;

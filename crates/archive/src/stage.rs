@@ -1,7 +1,7 @@
 //! Writing steps into a staging folder.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     path::{Path, PathBuf},
     sync::Arc,
     thread::JoinHandle,
@@ -26,6 +26,9 @@ const PART_BYTES_MIN: u64 = 512 << 10;
 const PART_BYTES_MAX: u64 = 8 << 20;
 /// A sync in the background begins when this much has been written since the last began.
 const SYNC_AHEAD_BYTES_MIN: usize = 8 << 20;
+/// A drain leaves the newest chunks in the page cache, up to this much, since they may still be on their way out.
+/// Reusing the others' pages takes a third of the processor time that new ones do, and evicts none of the program's.
+const CACHED_BYTES_MAX: usize = 48 << 20;
 
 /// Where a drain gets its steps from.
 pub trait StepSource {
@@ -107,6 +110,9 @@ pub(crate) struct Stager<'a, F> {
     part: Vec<u8>,
     ahead: Option<(PathBuf, JoinHandle<std::io::Result<()>>)>,
     bytes_since_ahead: usize,
+    /// With their sizes.
+    cached: VecDeque<(PathBuf, usize)>,
+    cached_bytes: usize,
 }
 
 impl<F> Drop for Stager<'_, F> {
@@ -127,6 +133,8 @@ impl<'a, F: Fs> Stager<'a, F> {
             part: Vec::new(),
             ahead: None,
             bytes_since_ahead: 0,
+            cached: VecDeque::new(),
+            cached_bytes: 0,
         }
     }
 
@@ -151,6 +159,17 @@ impl<'a, F: Fs> Stager<'a, F> {
             self.bytes_since_ahead = 0;
         }
         Ok(())
+    }
+
+    fn limit_cache(&mut self, path: &Path, bytes: usize) {
+        self.cached.push_back((path.to_owned(), bytes));
+        self.cached_bytes += bytes;
+        while self.cached_bytes > CACHED_BYTES_MAX
+            && let Some((oldest, bytes)) = self.cached.pop_front()
+        {
+            self.fs.uncache(&oldest);
+            self.cached_bytes -= bytes;
+        }
     }
 
     fn await_ahead(&mut self) -> Result<()> {
@@ -310,6 +329,7 @@ impl<'a, F: Fs> Stager<'a, F> {
             Ok(sums.into_chunk(index))
         })?;
         self.sync_ahead(&path, file_bytes)?;
+        self.limit_cache(&path, file_bytes);
         self.unsynced.push(path);
         Ok(chunk)
     }
