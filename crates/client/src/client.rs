@@ -247,7 +247,7 @@ impl Client {
 
         let settled = if clean { self.settle(false) } else { Ok(()) };
         shared.state().phase = Phase::Leaving;
-        shared.changed.notify_all();
+        shared.changed.ring();
         shared.copier.stop();
         shared.pager.stop();
         // Ctrl-C, or a server that is stopped, must not be waited out a second time.
@@ -262,7 +262,7 @@ impl Client {
             attachment.presence.stop_keeping();
         }
         drop(state);
-        shared.changed.notify_all();
+        shared.changed.ring();
         shared.closed.store(true, std::sync::atomic::Ordering::Relaxed);
         shared.senders.iter().for_each(Worker::stop);
         if let Some((waker, thread)) = link

@@ -5,6 +5,7 @@
 //! reads the socket, sends heartbeats and reconnects, and two more are started for `copy=False` and for
 //! work on page tables.
 
+mod bell;
 mod client;
 mod link;
 mod locator;

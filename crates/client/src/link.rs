@@ -110,7 +110,7 @@ impl Link {
             }
             // A caller that woke under the lock would only sleep again.
             drop(state);
-            shared.changed.notify_all();
+            shared.changed.ring();
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, Weak, atomic::AtomicBool},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak, atomic::AtomicBool},
     task::Poll,
     thread::JoinHandle,
     time::{Duration, Instant},
@@ -19,7 +19,7 @@ use millpond_protocol::{
 use millpond_transfer::Dialler;
 use mio::Waker;
 
-use crate::{Locator, reserve::Pages, worker::Worker};
+use crate::{Locator, bell::Bell, reserve::Pages, worker::Worker};
 
 /// How often a blocked call lets the program interrupt it.
 const INTERRUPT_PERIOD: Duration = Duration::from_millis(50);
@@ -51,7 +51,7 @@ impl Interrupt {
 
 pub(crate) struct Shared {
     state: Mutex<State>,
-    pub changed: Condvar,
+    pub changed: Bell,
     pub locator: Box<dyn Locator>,
     pub timeout: Duration,
     pub failure_timeout: Duration,
@@ -61,8 +61,9 @@ pub(crate) struct Shared {
     pub copier: Worker,
     /// Maps, protects and releases pages. It never waits for room, so it can make room for the copier.
     pub pager: Worker,
-    /// They send the small and the large records that servers pull.
-    pub senders: [Worker; 2],
+    /// They send the records that servers pull. The first has the small ones. Of the others, one sums a record while
+    /// the other sends.
+    pub senders: [Worker; 3],
     /// Ends transfers once the store has closed.
     pub closed: Arc<AtomicBool>,
     pub own_pool_bytes: u64,
@@ -128,7 +129,7 @@ impl Shared {
         };
         Arc::new_cyclic(|this| Self {
             state: Mutex::new(state),
-            changed: Condvar::new(),
+            changed: Bell::default(),
             locator,
             timeout: settings.timeout(),
             failure_timeout: settings.failure_timeout(),
@@ -139,6 +140,7 @@ impl Shared {
             pager: Worker::new("millpond-pages", Pace::Background),
             senders: [
                 Worker::new("millpond-small", Pace::Prompt),
+                Worker::new("millpond-send", Pace::Background),
                 Worker::new("millpond-send", Pace::Background),
             ],
             closed: Arc::default(),
@@ -231,8 +233,13 @@ impl Shared {
                 (Event::Leased(_), _) => {}
                 (Event::Pull { record, to }, _) => {
                     let shared = self.this.upgrade().expect("it is in use");
-                    let is_large = state.session.retained_bytes(record) > SMALL_BYTES_MAX;
-                    self.senders[usize::from(is_large)].run(move || shared.send_record(record, to));
+                    let [small, first, second] = &self.senders;
+                    let sender = match state.session.retained_bytes(record) {
+                        ..=SMALL_BYTES_MAX => small,
+                        _ if second.backlog() < first.backlog() => second,
+                        _ => first,
+                    };
+                    sender.run(move || shared.send_record(record, to));
                 }
             }
         }
@@ -253,7 +260,7 @@ impl Shared {
     /// Flushes, and wakes the callers that may be waiting for this change.
     pub fn publish(&self, state: &mut State) {
         self.flush(state);
-        self.changed.notify_all();
+        self.changed.ring();
     }
 
     /// Why no call should go on waiting.
@@ -302,7 +309,7 @@ impl Shared {
                 limit.map_or(INTERRUPT_PERIOD, |limit| (limit - waited).min(INTERRUPT_PERIOD)),
                 Instant::now(),
             );
-            drop(self.changed.wait_timeout(state, slice));
+            self.changed.listen(state, slice);
             waited += began.elapsed().min(10 * INTERRUPT_PERIOD);
             interrupt.check()?;
         }

@@ -1,6 +1,6 @@
 use std::{
     sync::{
-        Mutex, PoisonError,
+        Arc, Mutex, PoisonError,
         mpsc::{Sender, channel},
     },
     thread::JoinHandle,
@@ -16,6 +16,8 @@ pub(crate) struct Worker {
     name: &'static str,
     pace: Pace,
     stage: Mutex<Stage>,
+    /// Each task has a share in it.
+    tasks: Arc<()>,
 }
 
 enum Stage {
@@ -26,7 +28,7 @@ enum Stage {
 
 impl Worker {
     pub fn new(name: &'static str, pace: Pace) -> Self {
-        Self { name, pace, stage: Mutex::new(Stage::Unstarted) }
+        Self { name, pace, stage: Mutex::new(Stage::Unstarted), tasks: Arc::default() }
     }
 
     /// After `Ok`, tasks are run until [`Self::stop`].
@@ -52,7 +54,16 @@ impl Worker {
             Stage::Running(queue, _) => queue.clone(),
             _ => return,
         };
-        let _ = queue.send(Box::new(task));
+        let share = self.tasks.clone();
+        let _ = queue.send(Box::new(move || {
+            task();
+            drop(share);
+        }));
+    }
+
+    /// How many tasks are running or waiting.
+    pub fn backlog(&self) -> usize {
+        Arc::strong_count(&self.tasks) - 1
     }
 
     /// Returns when the tasks so far have run.

@@ -21,6 +21,9 @@ use rustix::{
 pub(crate) const ID_END: u64 = 1 << 60;
 
 const STACK_BYTES: usize = 1 << 20;
+/// A thread that asks for shorter time slices than the running one preempts it on waking. Its share stays the same.
+/// Linux before 6.12 ignores this.
+const PROMPT_SLICE_NANOSECONDS: u64 = 100_000;
 
 /// A number in `1..2^60`. No state is kept, so a forked child does not repeat its parent.
 pub fn random_id() -> u64 {
@@ -94,13 +97,21 @@ fn share_arenas() {
     }
 }
 
-fn set_pace(pace: Pace) {
-    let policy = match pace {
-        Pace::Prompt => libc::SCHED_OTHER,
-        Pace::Background => libc::SCHED_BATCH,
+/// For a thread from [`spawn`]. A refusal only costs speed.
+pub fn set_pace(pace: Pace) {
+    let (policy, sched_runtime) = match pace {
+        Pace::Prompt => (libc::SCHED_OTHER, PROMPT_SLICE_NANOSECONDS),
+        Pace::Background => (libc::SCHED_BATCH, 0),
     };
-    // SAFETY: all zeros is a `sched_param`, and it outlives the call. A refusal only costs speed.
-    unsafe { libc::pthread_setschedparam(libc::pthread_self(), policy, &std::mem::zeroed()) };
+    let Ok(sched_nice) = rustix::process::getpriority_process(None) else { return };
+    let (size, sched_policy) = (size_of::<libc::sched_attr>() as u32, policy as u32);
+    // SAFETY: all zeros is a `sched_param` and a `sched_attr`, and each outlives its call.
+    unsafe {
+        let wanted = libc::sched_attr { size, sched_policy, sched_nice, sched_runtime, ..std::mem::zeroed() };
+        if libc::syscall(libc::SYS_sched_setattr, 0, &raw const wanted, 0) != 0 {
+            libc::pthread_setschedparam(libc::pthread_self(), policy, &std::mem::zeroed());
+        }
+    }
 }
 
 /// Blocks, in this thread and while it lives, all signals but those that report a fault.

@@ -12,12 +12,13 @@ use std::{
     time::Instant,
 };
 
+use millpond_log::Pace;
 use millpond_model::{CHECKSUM_SPAN_BYTES, Extent, Place, RecordId, Region, Result, StepKey, bail, error};
 use millpond_net::{Blocking, Connection};
 use millpond_protocol::{
     bulk::{Errand, STORED_BOX_BYTES_MAX},
     codec,
-    node::{JobId, Received, Report},
+    node::{JobId, Received, Report, SMALL_BYTES_MAX},
 };
 use millpond_transfer::{Parcel, Source, send_no_parcel, send_parcel};
 
@@ -62,7 +63,9 @@ impl Bulk {
         let serve = move || {
             let limit = shared.storage.site.settings.failure_timeout();
             let mut stream = Blocking::new(connection, limit, shared.stopping.clone());
-            while shared.serve_errand(&mut stream).is_ok() && !crowded {}
+            while shared.serve_errand(&mut stream).is_ok() && !crowded {
+                millpond_log::set_pace(shared.storage.pace());
+            }
         };
         if self.threads.len() < 2 * CONNECTIONS_KEPT {
             self.threads.extend(millpond_log::spawn("millpond-bulk", self.shared.storage.pace(), serve));
@@ -93,6 +96,13 @@ impl Drop for Bulk {
     }
 }
 
+/// For the rest of an errand, so that small ones go first.
+fn give_way(bytes: u64) {
+    if bytes > SMALL_BYTES_MAX {
+        millpond_log::set_pace(Pace::Background);
+    }
+}
+
 impl Shared {
     fn report(&self, job: JobId, received: Received) {
         self.storage.caller.call(Call::Report(job, Some(Box::new(Report::Received(received)))));
@@ -104,6 +114,7 @@ impl Shared {
             Errand::Push(record) => self.take(stream, record),
             Errand::Stage(share) => {
                 stream.send(&[])?;
+                millpond_log::set_pace(Pace::Background);
                 let mut progress = || stream.send(&[]).map_err(|cause| error!(Unavailable, "{cause}"));
                 let staged = self.storage.stage(&share, &self.stopping, &mut progress);
                 stream.send(&codec::encode(&staged))
@@ -137,6 +148,7 @@ impl Shared {
     }
 
     fn read(&self, stream: &mut Blocking, record: RecordId, from_byte: u64, len: u64) -> io::Result<()> {
+        give_way(len);
         let (span, end) = (CHECKSUM_SPAN_BYTES, from_byte.saturating_add(len));
         let borrowed = self.storage.caller.borrow(vec![record]).map_err(io::Error::other)?;
         let fits = |bytes| {
@@ -162,6 +174,7 @@ impl Shared {
         let Some(Expected { job, len, into, .. }) = lock(&self.expected).remove(&record) else {
             return stream.send(&codec::encode(&false));
         };
+        give_way(len);
         let mut unwritable = None;
         let header = stream.send(&codec::encode(&true)).and_then(|()| stream.receive());
         let checksums = header.map_err(|cause| error!(Unavailable, "{cause}")).and_then(|header| {
