@@ -8,12 +8,13 @@ PACKAGE := $(VENV)/package
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: help demo test lint test-rust test-python test-fabric sim sim-scale mpi-packages clean
+.PHONY: help demo test lint test-rust test-python test-fabric test-arm simulator sim sim-scale mpi-packages clean
 
 help:
 	@echo 'make demo       kill a heat solver and resume it on fewer processes'
 	@echo 'make test       linters and all tests'
 	@echo 'make test-fabric  the tests of lost servers over libfabric 1.17 and 2'
+	@echo 'make test-arm   the tests of the copy for 64-bit Arm, under QEMU'
 	@echo 'make install    the C library and the command, under PREFIX'
 	@echo 'make sim        10,000 seeds of the simulator'
 	@echo 'make sim-scale  simulate a commit of a million ranks'
@@ -56,16 +57,27 @@ test-fabric: mpi-packages $(PACKAGE) $(VENV)/test.group | $(FABRIC_2)
 $(FABRIC_2):
 	micromamba create --yes --quiet --prefix $(abspath $@) --override-channels --channel conda-forge 'libfabric=2'
 
+ARM := aarch64-unknown-linux-gnu
+test-arm:
+	@scripts/debian-packages qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+	rustup target add $(ARM)
+	cargo test --locked -p millpond-log --lib --target $(ARM) --config 'target.$(ARM).linker="aarch64-linux-gnu-gcc"' \
+		--config 'target.$(ARM).runner="qemu-aarch64 -L /usr/aarch64-linux-gnu"' copy
+
+# With the C library, so that cargo chooses the same features and builds no dependency again.
+simulator:
+	@cargo build --release --locked --quiet -p millpond-sim -p millpond-c -p millpond-cli --bin millpond-sim
+
 SEEDS ?= 10000
-sim:
-	cargo run --locked --quiet -p millpond-sim -- $(if $(SEED),--seed $(SEED),--seeds $(SEEDS))
+sim: simulator
+	target/release/millpond-sim $(if $(SEED),--seed $(SEED),--seeds $(SEEDS))
 
 RANKS ?= 1000000
-sim-scale:
-	cargo run --locked --quiet -p millpond-sim -- --ranks $(RANKS) --servers $$(( ($(RANKS) * 8192 + 999999) / 1000000 ))
+sim-scale: simulator
+	target/release/millpond-sim --ranks $(RANKS) --servers $$(( ($(RANKS) * 8192 + 999999) / 1000000 ))
 
 mpi-packages:
-	@scripts/debian-packages openmpi-bin libopenmpi-dev liblammps-dev pkg-config iproute2 gfortran libfabric1
+	@scripts/debian-packages openmpi-bin libopenmpi-dev liblammps-dev pkg-config iproute2 gfortran libfabric1 valgrind
 
 clean:
 	rm -rf target build $(VENV)

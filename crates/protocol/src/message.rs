@@ -499,7 +499,7 @@ pub struct ServerStatus {
     pub steady: bool,
     pub undrained_bytes: u64,
     pub drain_error: Option<String>,
-    /// The oldest undecided transactions, and what each waits for.
+    /// What the oldest undecided transactions, and a stop, wait for.
     pub pending: Vec<String>,
     /// Those that it has prepared, and shares with other stores.
     pub in_doubt: Vec<String>,

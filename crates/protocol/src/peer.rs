@@ -185,6 +185,8 @@ pub(crate) enum ToKeeper {
     Roll(u64),
     /// `millpond down` was called.
     Leave,
+    /// It is about to be dismissed, since the directory or other servers have all that it holds.
+    Evacuated,
     End(Ending),
 }
 

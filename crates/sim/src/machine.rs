@@ -30,7 +30,7 @@ pub(crate) struct Log {
     pub uninvited: Cell<bool>,
     /// Its last server was embedded.
     pub embedded: Cell<bool>,
-    /// Some server of it has asked to leave.
+    /// Some server of it has asked to leave, or a transaction has retired it.
     pub was_leaving: Cell<bool>,
 }
 

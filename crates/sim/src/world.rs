@@ -231,6 +231,10 @@ impl World {
         if let Err(violation) = checked
             && !self.over.replace(true)
         {
+            for server in self.machines.iter().filter_map(|machine| machine.server()) {
+                let pending = server.node.try_borrow_mut().map(|mut node| node.status().pending);
+                pending.iter().flatten().for_each(|text| self.note("status", format_args!("{text}")));
+            }
             self.note("checker", format_args!("{violation}"));
             self.violation.replace(Some(violation));
         }

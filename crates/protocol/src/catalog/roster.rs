@@ -49,7 +49,8 @@ pub struct Group {
     pub key: Option<(String, Option<String>)>,
     pub size: u32,
     pub joinable: bool,
-    pub members: BTreeMap<u32, Member>,
+    /// Boxed, since each client has a group of one, and a map makes room for eleven.
+    pub members: BTreeMap<u32, Box<Member>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -153,7 +154,7 @@ impl Roster {
             (known.home, known.visit, known.local, known.role) = (home, visit, local, known.role.max(role));
             return;
         }
-        let member = Member { client, node, fate: Fate::Present, retried: self.retrying };
+        let member = Box::new(Member { client, node, fate: Fate::Present, retried: self.retrying });
         let mut group = None;
         if let Some(join) = join {
             let Ok(found) = self.group_for(&join) else { return };

@@ -1,7 +1,7 @@
 //! One stream in the catalog: its steps, writers, followers and claimants, and the rule of `keep`.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     ops::Bound,
 };
 
@@ -9,6 +9,9 @@ use millpond_model::{ClientId, Error, GroupId, Keep, Serial, StepKey, error};
 use serde::{Deserialize, Serialize};
 
 use crate::journal::{Cursor, Displaced, Flow, Marks, StepEntry, StreamContents, StreamState};
+
+/// After more restorations in a row, a follower is told that it missed a step which it then gets.
+const DISPLACED_EARLIER_MAX: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stream {
@@ -29,6 +32,8 @@ pub struct Stream {
     doomed: BTreeSet<Serial>,
     /// `resume` has passed over the partial steps up to here, so they may be written again.
     pub(super) passed_over: Serial,
+    /// The last values of `state.displaced`, to go back to when its step is listed again.
+    displaced_earlier: VecDeque<Option<Displaced>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -149,7 +154,7 @@ impl Stream {
     }
 
     pub(super) fn reset(&mut self) {
-        (self.state, self.owed) = Default::default();
+        (self.state, self.owed, self.displaced_earlier) = Default::default();
     }
 
     /// Notes that claimants of `name` are done with a step or, without one, that it is doomed. Or takes that back.
@@ -177,7 +182,11 @@ impl Stream {
     pub(super) fn restore(&mut self, number: u64, entry: StepEntry, marks: &Marks) {
         if !self.steps.contains_key(&number) {
             self.insert(number, entry, marks);
-            self.state.displaced.take_if(|gone| gone.serial == entry.serial);
+            let is_it = |gone: &Option<Displaced>| gone.is_some_and(|gone| gone.serial == entry.serial);
+            self.displaced_earlier.retain(|gone| !is_it(gone));
+            if is_it(&self.state.displaced) {
+                self.state.displaced = self.displaced_earlier.pop_back().unwrap_or(self.state.displaced);
+            }
         }
     }
 
@@ -215,15 +224,24 @@ impl Stream {
             });
         let numbers: BTreeSet<u64> = unwanted.map(|(&number, _)| number).collect();
         let displaced: Vec<_> = numbers.into_iter().map(|number| self.remove(name, number)).collect();
-        let all = displaced.iter().map(|step| Displaced { number: step.number, serial: step.serial });
-        self.state.displaced = all.chain(self.state.displaced).max_by_key(|gone| gone.serial);
+        displaced.iter().for_each(|step| self.note_displaced(step));
         displaced
+    }
+
+    fn note_displaced(&mut self, &StepKey { number, serial, .. }: &StepKey) {
+        let all = &mut self.displaced_earlier;
+        all.push_back(self.state.displaced);
+        let at = all.partition_point(|gone| gone.is_none_or(|gone| gone.serial < serial));
+        all.insert(at, Some(Displaced { number, serial }));
+        self.state.displaced = all.pop_back().flatten();
+        all.drain(..all.len().saturating_sub(DISPLACED_EARLIER_MAX));
     }
 
     /// A follower has not missed steps that will be written again.
     pub(super) fn forget_displaced_above(&mut self, kept: Option<u64>) {
-        let both = self.state.displaced.zip(kept);
-        self.state.displaced = both.map(|(gone, kept)| Displaced { number: gone.number.min(kept), ..gone });
+        for gone in self.displaced_earlier.iter_mut().chain([&mut self.state.displaced]) {
+            *gone = gone.zip(kept).map(|(gone, kept)| Displaced { number: gone.number.min(kept), ..gone });
+        }
     }
 
     pub(super) fn follow(&mut self, id: u64, reader: Reader) {
@@ -249,6 +267,29 @@ impl Stream {
             if self.state.flow == Flow::Open {
                 self.state.flow = if lost { Flow::Lost } else { ending };
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_that_is_listed_again_hides_no_earlier_miss() {
+        let entry = |count| StepEntry { serial: Serial { epoch: 1, count }, bytes: 0, partial: false };
+        let mut stream = Stream::default();
+        stream.state.options.keep = Keep::Highest(1);
+        for number in 1..=3 {
+            stream.insert(number, entry(number), &Marks::default());
+            stream.trim("s");
+        }
+        let miss = |stream: &Stream| Cursor::default().take_miss("s", &stream.state)?.step();
+        assert_eq!(miss(&stream), Some(2));
+        for (gone, missed) in [(3, Some(1)), (2, None)] {
+            stream.remove("s", gone);
+            stream.restore(gone - 1, entry(gone - 1), &Marks::default());
+            assert_eq!(miss(&stream), missed);
         }
     }
 }

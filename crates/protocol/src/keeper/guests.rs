@@ -36,6 +36,8 @@ pub(super) struct Guest {
     open: BTreeMap<u64, Arc<Request>>,
     /// The request that each outcome answers.
     pub votes: BTreeMap<TxKey, u64>,
+    /// Requests that are done, and whose answers go with the next message, since they are not worth waking it for.
+    pub unanswered: Vec<u64>,
 }
 
 impl Guests {
@@ -218,9 +220,24 @@ impl Keeper {
         self.send(client, ToClient::Reply { id, result });
     }
 
+    fn answer(&mut self, client: ClientId, id: u64, request: &Request, result: Result<Answer>) {
+        let is_awaited = !matches!(request, Request::Hand { .. } | Request::GiveBack(_) | Request::Unview(_));
+        match is_awaited || result.is_err() || self.space.short {
+            true => self.reply(client, id, result),
+            false => self.guest(client).unanswered.push(id),
+        }
+    }
+
+    pub(super) fn catch_up(&mut self, client: ClientId) {
+        let guest = self.guests.connected.get_mut(&client);
+        for id in guest.map(|guest| std::mem::take(&mut guest.unanswered)).unwrap_or_default() {
+            self.outbox.output(Output::Send(client, ToClient::Reply { id, result: Ok(Answer::Done) }));
+        }
+    }
+
     fn accept(&mut self, client: ClientId, id: u64, request: Arc<Request>) {
         match self.handle_request(client, id, &request).transpose() {
-            Some(result) => self.reply(client, id, result),
+            Some(result) => self.answer(client, id, &request, result),
             None if matches!(*request, Request::Lease(_) | Request::Vote { .. }) => {}
             None => {
                 self.guest(client).open.insert(id, request.clone());
@@ -346,7 +363,11 @@ impl Keeper {
             Request::Stop => result.is_ok() && self.dismissed,
             _ => false,
         };
-        if parts { self.guests.partings.push((client, id, result)) } else { self.reply(client, id, result) }
+        if parts {
+            self.guests.partings.push((client, id, result))
+        } else {
+            self.answer(client, id, &request, result)
+        }
     }
 
     pub(super) fn answer_partings(&mut self, ending: Result<()>) {

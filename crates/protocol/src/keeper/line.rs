@@ -24,6 +24,8 @@ pub(super) struct Link {
     rooted_at: Duration,
     /// What clients have been told.
     pub adrift: Option<Error>,
+    /// The last root that listed it has said that nothing depends on its log.
+    evacuated: bool,
     /// Members that the root has asked about.
     probes: BTreeSet<BufferId>,
 }
@@ -52,6 +54,10 @@ impl Keeper {
 
     pub fn is_standby(&self) -> bool {
         self.config.card.standby && !self.link.ever_rooted
+    }
+
+    pub fn is_evacuated(&self) -> bool {
+        self.link.evacuated
     }
 
     pub fn ever_had_root(&self) -> bool {
@@ -260,6 +266,7 @@ impl Keeper {
             }
             ToKeeper::Roll(roll) => _ = self.run(Job::RollCall, Purpose::RollCall(roll), Vec::new()),
             ToKeeper::Leave => self.leave(),
+            ToKeeper::Evacuated => self.link.evacuated = true,
             // A keeper has arrived meanwhile, so it joins again.
             ToKeeper::End(Ending::Retire) if !self.is_leaving() => self.cut_line(),
             ToKeeper::End(ending) => self.end(ending),
@@ -268,6 +275,7 @@ impl Keeper {
 
     fn take_view(&mut self, view: View) {
         let line = self.link.line.as_mut().expect("a view comes on a line");
+        self.link.evacuated &= line.listed || !view.listed;
         if std::mem::replace(&mut line.listed, view.listed) || view.listed {
             self.link.rooted_at = self.now;
         }

@@ -204,6 +204,7 @@ impl Keeper {
 
     fn send(&mut self, client: ClientId, message: ToClient) {
         if self.guests.connected.contains_key(&client) {
+            self.catch_up(client);
             self.outbox.output(Output::Send(client, message));
         }
     }

@@ -64,6 +64,9 @@ impl Keeper {
 
     /// Takes the cheapest step that may bring room. The next pass sees whether it did.
     pub(super) fn relieve(&mut self) {
+        // They retain pages until they hear that those have their copies.
+        let retaining = self.guests.connected.iter().filter(|(_, guest)| !guest.unanswered.is_empty());
+        retaining.map(|(&id, _)| id).collect::<Vec<_>>().into_iter().for_each(|client| self.catch_up(client));
         let was = self.pressure();
         self.tiers.pressed = self.tiers.pressed.map(|(_, pressure)| (self.now, pressure));
         if self.tiers.recalled_at.is_none_or(|at| self.now - at >= RECALL_PERIOD) {

@@ -82,6 +82,11 @@ impl CatalogView<'_> {
         self.replica.catalog.members.all.keys().copied()
     }
 
+    /// The members that a transaction has retired.
+    pub fn retiring(&self) -> impl Iterator<Item = BufferId> {
+        self.replica.catalog.members.retiring.iter().copied()
+    }
+
     pub fn holdings(&self) -> Holdings<'_> {
         Holdings(self.kept)
     }

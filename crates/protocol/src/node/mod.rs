@@ -187,7 +187,7 @@ impl Node {
         }
     }
 
-    #[cfg(feature = "sabotage")]
+    /// For the simulator alone.
     pub fn sabotage(&mut self, rule: Sabotage) {
         self.sabotage = Some(rule);
     }

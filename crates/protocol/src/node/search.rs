@@ -78,8 +78,9 @@ impl Node {
             return self
                 .give_up(error!(Unavailable, "a standby needs servers to stand by; start those first"));
         }
-        let has_dissolved = own.is_some() && marked.is_none() && epoch.is_some();
-        if has_dissolved && self.search.doubted && self.keeper.is_leaving() && self.keeper.state.is_empty() {
+        let has_ended = own.is_some() && own != marked && epoch.is_some();
+        let is_needless = self.keeper.is_evacuated() || (marked.is_none() && self.keeper.state.is_empty());
+        if has_ended && self.search.doubted && self.keeper.is_leaving() && is_needless {
             // The root that let it go has ended before it could say so.
             return self.keeper.end(Ending::Retire);
         }

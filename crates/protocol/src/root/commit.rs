@@ -205,7 +205,7 @@ impl Root {
         let steps = ruled!(self.keep_steps(tx, &tallies));
         let partners = first.terms.partners.as_deref().cloned();
         let deal = Deal { tx: tx.clone(), steps, deeds, absent: partial.then_some(absent), partners };
-        let mut hindrance = self.precedent_of(&deal, first);
+        let mut hindrance = self.precedent_of(&deal, first)?;
         if hindrance.is_none() {
             hindrance = self.await_resources(tx, &deal.deeds)?;
         }
@@ -214,19 +214,31 @@ impl Root {
         if is_due { Poll::Ready(Ok(deal)) } else { Poll::Pending }
     }
 
-    /// What must be decided or drained first.
-    fn precedent_of(&self, deal: &Deal, vote: &vote::Vote) -> Option<String> {
-        let catalog = self.catalog();
+    /// What must be decided or drained first. The error is the reason to abort.
+    fn precedent_of(&self, deal: &Deal, vote: &vote::Vote) -> Result<Option<String>, String> {
+        let (catalog, group) = (self.catalog(), deal.tx.lane.group);
         if self.drain.backlog_steps() + catalog.units.len() >= UNDRAINED_MAX {
-            return Some("the drain to catch up".to_owned());
+            return Ok(Some("the drain to catch up".to_owned()));
         }
-        let is_open = |(stream, seq): &(String, vote::Seq)| {
-            let lane = LaneKey { group: deal.tx.lane.group, stream: stream.clone() };
-            *seq >= self.next_in(&lane).seq && catalog.outcome(&TxKey::new(lane, *seq)) == Outcome::Undecided
-        };
-        if vote.terms.after.iter().any(is_open) {
-            return Some("an earlier transaction in the same stream".to_owned());
+        let earlier = vote.terms.after.iter();
+        let mut earlier =
+            earlier.map(|(lane, seq)| TxKey::new(LaneKey { group, stream: lane.clone() }, *seq));
+        let is_open =
+            |tx: &TxKey| tx.seq >= self.next_in(&tx.lane).seq && catalog.outcome(tx) == Outcome::Undecided;
+        match earlier.find(is_open) {
+            Some(tx)
+                if self.transaction(&tx).is_none() && !catalog.roster.groups[&group].has(Fate::Present) =>
+            {
+                Err("its members left before voting for an earlier transaction in the same stream".to_owned())
+            }
+            Some(_) => Ok(Some("an earlier transaction in the same stream".to_owned())),
+            None => Ok(self.other_precedent_of(deal)),
         }
+    }
+
+    /// The same among the transactions of other groups and stores.
+    fn other_precedent_of(&self, deal: &Deal) -> Option<String> {
+        let catalog = self.catalog();
         // The directory would lose the step before it has the result that was made from it.
         let of_units = catalog.units.values().flat_map(|unit| &unit.deeds);
         let joints = catalog.joints.values().filter(|shared| shared.phase != Phase::Over);

@@ -73,7 +73,8 @@ impl Root {
         staying: &BTreeSet<Serial>,
     ) -> Vec<Change> {
         let (catalog, held, mut changes) = (self.catalog(), LazyCell::new(|| self.held()), Vec::new());
-        let is_held = |serial| !self.is_stopping() && (self.guests.may_hold_more() || held.contains(&serial));
+        let is_held =
+            |serial| !self.is_dissolving() && (self.guests.may_hold_more() || held.contains(&serial));
         for (step, _) in streams.flat_map(|name| self.unlisted_in_directory(name)) {
             let cause = catalog.cut_of(&step.stream, step.number, step.serial).map(|cut| cut.cause);
             let is_due = match cause {
@@ -178,7 +179,7 @@ impl Root {
     /// Displaced steps above which the directory, with `batch`, has `keep` others.
     fn retractions(&self, name: &str, batch: &[StepKey], staying: &BTreeSet<Serial>) -> Vec<Change> {
         let mut displaced = self.displaced_in_directory(name).peekable();
-        if displaced.peek().is_none() || (self.guests.may_hold_more() && !self.is_stopping()) {
+        if displaced.peek().is_none() || (self.guests.may_hold_more() && !self.is_dissolving()) {
             return Vec::new();
         }
         let arriving =
@@ -191,7 +192,7 @@ impl Root {
         }
         let floor =
             Floor::of(self.keep_of(name), steps.iter().rev().map(|(&number, entry)| (number, entry.partial)));
-        let held = if self.is_stopping() { BTreeSet::new() } else { self.held() };
+        let held = if self.is_dissolving() { BTreeSet::new() } else { self.held() };
         let free = displaced.filter(|(step, entry)| {
             floor.displaces(step.number, entry.partial)
                 && !held.contains(&step.serial)

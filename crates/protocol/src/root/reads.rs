@@ -132,6 +132,8 @@ impl Root {
             Some(self.explain(lane, *all.range(self.next_in(lane).seq..).next()?.0))
         });
         let shared = self.catalog().joints.values().filter(|shared| shared.phase != Phase::Over);
+        let stop = self.is_stopping().then(|| self.hindrance_to_stop()).flatten();
+        let stop = stop.map(|hindrance| format!("the servers' stop waits for {hindrance}"));
         let is_busy = |lot: &super::lots::Lot| {
             !lot.storing.is_empty()
                 || !lot.checking.is_empty()
@@ -148,7 +150,7 @@ impl Root {
                 && !self.lots.all.values().any(is_busy),
             undrained_bytes: undrained.fold(0, |sum, step| sum.saturating_add(step.bytes)),
             drain_error: self.drain.trouble.as_ref().map(ToString::to_string),
-            pending: oldest.take(PENDING_SHOWN_MAX).collect(),
+            pending: oldest.take(PENDING_SHOWN_MAX).chain(stop).collect(),
             in_doubt: shared.map(|shared| self.explain_doubt(shared)).take(PENDING_SHOWN_MAX).collect(),
             ..status
         }

@@ -295,11 +295,10 @@ impl Root {
                 }
             }
             // A group of one goes with its client, which saves an entry.
-            let members = &self.catalog().roster.groups[&id].members;
-            if forget
-                && is_lone
-                && members.values().all(|member| self.catalog().roster.clients.contains_key(&member.client))
-            {
+            let (roster, members) = (&self.catalog().roster, &self.catalog().roster.groups[&id].members);
+            // A client that comes back after a recovery gets another.
+            let has_it = |client| roster.clients.get(&client).is_some_and(|own| own.seats.alone == id);
+            if forget && is_lone && members.values().all(|member| has_it(member.client)) {
                 self.guests.ailing.remove(&id);
             } else if forget {
                 self.propose(Command::Disband(id))?;

@@ -21,8 +21,9 @@ use crate::{
 pub(super) struct Stop {
     /// The client of `millpond down`.
     pub asker: Option<ClientId>,
-    /// The newest commit, and how many drains had begun, when the last member asked to leave.
-    since: Option<(Serial, u64)>,
+    /// The newest commit, and how many drains had begun, when the last member asked to leave. With whether
+    /// a successor was then to come.
+    since: Option<(Serial, u64, bool)>,
     pub is_final: bool,
 }
 
@@ -34,6 +35,16 @@ impl Root {
             .all
             .keys()
             .all(|member| self.lines.all.get(member).is_some_and(|line| line.leave != Leave::Staying))
+    }
+
+    /// Whether a client will take over the log once the servers have stopped.
+    fn has_successor(&self) -> bool {
+        self.open_clients(Role::Keeper).any(|client| self.guests.home_of(client).is_some())
+    }
+
+    /// The servers stop for good, so they hold no step for anyone.
+    pub(super) fn is_dissolving(&self) -> bool {
+        self.is_stopping() && !self.has_successor()
     }
 
     pub(super) fn note_leaving(&mut self, keeper: BufferId, leaving: bool) {
@@ -134,6 +145,7 @@ impl Root {
             return Some(());
         }
         self.line(member).leave = Leave::Dismissed;
+        self.tell(member, ToKeeper::Evacuated);
         self.propose(Command::Dismiss { member, dead: false })
     }
 
@@ -154,8 +166,9 @@ impl Root {
     }
 
     fn stop_all(&mut self) -> Option<()> {
-        let Some((serial, drains_begun)) = self.stop.since else {
-            self.stop.since = Some((self.catalog().serial, self.drain.begun));
+        let has_successor = self.has_successor();
+        let Some((serial, drains_begun, _)) = self.stop.since.filter(|since| since.2 == has_successor) else {
+            self.stop.since = Some((self.catalog().serial, self.drain.begun, has_successor));
             let asked = Leave::Asked(self.catalog().serial, self.drain.begun);
             self.lines
                 .all
@@ -177,7 +190,7 @@ impl Root {
                     "the buffer is kept in {folder}: run `millpond drain` on this node"
                 ))))
             });
-        } else if self.open_clients(Role::Keeper).any(|client| self.guests.home_of(client).is_some()) {
+        } else if has_successor {
             if self.drain.has_all_reached(serial) {
                 self.end(|_| Ending::Keep(Ok(())));
             }
@@ -186,25 +199,32 @@ impl Root {
                 return self.propose(Command::GiveUp);
             }
             self.drain.changed.append(&mut self.drain.moved);
-            if self.drain.is_idle()
-                && self.catalog().units.is_empty()
-                && self.joints_are_at_rest()
-                && !self.stirred
-            {
-                match self
-                    .catalog()
-                    .members
-                    .all
-                    .keys()
-                    .copied()
-                    .find(|&member| member != self.config.card.buffer)
-                {
+            if self.hindrance_to_stop().is_none() && !self.stirred {
+                let own = self.config.card.buffer;
+                match self.catalog().members.all.keys().copied().find(|&member| member != own) {
                     Some(member) => return self.dismiss(member),
                     None => self.end(|_| Ending::Dissolve),
                 }
             }
         }
         Some(())
+    }
+
+    /// What the last servers wait for, besides undecided transactions.
+    pub(super) fn hindrance_to_stop(&self) -> Option<String> {
+        let catalog = self.catalog();
+        if let Some(lane) = catalog.lanes.keys().next() {
+            let mut members = catalog.roster.groups[&lane.group].members.values();
+            let writer =
+                members.find_map(|member| Some((catalog.roster.clients.get(&member.client)?, member)));
+            let writer =
+                writer.map(|(client, member)| format!(", process {} on node {}", client.pid, member.node));
+            Some(format!("the writers of {:?}{}", lane.stream, writer.unwrap_or_default()))
+        } else if !self.drain.is_idle() || !catalog.units.is_empty() {
+            Some("the drain".to_owned())
+        } else {
+            (!self.joints_are_at_rest()).then(|| "transactions with other stores".to_owned())
+        }
     }
 
     /// `ending` is given each member's folder.

@@ -84,10 +84,10 @@ impl Draft {
                 self.describe(
                     64 + name.len() + declared.dims.iter().flatten().map(|dim| dim.len() + 2).sum::<usize>(),
                 )?;
-                self.positions.insert(name.to_owned(), self.contribution.variables.len());
+                self.positions.insert(name.into(), self.contribution.variables.len());
                 for group in names::groups_of(name) {
                     if !self.groups.contains_key(group) {
-                        self.groups.insert(group.to_owned(), self.contribution.variables.len());
+                        self.groups.insert(group.into(), self.contribution.variables.len());
                     }
                 }
                 self.contribution.variables.push(VotedVariable {
@@ -332,5 +332,7 @@ pub(super) fn complete(mut contribution: Contribution) -> Contribution {
         });
         !variable.blocks.is_empty()
     });
+    // The vote is kept until its outcome.
+    contribution.variables.shrink_to_fit();
     contribution
 }

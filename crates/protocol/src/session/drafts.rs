@@ -33,9 +33,10 @@ pub(super) struct Draft {
     pub children: Vec<DraftId>,
     pub stage: Stage,
     pub contribution: Contribution,
-    /// Of each variable in the contribution, and of one in each group.
-    pub positions: HashMap<String, usize>,
-    pub groups: HashMap<String, usize>,
+    /// Of each variable in the contribution, and of one in each group. With `String` keys they would grow by
+    /// protobuf's copy of that code, which is not optimised.
+    pub positions: HashMap<Box<str>, usize>,
+    pub groups: HashMap<Box<str>, usize>,
     pub runs: Vec<Run>,
     /// Blocks that are declared and not concluded, and drafts inside it that have not voted.
     pub writing: u32,
@@ -274,6 +275,7 @@ impl Session {
             StepVote { body, subs, ..step.clone() }
         });
         let outermost = self.get(parent.unwrap_or(id));
+        outermost.vote.steps.reserve_exact(usize::from(parent.is_none() && step.is_some()));
         outermost.vote.steps.extend(step);
         if parent.is_none() {
             let vote = Vote { refusal: failure, ..std::mem::take(&mut outermost.vote) }.into();

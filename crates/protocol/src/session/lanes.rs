@@ -260,7 +260,7 @@ impl Session {
 
     pub(super) fn lane(&mut self, lane: &Lane) -> &mut LaneState {
         if !self.lanes.contains_key(lane) {
-            self.lanes.insert(lane.clone(), LaneState::default());
+            self.lanes.insert(lane.clone(), Box::default());
         }
         self.lanes.get_mut(lane).expect("it was just made")
     }

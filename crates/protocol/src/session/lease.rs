@@ -69,7 +69,7 @@ impl Session {
     pub(super) fn poll_lease(&mut self, ticket: &mut Option<Ticket>) -> Poll<Result<()>> {
         let Some(asked) = *ticket else { return Poll::Ready(Ok(())) };
         let result = match &self.broken {
-            Some(cause) => self.answers.remove(&asked).unwrap_or(Err(cause.clone())),
+            Some(cause) => self.answers.remove(&asked).map_or(Err(cause.clone()), |answer| *answer),
             None => std::task::ready!(self.poll_answer(asked)),
         };
         *ticket = None;
@@ -149,7 +149,7 @@ impl Session {
         });
         if awaited {
             self.lease.promised = Some(ticket);
-            self.answers.insert(ticket, result);
+            self.answers.insert(ticket, Box::new(result));
         }
     }
 

@@ -95,7 +95,7 @@ pub struct Session {
     /// The highest id that has gone out on this connection.
     sent: u64,
     ping_due: bool,
-    answers: BTreeMap<Ticket, Result<Answer>>,
+    answers: BTreeMap<Ticket, Box<Result<Answer>>>,
     events: VecDeque<Event>,
     followers: BTreeMap<u64, Following>,
     /// The followers that some server's log may have.
@@ -109,7 +109,7 @@ pub struct Session {
     records_made: u64,
     /// The sizes of the reserved arrays that the program holds, by record.
     views: BTreeMap<u64, u64>,
-    lanes: BTreeMap<Lane, lanes::LaneState>,
+    lanes: BTreeMap<Lane, Box<lanes::LaneState>>,
     failures: lanes::Failures,
     /// Why nothing more can be written.
     broken: Option<Error>,
@@ -258,7 +258,18 @@ impl Session {
     }
 
     fn has_written(&self) -> bool {
-        self.lanes.values().any(lanes::LaneState::is_used)
+        self.lanes.values().any(|state| state.is_used())
+    }
+
+    /// It writes alone, and all that it has begun are turns without an answer. Any server can take those.
+    fn has_only_asked(&self) -> bool {
+        let is_asked = |lane: &Lane| {
+            let mut open = self.open.values();
+            open.any(|(request, _)| matches!(&**request, Request::Turn { lane: own, .. } if own == lane))
+        };
+        self.hello.join.is_none()
+            && self.drafts_made == 0
+            && self.lanes.iter().all(|(lane, state)| !state.is_used() || is_asked(lane))
     }
 
     /// `Move` is for the driver. So is `Refused`, after which it calls [`Self::handle_no_server`].
@@ -346,6 +357,9 @@ impl Session {
 
     /// Every ticket ends with [`Self::poll_answer`] giving its answer, or with [`Self::release`].
     pub fn call(&mut self, request: Request) -> Ticket {
+        if let Request::Follow(following) = &request {
+            self.registered.insert(following.id);
+        }
         Ticket(self.send(request, Taker::Caller))
     }
 
@@ -357,7 +371,7 @@ impl Session {
     }
 
     pub fn poll_answer(&mut self, ticket: Ticket) -> Poll<Result<Answer>> {
-        self.answers.remove(&ticket).map_or(Poll::Pending, Poll::Ready)
+        self.answers.remove(&ticket).map_or(Poll::Pending, |answer| Poll::Ready(*answer))
     }
 
     /// Stops waiting for a request, and ends whatever the server holds for it.
@@ -407,7 +421,7 @@ impl Session {
         let known = self.tenure.replace(welcome.tenure) == Some(welcome.tenure);
         if !known {
             // A closing client also meets a new log when the old one retired just before it could say so.
-            if self.is_attached() && (!self.closing || welcome.losses) {
+            if self.is_attached() && (!self.closing || welcome.losses) && !self.has_only_asked() {
                 let lost = error!(
                     Unavailable,
                     "the buffer was lost, with all that was not drained; open the store again and resume"
@@ -484,7 +498,7 @@ impl Session {
             (Taker::Caller, result) => {
                 self.holds.extend(result.as_ref().ok().and_then(Answer::held).map(|step| (id, step.clone())));
                 self.pins.extend(matches!(result, Ok(Answer::Pinned(_))).then_some(id));
-                self.answers.insert(Ticket(id), result);
+                self.answers.insert(Ticket(id), Box::new(result));
             }
             (Taker::Retention, _) => self.stop_retaining(&request),
             (Taker::Lease, result) => self.leased(result),

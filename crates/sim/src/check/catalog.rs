@@ -110,6 +110,8 @@ impl World {
         self.catalogs.borrow_mut().seen.insert(cluster, now.clone());
         let (is_new, recovered) = (before.position.0 == 0, now.position.0 != before.position.0);
         self.watch_members(cluster, &before, &now, recovered);
+        let logs = self.machines.iter().filter_map(|machine| machine.log());
+        logs.filter(|log| view.retiring().any(|own| own == log.id)).for_each(|log| log.was_leaving.set(true));
 
         let listed: BTreeSet<_> = view.steps().collect();
         let mut restored = false;

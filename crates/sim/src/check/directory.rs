@@ -36,7 +36,7 @@ impl History {
         Ok(())
     }
 
-    fn is_rewritten(&self, step: &StepKey) -> bool {
+    pub(super) fn is_rewritten(&self, step: &StepKey) -> bool {
         let mut later = self.commits.range(step.serial..).skip(1).map(|(_, later)| &later.step);
         later.any(|later| later.stream == step.stream && later.number == step.number)
     }

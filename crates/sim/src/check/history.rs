@@ -44,7 +44,8 @@ pub struct Transaction {
     pub plan: Rc<Plan>,
     /// The ranks that called `commit`, with the number that each gave.
     pub votes: BTreeMap<u32, u64>,
-    pub commit: Option<Serial>,
+    /// A run whose ranks never met in one group may commit partial steps from each of its groups.
+    pub commits: Vec<Serial>,
     pub called_committed: bool,
     /// What ranks were told, if it was that their parts certainly did not commit.
     pub called_aborted: BTreeMap<u32, String>,
@@ -106,6 +107,10 @@ impl Commit {
         self.damaged || self.doomed || matches!(self.fate, Fate::Removed | Fate::Consumed | Fate::Lost)
     }
 
+    pub fn has_rank(&self, rank: u32) -> bool {
+        !self.manifest.meta.missing.ranks.contains(&rank)
+    }
+
     pub fn is_partial(&self) -> bool {
         !self.manifest.meta.missing.ranks.is_empty()
     }
@@ -118,7 +123,7 @@ impl History {
         let transaction = Transaction {
             plan: plan.clone(),
             votes: BTreeMap::new(),
-            commit: None,
+            commits: Vec::new(),
             called_committed: false,
             called_aborted: BTreeMap::new(),
             failed_tries: BTreeSet::new(),
@@ -131,7 +136,7 @@ impl History {
     pub fn was_listed(&self, step: &StepKey) -> bool {
         self.commits
             .get(&step.serial)
-            .is_some_and(|own| self.transactions[own.tag].commit == Some(step.serial))
+            .is_some_and(|own| self.transactions[own.tag].commits.contains(&step.serial))
     }
 
     pub fn unite(&mut self, tags: &[usize]) {
@@ -139,7 +144,7 @@ impl History {
     }
 
     pub fn commit_of(&self, tag: usize) -> Option<&Commit> {
-        self.commits.get(&self.transactions[tag].commit?)
+        self.commits.get(self.transactions[tag].commits.first()?)
     }
 
     pub fn is_removed(&self, step: &StepKey) -> bool {

@@ -6,7 +6,7 @@ use millpond_model::{ClusterId, Error, ErrorKind, StepKey};
 use millpond_protocol::node::Buffer;
 
 use super::{
-    Checked, Commit, Fate, History,
+    Checked, Fate, History,
     Invariant::{
         CommittedIsKept, HeldIsReadable, LogReplays, NoSilentFailure, RemovedStaysRemoved, ResumeGivesHighest,
     },
@@ -45,6 +45,9 @@ impl History {
         let removals: Vec<Removal> = self.removals.values().cloned().collect();
         let covered = |step: &StepKey| removals.iter().any(|removal| removal.covers(step));
         let mut changes = Vec::new();
+        // One entry may let `keep` displace a step, and then remove what displaces it.
+        let consumed = self.listed.iter().filter(|step| self.consumable.contains(&step.serial));
+        let with_consumed = listed.iter().chain(consumed).cloned().collect();
         for step in self.listed.symmetric_difference(&listed) {
             let commit = &self.commits[&step.serial];
             let is_rewrite = |other: &StepKey| {
@@ -57,7 +60,7 @@ impl History {
                 Fate::Listed
             } else if commit.is_partial() && listed.difference(&self.listed).any(is_rewrite) {
                 Fate::Removed
-            } else if self.is_displaced_by(step, &listed) {
+            } else if self.is_displaced_by(step, &listed) || self.is_displaced_by(step, &with_consumed) {
                 Fate::Displaced { at: self.now }
             } else if covered(step) {
                 Fate::Removed
@@ -125,12 +128,12 @@ impl History {
     /// A read failed. `held` says that a server has held the step for the reader all along.
     pub fn unreadable(&self, step: &StepKey, error: &Error, held: bool) -> Checked {
         let commit = &self.commits[&step.serial];
-        let is_rewritten =
-            |later: &Commit| (&later.step.stream, later.step.number) == (&step.stream, step.number);
-        let must_stay = commit.fate == Fate::Consumed
-            && !(commit.damaged || commit.doomed)
-            && !self.commits.range(step.serial..).skip(1).any(|(_, later)| is_rewritten(later));
-        let excused = (commit.is_forfeit() && !must_stay)
+        // A step that is written again gives up its place in the directory.
+        let is_forfeit = self.is_rewritten(step)
+            || commit.damaged
+            || commit.doomed
+            || matches!(commit.fate, Fate::Removed | Fate::Lost);
+        let excused = is_forfeit
             // No server answers, or none can start in a full directory.
             || matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Full)
             || (!held && (commit.fate != Fate::Listed || !self.listed.contains(step)));

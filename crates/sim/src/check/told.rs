@@ -56,7 +56,7 @@ impl Transaction {
 
 impl History {
     fn has_part(&self, tag: usize, rank: u32) -> bool {
-        self.commit_of(tag).is_some_and(|commit| !commit.manifest.meta.missing.ranks.contains(&rank))
+        self.transactions[tag].commits.iter().any(|serial| self.commits[serial].has_rank(rank))
     }
 
     fn was_told_right(&self, tag: usize) -> Checked {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use millpond_model::{ClusterId, Missing, StepKey, StepMeta};
+use millpond_model::{ClusterId, Missing, Serial, StepKey, StepMeta};
 use millpond_protocol::{manifest::Manifest, node::Lot};
 
 use super::{
@@ -62,12 +62,17 @@ impl History {
     /// A catalog lists these steps for the first time.
     pub fn committed(&mut self, steps: &[&StepKey]) -> Checked {
         for step in steps {
-            let Commit { tag, ref manifest, .. } = self.commits[&step.serial];
+            let commit @ &Commit { tag, ref manifest, .. } = &self.commits[&step.serial];
             let transaction = &mut self.transactions[tag];
-            if let Some(earlier) = transaction.commit.replace(step.serial) {
+            let shares_a_rank = |earlier: &&Serial| {
+                (0..transaction.plan.ranks)
+                    .any(|rank| commit.has_rank(rank) && self.commits[earlier].has_rank(rank))
+            };
+            if let Some(earlier) = transaction.commits.iter().find(shares_a_rank) {
                 return WholeOrAbsent
                     .broken(format!("{step} committed as {earlier} and again as {}", step.serial));
             }
+            transaction.commits.push(step.serial);
             transaction.was_told_right(&manifest.meta)?;
             let owners = self.owners.entry(step.stream.clone()).or_default();
             if let Some(run) = transaction.plan.run.filter(|run| owners.last() != Some(run)) {
@@ -79,7 +84,7 @@ impl History {
         }
         steps.iter().try_for_each(|step| {
             let mut siblings = self.transactions[self.commits[&step.serial].tag].siblings.iter();
-            Atomic.demands(siblings.all(|&tag| self.transactions[tag].commit.is_some()), || {
+            Atomic.demands(siblings.all(|&tag| !self.transactions[tag].commits.is_empty()), || {
                 format!("{step} committed without the other steps of its transaction")
             })
         })
