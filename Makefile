@@ -8,12 +8,13 @@ PACKAGE := $(VENV)/package
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: help demo test lint test-rust test-python test-fabric test-arm simulator sim sim-scale mpi-packages clean
+.PHONY: help demo test lint test-rust test-python test-fabric test-verbs test-arm simulator sim sim-scale mpi-packages clean
 
 help:
 	@echo 'make demo       kill a heat solver and resume it on fewer processes'
 	@echo 'make test       linters and all tests'
 	@echo 'make test-fabric  the tests of lost servers over libfabric 1.17 and 2'
+	@echo 'make test-verbs the tests of libfabric over soft-RoCE, in a QEMU guest'
 	@echo 'make test-arm   the tests of the copy for 64-bit Arm, under QEMU'
 	@echo 'make install    the C library and the command, under PREFIX'
 	@echo 'make sim        10,000 seeds of the simulator'
@@ -56,6 +57,11 @@ test-fabric: mpi-packages $(PACKAGE) $(VENV)/test.group | $(FABRIC_2)
 
 $(FABRIC_2):
 	micromamba create --yes --quiet --prefix $(abspath $@) --override-channels --channel conda-forge 'libfabric=2'
+
+# Emulation makes these slow.
+VERBS_TESTS ?= tests/test_fabric.py -k 'read_from or be_lost'
+test-verbs: $(PACKAGE) $(VENV)/test.group
+	scripts/verbs-guest $(VENV)/bin/pytest -p no:cacheprovider --color=no --timeout=0 --transport=fabric --verbs=roce0 $(VERBS_TESTS)
 
 ARM := aarch64-unknown-linux-gnu
 test-arm:

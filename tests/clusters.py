@@ -14,13 +14,13 @@ from support import cli, wait_for
 class Cluster:
     """The servers of the store "out", on the nodes n0, n1 and so on."""
 
-    def __init__(self, spawn, puppet, transport):
-        self._spawn, self._puppet, self._transport = spawn, puppet, transport
+    def __init__(self, spawn, puppet, defaults):
+        self._spawn, self._puppet, self._defaults = spawn, puppet, defaults
         self.servers, self._paths = {}, {}
         self.settings = {}
 
     def start(self, count, **settings):
-        self.settings = {"memory": "64M", "transport": self._transport, **settings}
+        self.settings = {"memory": "64M", **self._defaults, **settings}
         for number in range(count):
             self.add(number)
         self.await_voters(count)
@@ -97,4 +97,7 @@ class Cluster:
 
 @pytest.fixture
 def cluster(spawn, puppet, pytestconfig):
-    return Cluster(spawn, puppet, pytestconfig.getoption("transport"))
+    defaults = {"transport": pytestconfig.getoption("transport")}
+    if interface := pytestconfig.getoption("verbs"):
+        defaults["listen"] = interface
+    return Cluster(spawn, puppet, defaults)

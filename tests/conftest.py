@@ -158,3 +158,4 @@ def ranks(spawn, mpirun, tmp_path_factory):
 
 def pytest_addoption(parser):
     parser.addoption("--transport", default="auto", help="the setting of the `cluster` fixture's servers")
+    parser.addoption("--verbs", metavar="INTERFACE", help="an interface with RDMA, for those servers")

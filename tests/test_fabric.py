@@ -11,15 +11,21 @@ from test_cluster_loss import SIZE, go_on, reach
 pytest_plugins = ["puppets", "clusters"]
 
 
+@pytest.fixture
+def by_fabric(pytestconfig):
+    """How `status` begins to name the transport."""
+    return f"fabric, by {'verbs' if pytestconfig.getoption('verbs') else 'tcp'}"
+
+
 def fetched(cluster):
     return sum(cluster.status(number)["fabric_bytes"] for number in cluster.servers)
 
 
 @pytest.mark.parametrize(("memory", "size"), [("64M", SIZE), ("8M", 24 * MIB)])
-def test_clients_and_servers_are_read_from(cluster, memory, size):
+def test_clients_and_servers_are_read_from(cluster, by_fabric, memory, size):
     ranks = cluster.start(2, transport="fabric", memory=memory).writers([0, 1], {"drain": "lazy"}, pool="64M")
     together(ranks, f"commit(s, 0, size={size})")
-    assert cluster.status(0)["transport"].startswith("fabric, by ")
+    assert cluster.status(0)["transport"].startswith(by_fabric)
     # A spill file is not read remotely, so its second copy may come over TCP.
     assert fetched(cluster) >= (2 * size if size == SIZE else size)
     assert resumed(node="elsewhere", transport="fabric") == 0
@@ -34,10 +40,11 @@ def test_tcp_is_used_with_a_peer_that_has_no_fabric(cluster, servers, clients, c
 
 
 @pytest.mark.parametrize(("victim", "moment"), [(0, "write"), (1, "commit"), (2, "drain")])
-def test_a_server_may_be_lost(cluster, victim, moment):
+def test_a_server_may_be_lost(cluster, by_fabric, victim, moment):
     ranks = cluster.start(3, transport="fabric").writers([victim, (victim + 1) % 3], {"drain": "lazy"})
     late = reach(moment, ranks)
     assert fetched(cluster) >= 4 * SIZE
+    assert cluster.status(victim)["transport"].startswith(by_fabric)
     cluster.lose(victim)
     go_on(ranks, late)
 

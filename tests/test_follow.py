@@ -44,6 +44,19 @@ def test_steps_come_in_commit_order_until_finish(store):
     assert numbers(follower) == []
 
 
+def test_an_end_that_a_fast_follower_has_not_reached_may_be_taken_back(store):
+    stream = store.stream("s", drain="lazy")
+    follower = stream.follow()
+    for first in range(0, 300, 3):
+        for number in range(first, first + 3):
+            write_step(stream, number)
+        stream.finish()
+        assert [next(follower).number for _ in range(3)] == [first, first + 1, first + 2]
+        stream.resume()
+    stream.finish()
+    assert numbers(follower) == []
+
+
 def test_after(store):
     stream = store.stream("s")
     for number in range(4):

@@ -1,5 +1,6 @@
 """Staging nodes: writers that have no server on their node, and readers on yet other nodes."""
 
+import contextlib
 import json
 import socket
 from pathlib import Path
@@ -40,6 +41,27 @@ def test_writers_move_to_a_server_that_joins(cluster):
     [rank.result() for rank in ranks]
     together(ranks, "store.close()")
     assert whole_steps() == [last - 1, last]
+
+
+def test_idle_writers_cost_their_server_no_thread(cluster):
+    server = cluster.start(1).servers[0]
+    options = {**cluster.settings, "node": "n10", "pool": "1M", "group": "job", "size": 100}
+
+    def bulk_threads():
+        with contextlib.suppress(OSError):
+            names = [name.read_text() for name in Path(f"/proc/{server.pid}/task").glob("*/comm")]
+            return names.count("millpond-bulk\n")
+
+    with contextlib.ExitStack() as stack:
+        stores = [stack.enter_context(millpond.open("out", rank=rank, **options)) for rank in range(100)]
+        for number in range(3):
+            writers = [store.stream("s").write(number) for store in stores]
+            for rank, writer in enumerate(writers):
+                writer.append("a", [number + rank])
+                writer.commit()
+            writers[0].wait()
+            assert stores[0].stream("s")[number]["a"][:].tolist() == list(range(number, number + 100))
+            wait_for(lambda: bulk_threads() == 0, "the threads to end", timeout=5)
 
 
 def test_writers_find_their_servers_again_after_a_restart(cluster):

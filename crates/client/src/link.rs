@@ -14,7 +14,7 @@ use millpond_protocol::{
     message::{Role, ToClient, Welcome},
     session::Residence,
 };
-use mio::{Events, Interest, Poll, Token, Waker};
+use mio::{Events, Poll, Token, Waker};
 
 use crate::{
     Located, Wish,
@@ -207,9 +207,9 @@ impl Link {
             }
         };
         let Some((server, mut connection, local)) = connection else { return Ok(false) };
-        let registered =
-            self.poll.registry().register(&mut connection, Token(1), Interest::READABLE | Interest::WRITABLE);
-        registered.map_err(|cause| Error::io("cannot watch the server's socket", cause))?;
+        connection
+            .watch(self.poll.registry(), Token(1))
+            .map_err(|cause| Error::io("cannot watch the server's socket", cause))?;
         let visiting = !local && state.session.role() < Role::Keeper;
         (state.connection, self.call) = (
             Some(connection),

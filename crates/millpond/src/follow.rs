@@ -22,6 +22,8 @@ use crate::{
     access::{Access, unexpected},
 };
 
+/// A program that comes back this soon gets an answer that was asked for ahead. Any other asks afresh.
+const BRISK_TIME: Duration = Duration::from_millis(2);
 /// How often the directory is polled, and how soon a waiting follower notices that it has been closed.
 const POLL_PERIOD: Duration = Duration::from_millis(50);
 
@@ -83,6 +85,9 @@ struct Place {
     was_live: bool,
     released: bool,
     watch: Watch,
+    /// The next step, asked for when the last was given.
+    ahead: Option<Asked>,
+    given_at: Option<Instant>,
 }
 
 enum Found {
@@ -165,16 +170,20 @@ impl Follower {
     fn wait_for_step(&self) -> Result<Option<Step>> {
         let (client, began, mut interrupt) = (self.access.client()?, Instant::now(), self.access.interrupt);
         let mut place = self.place.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut asked = None;
+        let is_brisk = place.given_at.is_some_and(|at| at.elapsed() < BRISK_TIME);
+        let mut asked = place.ahead.take().filter(|_| is_brisk);
+        let mut is_early = asked.is_some();
         while !self.closed.load(Ordering::Acquire) {
             client.track(&place.following)?;
             if asked.is_none() {
-                asked = client.ask(Request::Next {
-                    following: place.following.clone(),
-                    until_finish: self.options.until_finish,
-                })?;
+                asked = client.ask(self.request_after(&place))?;
             }
-            let found = match asked.as_mut().map(|asked| asked.wait(Some(POLL_PERIOD))).transpose()? {
+            let reply = asked.as_mut().map(|asked| asked.wait(Some(POLL_PERIOD))).transpose();
+            if is_early && may_be_outdated(&reply) {
+                (asked, is_early) = (None, false);
+                continue;
+            }
+            let found = match reply? {
                 Some(Reply::Answer(answer)) => place.take(answer, asked.take())?,
                 Some(Reply::NotYet) => Found::Nothing,
                 Some(Reply::NoServer) | None => {
@@ -189,6 +198,11 @@ impl Follower {
                 Found::Step(opened, hold) => {
                     place.following.cursor.position = opened.key.serial;
                     client.track(&place.following)?;
+                    // Asking moves the place that a name keeps, and with `skip` the answer would hold a step back.
+                    if is_brisk && hold.is_some() && place.following.name.is_none() && !self.options.skip {
+                        place.ahead = client.ask(self.request_after(&place))?;
+                    }
+                    place.given_at = Some(Instant::now());
                     match Step::open(&self.access, opened, hold) {
                         Err(error) if error.kind() == ErrorKind::NotFound && self.options.skip => continue,
                         step => return step.map(Some),
@@ -206,6 +220,10 @@ impl Follower {
         Ok(None)
     }
 
+    fn request_after(&self, place: &Place) -> Request {
+        Request::Next { following: place.following.clone(), until_finish: self.options.until_finish }
+    }
+
     /// Stops holding back `keep`, and saves a named follower's place.
     ///
     /// This never waits, so a signal handler may call it. A [`Self::next_step`] that is under way does the
@@ -219,6 +237,7 @@ impl Follower {
             Err(TryLockError::WouldBlock) => return,
         };
         if !std::mem::replace(&mut place.released, true) {
+            place.ahead = None;
             client.untrack(&place.following);
             if !self.access.read_only {
                 self.access.directory().remove_waiter(place.following.id);
@@ -227,9 +246,25 @@ impl Follower {
     }
 }
 
+/// The stream may have ended when it was asked ahead, and have gone on since.
+fn may_be_outdated(reply: &Result<Option<Reply>>) -> bool {
+    match reply {
+        Ok(reply) => matches!(reply, Some(Reply::Answer(Answer::Step(None)))),
+        Err(error) => error.kind() == ErrorKind::WriterLost,
+    }
+}
+
 impl Place {
     fn new(following: Following) -> Self {
-        Self { following, waiting: false, was_live: false, released: false, watch: Watch::default() }
+        Self {
+            following,
+            waiting: false,
+            was_live: false,
+            released: false,
+            watch: Watch::default(),
+            ahead: None,
+            given_at: None,
+        }
     }
 
     fn take(&mut self, answer: Answer, hold: Option<Asked>) -> Result<Found> {

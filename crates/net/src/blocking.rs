@@ -44,6 +44,10 @@ impl Blocking {
         Self { connection, patience, cancelled }
     }
 
+    pub fn into_connection(self) -> Connection {
+        self.connection
+    }
+
     pub fn check_cancelled(&self) -> io::Result<()> {
         if self.cancelled.load(Ordering::Relaxed) {
             return Err(io::Error::other("the transfer was cancelled"));

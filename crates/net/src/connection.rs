@@ -90,12 +90,18 @@ impl Connection {
         self.handshake.as_ref().map_or(!self.outgoing.is_empty(), |handshake| !handshake.outgoing.is_empty())
     }
 
+    /// Watches it for reading and writing.
+    pub fn watch(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
+        self.watches_writes = true;
+        registry.register(self, token, Interest::READABLE | Interest::WRITABLE)
+    }
+
     /// It has bytes to write, and no event would say when it can.
     pub fn needs_rewatch(&self) -> bool {
         self.wants_write() && !self.watches_writes
     }
 
-    /// For one that was registered for reading and writing, after a flush. It is watched for writing only while it has
+    /// After [`Self::watch`] and a flush. It is watched for writing only while it has
     /// something left, since each read of the peer's would else be an event.
     pub fn rewatch(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
         let writes = self.wants_write();

@@ -1,4 +1,4 @@
-//! Serves the connections on which bytes move, each on a thread of its own.
+//! Serves the connections on which bytes move, each on a thread of its own while it is busy.
 
 use std::{
     collections::BTreeMap,
@@ -9,7 +9,7 @@ use std::{
         atomic::{AtomicBool, Ordering},
     },
     thread::JoinHandle,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use millpond_log::Pace;
@@ -27,8 +27,11 @@ use crate::{
     lender::Call,
 };
 
-/// With more than this, a connection is closed as soon as it is idle. With twice as many, new ones are refused.
-const CONNECTIONS_KEPT: usize = 256;
+/// With more than this, new errands are refused.
+const THREADS_MAX: usize = 512;
+/// So many threads wait a moment for their connections' next errands. Any other leaves that to the event loop.
+const LINGERING_MAX: usize = 16;
+const LINGER_TIME: Duration = Duration::from_millis(25);
 
 /// An intake that waits for its client.
 struct Expected {
@@ -57,17 +60,16 @@ impl Bulk {
         }
     }
 
-    pub fn serve(&mut self, connection: Connection) {
+    /// `errand` is its next frame.
+    pub fn serve(&mut self, connection: Connection, errand: Vec<u8>) {
         self.threads.retain(|thread| !thread.is_finished());
-        let (shared, crowded) = (self.shared.clone(), self.threads.len() >= CONNECTIONS_KEPT);
+        let (shared, lingers) = (self.shared.clone(), self.threads.len() < LINGERING_MAX);
         let serve = move || {
-            let limit = shared.storage.site.settings.failure_timeout();
-            let mut stream = Blocking::new(connection, limit, shared.stopping.clone());
-            while shared.serve_errand(&mut stream).is_ok() && !crowded {
-                millpond_log::set_pace(shared.storage.pace());
+            if let Ok(idle) = shared.serve_errands(connection, errand, lingers) {
+                shared.storage.caller.call(Call::Park(idle));
             }
         };
-        if self.threads.len() < 2 * CONNECTIONS_KEPT {
+        if self.threads.len() < THREADS_MAX {
             self.threads.extend(millpond_log::spawn("millpond-bulk", self.shared.storage.pace(), serve));
         }
     }
@@ -108,8 +110,28 @@ impl Shared {
         self.storage.caller.call(Call::Report(job, Some(Box::new(Report::Received(received)))));
     }
 
-    fn serve_errand(&self, stream: &mut Blocking) -> io::Result<()> {
-        match codec::decode("an errand", &stream.receive()?).map_err(io::Error::other)? {
+    fn serve_errands(
+        &self,
+        connection: Connection,
+        mut errand: Vec<u8>,
+        lingers: bool,
+    ) -> io::Result<Connection> {
+        let mut stream = Blocking::new(connection, LINGER_TIME, self.stopping.clone());
+        loop {
+            stream.patience = self.storage.site.settings.failure_timeout();
+            self.serve_errand(&mut stream, &errand)?;
+            millpond_log::set_pace(self.storage.pace());
+            stream.patience = LINGER_TIME;
+            match lingers.then(|| stream.receive()) {
+                Some(Ok(next)) => errand = next,
+                Some(Err(cause)) if cause.kind() != io::ErrorKind::TimedOut => return Err(cause),
+                _ => return Ok(stream.into_connection()),
+            }
+        }
+    }
+
+    fn serve_errand(&self, stream: &mut Blocking, errand: &[u8]) -> io::Result<()> {
+        match codec::decode("an errand", errand).map_err(io::Error::other)? {
             Errand::Read { record, from_byte, len } => self.read(stream, record, from_byte, len),
             Errand::Push(record) => self.take(stream, record),
             Errand::Stage(share) => {

@@ -168,6 +168,9 @@ impl EventLoop {
                 self.node.handle_report(id, *report);
             }
             Call::Report(_, None) => bail!(Unavailable, "the server stopped on an internal error"),
+            Call::Park(connection) => {
+                self.sockets.park(connection).into_iter().for_each(|token| self.read(token))
+            }
             Call::Leave => self.node.handle_leave(),
         }
         Ok(())
@@ -273,6 +276,10 @@ impl EventLoop {
                 Kind::Client { client, local } => self.hear_client(token, client, local, &frame)?,
                 Kind::From(peer) => self.node.handle_peer(peer, PeerMessage::decode(&frame).ok()?),
                 Kind::To(_) => return None,
+                Kind::Bulk => {
+                    self.bulk.serve(self.sockets.remove(token)?.connection, frame);
+                    return None;
+                }
             }
         }
     }
@@ -291,10 +298,7 @@ impl EventLoop {
                 Kind::From(from)
             }
             Purpose::Link { .. } => return None,
-            Purpose::Bulk => {
-                self.bulk.serve(self.sockets.remove(token)?.connection);
-                return None;
-            }
+            Purpose::Bulk => Kind::Bulk,
         };
         Some(())
     }

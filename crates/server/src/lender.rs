@@ -6,6 +6,7 @@ use std::sync::{
 };
 
 use millpond_model::{RecordId, Result, StoredRecord, error};
+use millpond_net::Connection;
 use millpond_protocol::node::{JobId, Loan, Report};
 use mio::Waker;
 
@@ -15,6 +16,8 @@ pub(crate) enum Call {
     Return(Loan),
     /// `None` for a job that panicked.
     Report(JobId, Option<Box<Report>>),
+    /// A connection for bulk that has no errand just now.
+    Park(Connection),
     Leave,
 }
 

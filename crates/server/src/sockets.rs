@@ -13,7 +13,8 @@ use millpond_protocol::{
     peer::{Peer, PeerMessage},
 };
 use millpond_transfer::Dialler;
-use mio::{Interest, Registry, Token};
+use mio::{Registry, Token};
+use rustix::process::{Resource, getrlimit};
 
 /// Lower ones are the event loop's own.
 pub(crate) const FIRST_TOKEN: usize = 3;
@@ -30,6 +31,8 @@ pub(crate) enum Kind {
     },
     From(Peer),
     To(Peer),
+    /// Between two errands.
+    Bulk,
 }
 
 pub(crate) struct Socket {
@@ -45,24 +48,47 @@ pub(crate) struct Sockets {
     links_to: BTreeMap<BufferId, Token>,
     /// Since when each has been connecting, or has not said what it is for.
     unproven: BTreeMap<Token, Instant>,
+    /// Since when each has waited for its next errand. Later tokens are higher.
+    parked: BTreeMap<Token, Instant>,
+    parked_max: usize,
     pub unflushed: BTreeSet<Token>,
     made: usize,
 }
 
 impl Sockets {
     pub fn new(registry: Registry) -> Self {
-        let (all, clients, links_from, links_to, unproven, unflushed) = Default::default();
-        Self { registry, all, clients, links_from, links_to, unproven, unflushed, made: 0 }
+        let (all, clients, links_from, links_to, unproven, parked, unflushed) = Default::default();
+        // The rest are for clients and files, and perhaps for the program that this server is embedded in.
+        let parked_max = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize / 4);
+        Self {
+            registry,
+            all,
+            clients,
+            links_from,
+            links_to,
+            unproven,
+            parked,
+            parked_max,
+            unflushed,
+            made: 0,
+        }
     }
 
     pub fn add(&mut self, mut connection: Connection, kind: Kind) -> Option<Token> {
         let token = Token(FIRST_TOKEN + self.made);
         self.made += 1;
-        self.registry.register(&mut connection, token, Interest::READABLE | Interest::WRITABLE).ok()?;
+        connection.watch(&self.registry, token).ok()?;
         if !connection.is_trusted() {
             self.unproven.insert(token, Instant::now());
         }
         self.all.insert(token, Socket { connection, kind });
+        Some(token)
+    }
+
+    /// With too many, it is closed. Its peer then dials again.
+    pub fn park(&mut self, connection: Connection) -> Option<Token> {
+        let token = (self.parked.len() < self.parked_max).then(|| self.add(connection, Kind::Bulk))??;
+        self.parked.insert(token, Instant::now());
         Some(token)
     }
 
@@ -71,6 +97,7 @@ impl Sockets {
         // A forked child of this process would keep it registered.
         let _ = self.registry.deregister(&mut socket.connection);
         self.unproven.remove(&token);
+        self.parked.remove(&token);
         match socket.kind {
             Kind::Client { client: Some(client), .. } => self.clients.remove(&client),
             Kind::From(peer) => self.links_from.remove(&peer.buffer),
@@ -125,13 +152,16 @@ impl Sockets {
         std::mem::take(&mut self.unflushed).into_iter().filter(failed).collect()
     }
 
-    /// Those that have had `limit` to prove themselves, or that must make way.
+    /// Those that have had `limit` to prove themselves or to bring an errand, or that must make way.
     pub fn overdue(&mut self, limit: Duration) -> Vec<Token> {
         self.unproven.retain(|token, _| {
-            self.all[token].kind == Kind::Stranger || !self.all[token].connection.is_trusted()
+            matches!(self.all[token].kind, Kind::Stranger | Kind::Bulk)
+                || !self.all[token].connection.is_trusted()
         });
         let strangers = self.unproven.keys().filter(|token| self.all[token].kind == Kind::Stranger);
         let late = self.unproven.iter().filter(|(_, since)| since.elapsed() > limit).map(|(token, _)| token);
-        strangers.rev().skip(STRANGERS_MAX).chain(late).copied().collect()
+        let idle =
+            self.parked.iter().take_while(|(_, since)| since.elapsed() > limit).map(|(token, _)| token);
+        strangers.rev().skip(STRANGERS_MAX).chain(late).chain(idle).copied().collect()
     }
 }

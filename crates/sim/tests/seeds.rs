@@ -33,11 +33,11 @@ fn a_broken_rule_is_caught() {
     }
 }
 
-/// Runs with rare orders of events, such as a member that resumes only after another has resumed twice, or a claimant
-/// that dies after its vote in a group that is not whole.
+/// Runs with rare orders of events, such as a writer that dies with only the later of two votes in, or a client that
+/// comes back after a recovery.
 #[test]
 fn seeds_that_found_faults_pass() {
-    for seed in [1358, 1367, 1678, 3932, 5562, 6529] {
+    for seed in [241, 721, 1837, 5862, 6529, 8441, 9635] {
         assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
     }
 }
