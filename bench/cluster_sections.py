@@ -177,7 +177,9 @@ def oversize(plan: Plan, name: str) -> list[Row]:
         with probes.peaks(gauges) as peaks:
             rank.do("open")
             written, read = rank.write(0), rank.read_back(0)
-        cluster.require_buffered(size)
+        # So tight a memory may make it drain early. The buffer then still has the step, and serves the read.
+        spilled = cluster.require_buffered(0)[0]["spill_used"]
+    require(spilled >= size - memory, f"only {spilled} of {size} bytes are in the spill tier")
     return [
         Row.of(f"{name}, written", [size / written.seconds], "MiB/s"),
         Row.of("… read back", [size / read.seconds], "MiB/s"),

@@ -18,7 +18,7 @@ use millpond_protocol::node::{INTAKES_MAX, Job, JobId, MOVES_MAX, Report, SMALL_
 use crate::{jobs::Storage, lender::Call};
 
 const SMALL: &str = "millpond-small";
-const CHECKERS_MAX: usize = 8;
+const CORES_MAX: usize = 8;
 /// Checksumming this much takes less than waking a thread.
 const INLINE_BYTES_MAX: u64 = 256 << 10;
 
@@ -26,7 +26,8 @@ type Task = (JobId, Job, Arc<AtomicBool>);
 
 pub(crate) struct Workers {
     storage: Arc<Storage>,
-    checkers: usize,
+    /// How many threads of one kind may compute at once.
+    cores: usize,
     /// By their threads' name.
     queues: BTreeMap<&'static str, Queue>,
     threads: Vec<JoinHandle<()>>,
@@ -43,10 +44,9 @@ struct Queue {
 
 impl Workers {
     pub fn new(storage: Arc<Storage>) -> Self {
-        // One core is left out, for the rank that is still copying when the others' records arrive.
-        let checkers =
-            std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).clamp(1, CHECKERS_MAX);
-        Self { storage, checkers, queues: BTreeMap::new(), threads: Vec::new(), running: BTreeMap::new() }
+        // One core is left out, for a rank that is still copying while records are summed and copied.
+        let cores = std::thread::available_parallelism().map_or(1, |all| all.get() - 1).clamp(1, CORES_MAX);
+        Self { storage, cores, queues: BTreeMap::new(), threads: Vec::new(), running: BTreeMap::new() }
     }
 
     /// Returns the report of a job that is too small to hand to a thread.
@@ -55,15 +55,15 @@ impl Workers {
             Job::Checksum(extent) if extent.len <= INLINE_BYTES_MAX => {
                 return Ok(Some(Report::Checksums(self.storage.pool.checksums(extent))));
             }
-            Job::Checksum(_) => ("millpond-check", self.checkers),
-            Job::Digest { .. } => ("millpond-digest", self.checkers),
+            Job::Checksum(_) => ("millpond-check", self.cores),
+            Job::Digest { .. } => ("millpond-digest", self.cores),
             Job::Grow(_) => ("millpond-grow", 1),
             Job::Check(_) | Job::Verify(_) => ("millpond-verify", 1),
             Job::Survey { .. } | Job::RemoveFile { .. } | Job::RollCall => ("millpond-files", 2),
             Job::Consult(..) => ("millpond-joint", 4),
             Job::Move { .. } => ("millpond-spill", MOVES_MAX),
             Job::Intake { len, .. } if len <= SMALL_BYTES_MAX => (SMALL, INTAKES_MAX),
-            Job::Intake { .. } => ("millpond-intake", INTAKES_MAX),
+            Job::Intake { .. } => ("millpond-intake", INTAKES_MAX.min(self.cores)),
             Job::Open(_) | Job::Drain { .. } | Job::Resign => ("millpond-drain", 1),
         };
         let queue = self.queues.entry(name).or_insert_with(|| {
