@@ -2,16 +2,19 @@
 //! Nothing here does I/O.
 
 mod address;
+pub mod cells;
 mod dtype;
 mod error;
 mod ids;
 mod json;
+mod key;
 pub mod names;
 mod record;
 mod region;
 pub mod settings;
 mod step;
 mod stream;
+pub mod table;
 pub mod units;
 
 pub use address::Address;
@@ -19,6 +22,7 @@ pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use ids::{BufferId, ClientId, ClusterId, GroupId, RecordId, Serial, ServerId, StoreId};
 pub use json::Json;
+pub use key::{Field, KEY_BYTES_MAX, Key, KeyType};
 pub use record::{CHECKSUM_SPAN_BYTES, Extent, Place, StoredRecord, Tier};
 pub use region::{DIMENSIONS_MAX, Dims, Region, Run, byte_count};
 pub use settings::{Listen, Placement, Settings, Transport};

@@ -38,6 +38,24 @@ pub fn check_stream(name: &str) -> Result<()> {
     check_path("stream", name)
 }
 
+/// A table's file is its name with this after it.
+pub const TABLE_SUFFIX: &str = ".db";
+
+pub fn check_table(name: &str) -> Result<()> {
+    check_label("table", name)?;
+    if name.contains('/') {
+        bail!(Invalid, "the table name {name:?} holds a \"/\"");
+    }
+    if name.len() + TABLE_SUFFIX.len() > NAME_BYTES_MAX {
+        bail!(
+            Invalid,
+            "the table name {:?} leaves no room for {TABLE_SUFFIX:?} in a file's name",
+            shorten(name)
+        );
+    }
+    Ok(())
+}
+
 pub fn check_variable(name: &str) -> Result<()> {
     check_path("variable", name)
 }
