@@ -1,5 +1,6 @@
 """Votes reach the root through a tree of servers, any of which may die."""
 
+import signal
 from pathlib import Path
 
 import pytest
@@ -45,3 +46,21 @@ def test_any_server_may_die_during_commits(cluster, place):
     together(ranks, "store.close()")
     cli("down", "out")
     assert whole_steps() == whole_steps(stream="t") == drained_steps("out", "t") == list(range(count))
+
+
+@pytest.mark.parametrize("place", [1, 2])
+def test_down_stops_the_servers_behind_one_that_has_just_died(cluster, spawn, place):
+    root = cluster.start(SERVERS, fan_in=2).root()
+    ranks = cluster.writers(range(SERVERS), {"drain": "lazy"})
+    together(ranks, f"{IMPORTS}\nwith s.write(0) as w: share(w, store)\nstore.close()")
+    victim = cluster.servers[(root + place) % SERVERS]
+    # Stopped, it swallows what the root sends through it.
+    victim.send_signal(signal.SIGSTOP)
+    down = spawn(["millpond", "down", "out"])
+    wait_for(lambda: cluster.status(root).get("state") != "up", "the root to begin stopping")
+    cluster.lose((root + place) % SERVERS)
+
+    down.finish()
+    for server in cluster.servers.values():
+        server.finish()
+    assert drained_steps("out", "s") == [0]

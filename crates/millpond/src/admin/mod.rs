@@ -148,6 +148,23 @@ pub fn status(path: &Path, settings: &Settings) -> Result<Status> {
 /// Drains and stops the servers that are not embedded, and returns when they are gone. False if none ran.
 /// If the drain fails, they stop all the same and leave their buffers.
 pub fn stop(path: &Path, settings: &Settings) -> Result<bool> {
+    let site = open::site(path, settings, false)?;
+    let running = || -> Result<Vec<_>> {
+        let all = servers::statuses(&site)?.into_iter();
+        Ok(all.filter(|server| server.is_reached() && !server.embedded).map(|server| server.id).collect())
+    };
+    let (asked, mut stopped) = (running()?, false);
+    // A root may die before it has told all of them.
+    while stop_once(path, settings)? {
+        stopped = true;
+        if !running()?.iter().any(|server| asked.contains(server)) {
+            break;
+        }
+    }
+    Ok(stopped)
+}
+
+fn stop_once(path: &Path, settings: &Settings) -> Result<bool> {
     let store = existing(path, settings, true)?;
     let client = store.access.client()?;
     let Some(mut asked) = client.ask(Request::Stop)? else { return check_no_server(&store).map(|()| false) };

@@ -133,7 +133,10 @@ impl Root {
                 let view = line.view.unwrap_or_default();
                 self.tell(from, ToKeeper::View(view));
             }
-            ToRoot::Leaving(leaving) => self.note_leaving(from, leaving),
+            ToRoot::Leaving(leaving) => {
+                self.stop.unaware.remove(&from);
+                self.note_leaving(from, leaving);
+            }
             ToRoot::Attach { hello, local, greeting } => self.attach(from, *hello, local, greeting),
             ToRoot::Detach(client) | ToRoot::Silent { client, .. } | ToRoot::Request { client, .. }
                 if self.guests.home_of(client) != Some(from) => {}

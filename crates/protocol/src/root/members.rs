@@ -117,11 +117,7 @@ impl Root {
             (self.lines.ring, self.lines.takers) = (Ring::new(takers.iter().copied()), takers);
             self.lots.touch_all(self.now);
         }
-        let stays =
-            |member: &&BufferId| self.lines.all.get(member).is_some_and(|line| line.leave == Leave::Staying);
-        for member in self.catalog().members.retiring.iter().filter(stays).copied().collect::<Vec<_>>() {
-            self.ask_to_leave(member);
-        }
+        self.remind_leavers();
         self.lay_tree();
         Some(())
     }

@@ -3,6 +3,8 @@
 //! While some stay, one that leaves has its copies replaced first. When all leave, everything drains, and they
 //! go one by one, the root last.
 
+use std::collections::BTreeSet;
+
 use millpond_model::{BufferId, ClientId, Result, Serial, bail};
 
 use super::{
@@ -21,6 +23,8 @@ use crate::{
 pub(super) struct Stop {
     /// The client of `millpond down`.
     pub asker: Option<ClientId>,
+    /// The servers that it is to stop, and that have not said that they are leaving. A line may lose the word.
+    pub unaware: BTreeSet<BufferId>,
     /// The newest commit, and how many drains had begun, when the last member asked to leave. With whether
     /// a successor was then to come.
     since: Option<(Serial, u64, bool)>,
@@ -56,21 +60,29 @@ impl Root {
         }
     }
 
-    pub(super) fn ask_to_leave(&mut self, keeper: BufferId) {
-        self.note_leaving(keeper, true);
-        self.tell(keeper, ToKeeper::Leave);
-    }
-
     pub(super) fn ask_stop(&mut self, client: ClientId) -> Result<Answer> {
-        let dedicated = self.lines.all.iter().filter(|(_, line)| !line.entrant.card.embedded);
-        let dedicated: Vec<_> = dedicated.map(|(&keeper, _)| keeper).collect();
+        let is_dedicated = |id: &&_| self.lines.all.get(id).is_none_or(|line| !line.entrant.card.embedded);
+        let known = self.catalog().members.all.keys().chain(self.lines.all.keys());
+        let dedicated: BTreeSet<_> = known.filter(is_dedicated).copied().collect();
         if dedicated.is_empty() {
             let pid = self.config.card.pid;
             bail!(Conflict, "the server is embedded in process {pid}, and stops when its last writer closes");
         }
-        self.stop.asker = Some(client);
-        dedicated.into_iter().for_each(|keeper| self.ask_to_leave(keeper));
+        (self.stop.asker, self.stop.unaware) = (Some(client), dedicated);
+        self.remind_leavers();
         Ok(Answer::Done)
+    }
+
+    /// Asks those to leave that are to, and whose lines do not show it.
+    pub(super) fn remind_leavers(&mut self) {
+        let (members, lines) = (&self.consensus.replica.catalog.members, &self.lines.all);
+        self.stop.unaware.retain(|id| members.all.contains_key(id) || lines.contains_key(id));
+        let stays = |id: &&BufferId| lines.get(id).is_some_and(|line| line.leave == Leave::Staying);
+        let stopped = self.stop.unaware.iter().filter(stays).filter(|id| !lines[id].entrant.card.embedded);
+        for keeper in members.retiring.iter().filter(stays).chain(stopped).copied().collect::<Vec<_>>() {
+            self.note_leaving(keeper, true);
+            self.tell(keeper, ToKeeper::Leave);
+        }
     }
 
     pub(super) fn close(&mut self, position: usize, clean: bool) -> Served {
