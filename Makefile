@@ -2,8 +2,10 @@
 
 PYTHON ?= python3
 VENV := .venv
+# The tests' builds check for overflow, and take half the time.
+export CARGO_PROFILE ?= $(if $(filter test test-python,$(MAKECMDGOALS)),dev,release)
 # The `millpond` package and command, installed in $(VENV) from the present sources.
-PACKAGE := $(VENV)/package
+PACKAGE := $(VENV)/package-$(CARGO_PROFILE)
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
@@ -28,7 +30,7 @@ help:
 demo: $(PACKAGE) $(VENV)/demo.group
 	$(VENV)/bin/python examples/heat/demo.py build/demo
 
-# The two halves have a build folder each. They run side by side, since each often leaves a core idle.
+# The two halves run side by side, since each often leaves a core idle.
 test: mpi-packages $(VENV)/lint.group $(VENV)/test.group
 	@printf '%s\n' 'lint test-rust' test-python | xargs -P 2 -L 1 $(MAKE) --no-print-directory
 
@@ -103,7 +105,8 @@ $(VENV)/%.group: pyproject.toml $(VENV)/created
 $(PACKAGE): pyproject.toml Cargo.toml Cargo.lock $(VENV)/created \
 		$(shell find crates bindings/python -name '*.rs' -o -name '*.py' -o -name '*.pyi' -o -name '*.toml')
 	@echo 'Building Millpond, which takes a few minutes the first time'
-	$(VENV)/bin/pip install --quiet .
+	@rm -f $(VENV)/package-*
+	MATURIN_PEP517_ARGS='--profile $(CARGO_PROFILE)' $(VENV)/bin/pip install --quiet .
 	touch $@
 
 -include bindings/c/c.mk bench/bench.mk

@@ -2,7 +2,10 @@
 # Installs what `make c` built under $DESTDIR$PREFIX. `make install` runs it from the repository's root.
 set -eu
 
-built=${CARGO_TARGET_DIR:-target}/release
+case ${CARGO_PROFILE:-release} in
+    dev) built=${CARGO_TARGET_DIR:-target}/debug ;;
+    *) built=${CARGO_TARGET_DIR:-target}/${CARGO_PROFILE:-release} ;;
+esac
 if [ ! -f "$built/libmillpond_c.so" ] || [ ! -f "$built/millpond" ]; then
     echo "make install: nothing is built, and cargo is not on PATH; install Rust and run 'make c' first" >&2
     exit 1
