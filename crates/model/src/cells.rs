@@ -84,7 +84,7 @@ pub trait Shelf: View {
     /// Puts one note in the place of all so far.
     fn summarize(&mut self, note: &[u8]) -> Result<()>;
     /// The cells as they are now, whatever is written later.
-    fn snapshot(&mut self) -> Result<Box<dyn View>>;
+    fn snapshot(&mut self) -> Result<Box<dyn View + Send>>;
 }
 
 /// The trivial view: the tests' oracle, and that of a table with nothing in it.
