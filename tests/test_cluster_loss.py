@@ -94,7 +94,8 @@ def test_three_copies_outlive_two_of_three_after_recover(cluster, victims):
 def test_a_server_is_lost_in_a_step_larger_than_memory(cluster, spill):
     ranks = cluster.start(3, memory="16M", spill=spill).writers([0, 1], {"drain": "lazy"})
     late = reach("write", ranks, size=96 * MIB)
-    assert cluster.status(0)["overflow_used" if spill == "0" else "spill_used"] > 0
+    # A rank that was sent elsewhere has the step in its own pool, and servers pull it later.
+    wait_for(lambda: cluster.status(0)["overflow_used" if spill == "0" else "spill_used"] > 0)
     cluster.lose(0)
     go_on(ranks, late)
 

@@ -75,6 +75,15 @@ impl<'a, F: Fs> Batch<'a, F> {
                 Change::Prepare(step) => {
                     self.fs.shift(&self.folder.join(staged_name(index)), &self.layout.prepared(step))?
                 }
+                Change::Table(name, Some(_)) => {
+                    self.fs.shift(&self.folder.join(staged_name(index)), &self.layout.table(name))?
+                }
+                Change::Table(name, None) => {
+                    let (place, bin) = (self.layout.table(name), self.bin(index));
+                    if !is_folder(self.fs, &place)? && !self.fs.exists(&bin)? {
+                        self.fs.shift(&place, &bin)?;
+                    }
+                }
                 Change::Discard(step) => self.fs.shift(&self.layout.prepared(step), &self.bin(index))?,
                 &Change::Publish { ref step, prepared, .. } => {
                     if prepared {
@@ -94,6 +103,9 @@ impl<'a, F: Fs> Batch<'a, F> {
         };
         if self.record.changes.iter().any(is_waiting) {
             self.fs.flush(&self.layout.waiting_room())?;
+        }
+        if self.record.changes.iter().any(|change| change.table().is_some()) {
+            self.fs.flush(self.layout.root())?;
         }
         // Other programs must not see an old step leave before its successor is there, even after a power loss.
         streams.iter().try_for_each(|name| self.sync_if_present(&self.layout.stream(name)))?;

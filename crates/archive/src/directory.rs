@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use millpond_model::{BufferId, Result, StepKey, StoreId, bail, error};
-use millpond_protocol::journal::{Contact, EpochState, Waiter};
+use millpond_protocol::journal::{Change, Contact, EpochState, Waiter};
 use serde::Deserialize;
 
 use crate::{
     Disk, Epoch, Journal, StoredStep,
     fs::{Fs, FsExt, IoResult, is_taken},
     heart,
+    journal::{newest_record, staged_name},
     layout::Layout,
     sealed::{self, VERSION},
 };
@@ -121,6 +122,23 @@ impl<F: Fs> Directory<F> {
     /// `Corrupt` if it is absent or damaged: the journal tells which.
     pub fn open_step(&self, step: &StepKey) -> Result<StoredStep<F>> {
         StoredStep::open(self, step)
+    }
+
+    /// Has `open` take a table's newest file, even if that is journaled but not yet in its place. `Corrupt` if it is
+    /// absent: the journal tells whether it has been removed.
+    pub fn open_table<T>(&self, name: &str, open: impl Fn(&Path) -> Result<T>) -> Result<T> {
+        let writes_it = |change: &Change| matches!(change, Change::Table(own, Some(_)) if own == name);
+        let staged = newest_record(self)?.and_then(|record| {
+            Some(record.batch(&self.layout).join(staged_name(record.changes.iter().position(writes_it)?)))
+        });
+        let place = self.layout.table(name);
+        for path in staged.iter().chain([&place]) {
+            match open(path) {
+                Err(_) if !self.fs.exists(path)? => {}
+                opened => return opened,
+            }
+        }
+        Err(sealed::missing(&place))
     }
 
     /// Where a buffer puts what does not fit in it. The parent exists during an epoch.

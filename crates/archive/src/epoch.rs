@@ -193,6 +193,11 @@ impl<F: Fs> Epoch<F> {
                 fs.ensure_dir(&self.directory.layout.waiting_room())?;
                 fs.flush(&self.directory.layout.hidden())?;
             }
+            if let Change::Table(name, Some(entry)) = change {
+                let path = folder.join(staged_name(index));
+                source.write_table(name, &entry.schema, &path)?;
+                fs.flush(&path)?;
+            }
             if let Some(step) = change.written() {
                 stager.write_step(&folder.join(staged_name(index)), step, source)?;
             }

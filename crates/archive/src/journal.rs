@@ -168,5 +168,9 @@ fn read_record<F: Fs>(directory: &Directory<F>, number: u64) -> Result<Record> {
     for stream in record.changes.iter().filter_map(Change::stream).chain(in_snapshot) {
         names::check_stream(stream).map_err(|error| sealed::damaged(&path, error))?;
     }
+    let in_snapshot = record.snapshot.iter().flat_map(|contents| contents.tables.keys().map(String::as_str));
+    for table in record.changes.iter().filter_map(Change::table).chain(in_snapshot) {
+        names::check_table(table).map_err(|error| sealed::damaged(&path, error))?;
+    }
     Ok(record)
 }

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use millpond_model::{BufferId, ServerId, StepKey};
+use millpond_model::{BufferId, ServerId, StepKey, names::TABLE_SUFFIX};
 
 /// The store's own folder in the root, and the manifest in a step.
 pub(crate) const HIDDEN: &str = ".millpond";
@@ -94,6 +94,10 @@ impl Layout {
 
     pub fn stream(&self, name: &str) -> PathBuf {
         self.0.join(name)
+    }
+
+    pub fn table(&self, name: &str) -> PathBuf {
+        self.0.join(format!("{name}{TABLE_SUFFIX}"))
     }
 
     pub fn step(&self, step: &StepKey) -> PathBuf {

@@ -64,6 +64,13 @@ pub(crate) fn check<F: Fs>(
                     check_writable(fs, &layout.step(step))?;
                 }
             }
+            Change::Table(name, entry) => {
+                names::check_table(name)?;
+                if entry.is_some() {
+                    directory.check_table_place(name, contents)?;
+                }
+                check_writable(fs, layout.root())?;
+            }
             Change::RemoveStream { name } => {
                 if is_folder(fs, &layout.stream(name))? {
                     check_writable(fs, layout.root())?;
@@ -108,6 +115,19 @@ fn check_sense(contents: &Contents, changes: &[Change]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+impl<F: Fs> Directory<F> {
+    /// An error if the table's file would replace something of the user's.
+    pub fn check_table_place(&self, name: &str, contents: &Contents) -> Result<()> {
+        let place = self.layout.table(name);
+        match self.fs.find(&place)? {
+            Some(stat) if stat.kind != FileKind::File || !contents.tables.contains_key(name) => {
+                Err(in_the_way(format_args!("the table {name:?}"), &place))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// A stream may share a folder with a user's files, but not with a user's Zarr group or array.

@@ -8,7 +8,7 @@ use std::{
 };
 
 use crc_fast::Digest;
-use millpond_model::{Attrs, CHECKSUM_SPAN_BYTES, Region, Result, StepKey, StepMeta, bail};
+use millpond_model::{Attrs, CHECKSUM_SPAN_BYTES, Region, Result, StepKey, StepMeta, bail, table::Schema};
 use millpond_protocol::bulk::{Domain, Share};
 
 use crate::{
@@ -35,6 +35,11 @@ pub trait StepSource {
     fn meta(&mut self, step: &StepKey) -> Result<Arc<StepMeta>>;
     /// Fills all of `out` with a box of a variable, dense and in C order, holes included.
     fn read(&mut self, step: &StepKey, variable: usize, region: &Region, out: &mut [u8]) -> Result<()>;
+
+    /// Makes a table's file at `path`, which is free.
+    fn write_table(&mut self, name: &str, _schema: &Schema, _path: &Path) -> Result<()> {
+        unreachable!("the table {name:?} is not in this record")
+    }
 
     /// Has other servers begin [`Directory::stage_share`] in `batch`. Returns the domains that they have taken.
     fn share_out(

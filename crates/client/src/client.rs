@@ -201,7 +201,7 @@ impl Client {
     }
 
     /// Waits until `awaited` gives another transaction, or none.
-    fn outwait(&self, id: DraftId, awaited: impl Fn(&mut State) -> Option<DraftId>) -> Result<()> {
+    pub(crate) fn outwait(&self, id: DraftId, awaited: impl Fn(&mut State) -> Option<DraftId>) -> Result<()> {
         let Shared { timeout, interrupt, .. } = *self.shared;
         let moved =
             |state: &mut State| if awaited(state) == Some(id) { Poll::Pending } else { Poll::Ready(Ok(())) };
@@ -256,6 +256,7 @@ impl Client {
 
         let mut state = shared.state();
         state.phase = Phase::Closed;
+        state.satchels.clear();
         let (failure, trouble, link) =
             (state.session.take_failure(), state.session.take_trouble(), state.link.take());
         if let Some(attachment) = state.attachment.take() {

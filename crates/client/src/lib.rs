@@ -14,6 +14,7 @@ mod read;
 mod request;
 mod reserve;
 mod shared;
+mod tables;
 mod transaction;
 mod worker;
 
@@ -23,4 +24,5 @@ pub use pact::Claimed;
 pub use request::{Asked, Reply};
 pub use reserve::Reserved;
 pub use shared::Interrupt;
+pub use tables::Courier;
 pub use transaction::Transaction;

@@ -19,7 +19,7 @@ use millpond_protocol::{
 use millpond_transfer::Dialler;
 use mio::Waker;
 
-use crate::{Locator, bell::Bell, reserve::Pages, worker::Worker};
+use crate::{Locator, bell::Bell, reserve::Pages, tables::Satchel, worker::Worker};
 
 /// How often a blocked call lets the program interrupt it.
 const INTERRUPT_PERIOD: Duration = Duration::from_millis(50);
@@ -84,6 +84,9 @@ pub(crate) struct State {
     pub search_failure: Option<Error>,
     /// Reserved blocks, which are concluded once their step is sealed and their pages are protected.
     pub reserved: BTreeMap<DraftId, Vec<(Block, Arc<Pages>)>>,
+    pub satchels: Vec<Satchel>,
+    /// Its transactions with writes to tables that may be undecided.
+    pub tabled: Vec<DraftId>,
     pub phase: Phase,
 }
 
@@ -125,6 +128,8 @@ impl Shared {
             searches_done: 0,
             search_failure: None,
             reserved: BTreeMap::new(),
+            satchels: Vec::new(),
+            tabled: Vec::new(),
             phase: Phase::Open,
         };
         Arc::new_cyclic(|this| Self {

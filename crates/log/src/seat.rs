@@ -15,6 +15,9 @@ use crate::{
     random_id,
 };
 
+/// The files of tables begin so. They are part of the log.
+const TABLE_PREFIX: &str = "table-";
+
 /// One server's hold on a folder. It ends when this is dropped or the process dies.
 #[derive(Debug)]
 pub struct Seat {
@@ -50,6 +53,7 @@ impl Seat {
         // The ledger goes first, so that none ever lacks its pool.
         self.folder.remove_file(LEDGER)?;
         self.folder.remove_file(POOL)?;
+        self.remove_files(|name| name.starts_with(TABLE_PREFIX))?;
         self.folder.remove_spill_folder()
     }
 
@@ -62,7 +66,9 @@ impl Seat {
         let _seat = (aside.take_seat(id)?)
             .ok_or_else(|| error!(Conflict, "{} is being cleaned; try again", aside.path().display()))?;
         // With links, one folder or the other has the whole log at every moment.
-        for name in [POOL, LEDGER] {
+        let tables =
+            self.names()?.into_iter().filter(|name| name.starts_with(TABLE_PREFIX)).collect::<Vec<_>>();
+        for name in tables.iter().map(String::as_str).chain([POOL, LEDGER]) {
             match fs::linkat(self.folder.dir(), name, aside.dir(), name, AtFlags::empty()) {
                 Ok(()) | Err(Errno::NOENT) => {}
                 Err(cause) => return Err(self.folder.error("set aside", name, cause)),
@@ -90,14 +96,16 @@ impl Seat {
     }
 
     fn remove_files(&self, chosen: impl Fn(&str) -> bool) -> Result<()> {
-        let failed = |cause| self.folder.error("list", "", cause);
+        self.names()?.iter().filter(|name| chosen(name)).try_for_each(|name| self.folder.remove_file(name))
+    }
+
+    fn names(&self) -> Result<Vec<String>> {
+        let (failed, mut names) = (|cause| self.folder.error("list", "", cause), Vec::new());
         for entry in Dir::read_from(self.folder.dir()).map_err(failed)? {
-            match entry.map_err(failed)?.file_name().to_str() {
-                Ok(name) if name != "." && name != ".." && chosen(name) => self.folder.remove_file(name)?,
-                _ => {}
-            }
+            let name = entry.map_err(failed)?.file_name().to_str().map(str::to_owned);
+            names.extend(name.ok().filter(|name| name != "." && name != ".."));
         }
-        Ok(())
+        Ok(names)
     }
 }
 

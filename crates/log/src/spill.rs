@@ -62,6 +62,14 @@ impl Folder {
         fs::read_link(self.path().join(LINK)).ok().filter(|path| is_ours(path))
     }
 
+    /// The spill folder, which is made in `spill_dir` if there is none.
+    pub fn ensure_spill_folder(&self, spill_dir: &Path) -> Result<PathBuf> {
+        let made = self.make_spill_folder(spill_dir).and_then(|()| fs::read_link(self.path().join(LINK)));
+        made.map_err(|cause| {
+            Error::io(format_args!("cannot make a folder in {}", spill_dir.display()), cause)
+        })
+    }
+
     pub(crate) fn make_spill_folder(&self, spill_dir: &Path) -> io::Result<()> {
         let _alone = self.spill_lock().lock().unwrap_or_else(PoisonError::into_inner);
         if self.spill_folder().is_none() {

@@ -152,6 +152,11 @@ impl Access {
         }
     }
 
+    /// An error if the store was removed or replaced.
+    pub fn check_store(&self) -> Result<()> {
+        if self.host.site.is_afar() { Ok(()) } else { self.directory().check_current() }
+    }
+
     /// With only a contact, what needs the directory fails for want of a server.
     fn check_directory(&self) -> Result<()> {
         let client = self.client()?;

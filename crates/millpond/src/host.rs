@@ -8,6 +8,7 @@ use std::{
 };
 
 use millpond_client::{Located, Locator, Wish};
+use millpond_log::Folder;
 use millpond_model::{BufferId, Result, ServerId, Transport, bail};
 use millpond_net::Key;
 use millpond_protocol::journal::Card;
@@ -120,6 +121,20 @@ impl Host {
         }
         local.extend(foreign);
         local
+    }
+
+    /// The way to this very server, for calls on its tables.
+    pub fn direct_way(&self, card: &Card) -> Located {
+        let over_tcp =
+            card.address.is_some() && self.site.settings.transport.unwrap_or_default() != Transport::Auto;
+        let is_near = self.site.is_local(card) && !over_tcp && !self.site.is_afar();
+        match is_near.then(|| Folder::open(&card.folder).ok().flatten()).flatten() {
+            Some(folder) => Located::Local(folder),
+            None => self
+                .site
+                .address_of(card)
+                .map_or(Located::Nowhere, |address| Located::Remote(card.server, address)),
+        }
     }
 
     pub fn is_shunned(&self, server: ServerId) -> bool {

@@ -38,6 +38,7 @@ mod service;
 mod step;
 mod store;
 mod stream;
+mod table;
 mod transaction;
 mod writer;
 
@@ -45,8 +46,10 @@ pub use follow::{Follow, Follower};
 pub use millpond_client::Reserved;
 pub use millpond_log::{ArrayView, ArrayViewMut};
 pub use millpond_model::{
-    Attrs, BlockMeta, DType, DrainMode, Element, Error, ErrorKind, Json, Keep, Missing, Region, Result,
-    StreamChange, StreamOptions,
+    Attrs, BlockMeta, DType, DrainMode, Element, Error, ErrorKind, Field, Json, Keep, Key, KeyType, Missing,
+    Region, Result, StreamChange, StreamOptions,
+    cells::Bytes,
+    table::{Engine, IndexSchema},
 };
 pub use millpond_protocol::{session::Layout, vote::Party};
 pub use open::{OpenOptions, nonce};
@@ -54,5 +57,6 @@ pub use service::{ServerInfo, Service};
 pub use step::{Step, Variable};
 pub use store::Store;
 pub use stream::Stream;
+pub use table::{Entry, Index, IndexScan, Put, RangeStats, Scan, ScanOptions, Table, TableOptions};
 pub use transaction::{Claim, Transaction};
 pub use writer::{Until, Writer};

@@ -13,7 +13,9 @@ use millpond_protocol::{
     session::Pact,
 };
 
-use crate::{Step, Store, Stream, Until, Writer, access::Access, service::endpoint};
+use crate::{
+    Step, Store, Stream, Table, Until, Writer, access::Access, service::endpoint, table::Transacted,
+};
 
 /// How long an abort in the first store waits to hear why another caused it.
 const REASON_WAIT: Duration = Duration::from_millis(100);
@@ -66,7 +68,7 @@ impl Whole {
     /// For a step that has aborted it in its own store.
     pub fn abort(&self, reason: &str) {
         let others = self.1.upgrade().map(|others| lock(&others).clone()).unwrap_or_default();
-        self.0.upgrade().iter().chain(&others).for_each(|branch| drop(branch.part.abort(reason)));
+        self.0.upgrade().iter().chain(&others).for_each(|branch| drop(branch.abort(reason)));
     }
 }
 
@@ -76,10 +78,11 @@ struct Branch {
     part: millpond_client::Transaction,
     last_claim: Mutex<Option<Claiming>>,
     removals: Mutex<Vec<Deed>>,
+    tables: Mutex<Vec<Arc<Transacted>>>,
     access: Arc<Access>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -90,8 +93,31 @@ impl Branch {
             part,
             last_claim: Mutex::default(),
             removals: Mutex::default(),
+            tables: Mutex::default(),
             access: access.clone(),
         }))
+    }
+
+    /// Leaves its intents at its tables' servers.
+    fn lodge(&self, is_joint: bool) -> Result<()> {
+        let tables = lock(&self.tables).clone();
+        tables.iter().filter(|_| self.part.is_open()).try_for_each(|table| table.lodge(&self.part, is_joint))
+    }
+
+    fn commit(&self) -> Result<()> {
+        self.part.commit()?;
+        if lock(&self.tables).is_empty() { Ok(()) } else { self.part.note_tables() }
+    }
+
+    fn abort(&self, reason: &str) -> Result<()> {
+        self.end_tables();
+        self.part.abort(reason)
+    }
+
+    fn end_tables(&self) {
+        if !self.access.is_inherited() {
+            lock(&self.tables).iter().for_each(|table| drop(table.end()));
+        }
     }
 
     /// Whether the journal still has a transaction with other stores that removes what this one does.
@@ -179,6 +205,15 @@ impl Transaction {
         }
     }
 
+    /// A handle whose puts and deletes take effect with the transaction, and whose gets are checked at its commit.
+    /// It reads its own writes, and does not scan.
+    pub fn table(&self, table: &Table) -> Result<Table> {
+        table.access().writer()?;
+        let branch = self.branch_in(table.access())?;
+        branch.part.check_open()?;
+        table.among(&mut lock(&branch.tables))
+    }
+
     /// A claimant that stalled finds the result of the one that took over. That is no mistake of the program's.
     fn lost_claim(&self) -> Option<Error> {
         self.branches().iter().find_map(|branch| {
@@ -244,7 +279,7 @@ impl Transaction {
     }
 
     /// Votes to commit, with all steps that are open in it, and does not wait for the outcome. A second call does
-    /// nothing.
+    /// nothing. `Conflict` if what it read of a table has changed, or a unique key is taken: it has then aborted.
     pub fn commit(&self) -> Result<()> {
         self.first.access.client()?;
         // The lock keeps another thread from bringing in one more store.
@@ -252,14 +287,15 @@ impl Transaction {
         others
             .sort_by_key(|other| (other.access.directory().id(), other.access.directory().root().to_owned()));
         let all = || [&self.first].into_iter().chain(&*others);
-        if !others.is_empty()
-            && all().any(|branch| branch.part.is_open())
-            && let Err(error) = self.introduce(&all().map(Arc::as_ref).collect::<Vec<_>>())
-        {
-            all().for_each(|branch| drop(branch.part.abort(error.message())));
+        let mut prepared = all().try_for_each(|branch| branch.lodge(!others.is_empty()));
+        if !others.is_empty() && all().any(|branch| branch.part.is_open()) {
+            prepared = prepared.and_then(|()| self.introduce(&all().map(Arc::as_ref).collect::<Vec<_>>()));
+        }
+        if let Err(error) = prepared {
+            all().for_each(|branch| drop(branch.abort(error.message())));
             return Err(error);
         }
-        all().map(|branch| branch.part.commit()).fold(Ok(()), Result::and)
+        all().map(|branch| branch.commit()).fold(Ok(()), Result::and)
     }
 
     /// Tells each store of the others, and makes the place for the outcome.
@@ -279,7 +315,7 @@ impl Transaction {
 
     /// Aborts it on all ranks and in all stores. The other ranks are told `reason`.
     pub fn abort(&self, reason: &str) -> Result<()> {
-        self.branches().iter().map(|branch| branch.part.abort(reason)).fold(Ok(()), Result::and)
+        self.branches().iter().map(|branch| branch.abort(reason)).fold(Ok(()), Result::and)
     }
 
     /// Whether it has been neither committed nor aborted.
@@ -343,6 +379,7 @@ fn await_drains(branches: &[Arc<Branch>], left: impl Fn() -> Option<Duration>) -
 
 impl Drop for Transaction {
     fn drop(&mut self) {
+        self.branches().iter().for_each(|branch| branch.end_tables());
         // The first store reports it, and once is enough.
         if self.is_open() {
             self.branches()[1..].iter().for_each(|other| drop(other.part.abort("it was dropped")));

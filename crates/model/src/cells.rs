@@ -1,6 +1,6 @@
 //! A table as its servers see it: one ordered map of *cells*, from bytes to bytes, and the traits of what stores them.
 
-pub use bytes::Bytes;
+pub use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;

@@ -15,12 +15,16 @@ use crate::{
 pub const MEMORY_BYTES_MIN: u64 = 1 << 20;
 
 /// Each setting's name and one line of help.
-pub const KNOWN: [(&str, &str); 14] = [
+pub const KNOWN: [(&str, &str); 15] = [
     ("memory", "Size of the buffer, such as 4G or 25% [default: a quarter of what the job may use]"),
     ("memory_dir", "Folder that holds the buffer [default: /dev/shm]"),
     ("spill", "Size of the tier on the node's disk, or 0 for none [default: half of what is free there]"),
     ("spill_dir", "Folder that holds the spill tier [default: the temporary folder]"),
     ("pool", "Size of a remote client's own buffer [default: grows to 1 GiB]"),
+    (
+        "table_memory",
+        "Memory for a server's tables, besides the buffer [default: a quarter of the buffer's size]",
+    ),
     ("copies", "Nodes that hold each committed byte, from 1 to 5 [default: 2, or 1 on one node]"),
     ("placement", "Where a record's first copy goes: local, ketama or isolated [default: local]"),
     ("fan_in", "Servers that report to any one server, in the tree that gathers votes [default: 16]"),
@@ -80,6 +84,7 @@ pub struct Settings {
     pub spill: Option<Size>,
     pub spill_dir: Option<PathBuf>,
     pub pool: Option<Size>,
+    pub table_memory: Option<Size>,
     pub copies: Option<u32>,
     pub placement: Option<Placement>,
     pub fan_in: Option<u32>,
@@ -103,6 +108,7 @@ impl Settings {
             "spill" => self.spill = Some(Size::parse(value).map_err(named)?),
             "spill_dir" => self.spill_dir = Some(value.into()),
             "pool" => self.pool = Some(memory(value).map_err(named)?),
+            "table_memory" => self.table_memory = Some(memory(value).map_err(named)?),
             "copies" => self.copies = Some(copies(value).map_err(named)?),
             "placement" => self.placement = Some(placement(value).map_err(named)?),
             "fan_in" => self.fan_in = Some(fan_in(value).map_err(named)?),
@@ -157,6 +163,7 @@ impl Settings {
             "spill" => self.spill.is_some(),
             "spill_dir" => self.spill_dir.is_some(),
             "pool" => self.pool.is_some(),
+            "table_memory" => self.table_memory.is_some(),
             "copies" => self.copies.is_some(),
             "placement" => self.placement.is_some(),
             "fan_in" => self.fan_in.is_some(),

@@ -143,7 +143,7 @@ pub fn space_of(key: &[u8]) -> u16 {
 }
 
 /// A record's key in one index.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Tag {
     pub space: u16,
     pub unique: bool,
@@ -164,6 +164,16 @@ impl Tag {
         let mut key = Bytes::from(parts.concat());
         let value = if self.unique { key.split_off(SPACE_BYTES + self.key.len()) } else { Bytes::new() };
         (key, value)
+    }
+
+    /// Whether it is the same key of the same index, whichever put wrote it.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.space, &self.key) == (other.space, &other.key)
+    }
+
+    /// The key of the record that an entry of a unique index names, from that entry's value.
+    pub fn record_in(value: &[u8]) -> Bytes {
+        [&RECORDS.to_be_bytes(), &value[..value.len().saturating_sub(STAMP_BYTES)]].concat().into()
     }
 
     /// The reverse of [`Self::entry`].
@@ -225,6 +235,15 @@ impl<'a> Record<'a> {
             tags: tags.ok_or_else(|| error!(Corrupt, "a table's record cannot be read"))?,
             value: bytes,
         })
+    }
+
+    /// With this tag in place of any that it has in that index.
+    pub fn tagged(mut self, tag: Tag) -> Self {
+        match self.tags.binary_search_by_key(&tag.space, |own| own.space) {
+            Ok(position) => self.tags[position] = tag,
+            Err(position) => self.tags.insert(position, tag),
+        }
+        self
     }
 
     pub fn tag_in(&self, space: u16) -> Option<&Tag> {

@@ -4,10 +4,10 @@
 
 use std::path::{Path, PathBuf};
 
-use millpond_model::{BufferId, RecordId, Region, StepKey};
+use millpond_model::{BufferId, RecordId, Region, StepKey, cells::Span};
 use serde::{Deserialize, Serialize};
 
-use crate::{node::Source, peer::Peer};
+use crate::{node::Source, peer::Peer, table::orders::SnapshotKey};
 
 /// A connection's first frame.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,6 +19,11 @@ pub enum Purpose {
         to: BufferId,
     },
     Bulk,
+    /// A client's calls on tables or, with `from`, that server's words about them.
+    Tables {
+        from: Option<BufferId>,
+        to: BufferId,
+    },
 }
 
 /// A *parcel* is some bytes of a record with their checksums, as the `transfer` crate sends them.
@@ -34,6 +39,8 @@ pub enum Errand {
     Describe(StepKey),
     /// → `Result<u32>`: the checksum of a box of such a step. If it has one, a frame with the bytes follows.
     ReadStored { step: StepKey, variable: usize, region: Region },
+    /// → `Result<Page>`, with a checksum: the first cells of a snapshot in the span.
+    Page(SnapshotKey, Span),
 }
 
 /// The largest box of an [`Errand::ReadStored`].

@@ -5,7 +5,13 @@ use std::{collections::BTreeSet, ffi::OsString, path::Path};
 use millpond_model::{BufferId, StepKey, StoreId};
 use serde::{Deserialize, Serialize};
 
-use crate::journal::StepEntry;
+use crate::{
+    journal::StepEntry,
+    table::{
+        call::{Intention, Owner},
+        chart::TableId,
+    },
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Deed {
@@ -17,6 +23,19 @@ pub enum Deed {
     /// With the name of its node.
     AddServer(BufferId, String),
     RetireServer(BufferId, String),
+    Table(Box<Lodged>),
+}
+
+/// A member has left intents in this life of a table.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Lodged {
+    pub table: String,
+    pub id: TableId,
+    pub owner: Owner,
+    /// False if it has only read.
+    pub writes: bool,
+    /// Only in a joint transaction, which may have to commit after the table's servers are gone.
+    pub intentions: Vec<Intention>,
 }
 
 impl Deed {
@@ -25,6 +44,15 @@ impl Deed {
             Self::Have(step, _) | Self::Remove(step) => Some(step),
             _ => None,
         }
+    }
+
+    pub fn lodged(&self) -> Option<&Lodged> {
+        if let Self::Table(lodged) = self { Some(lodged) } else { None }
+    }
+
+    /// The table that it writes.
+    pub fn table(&self) -> Option<&String> {
+        self.lodged().filter(|lodged| lodged.writes).map(|lodged| &lodged.table)
     }
 }
 

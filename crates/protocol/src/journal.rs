@@ -5,7 +5,10 @@ use std::{
     path::PathBuf,
 };
 
-use millpond_model::{Address, BufferId, ClusterId, Serial, ServerId, StepKey, StoreId, StreamOptions};
+use millpond_model::{
+    Address, BufferId, ClusterId, Serial, ServerId, StepKey, StoreId, StreamOptions, cells::Bytes,
+    table::Schema,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{deal::Joint, peer::Peer};
@@ -157,6 +160,20 @@ pub struct StreamContents {
     pub marks: BTreeMap<u64, Marks>,
 }
 
+/// A table's file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableEntry {
+    pub schema: Schema,
+    /// It has every write of an earlier era.
+    pub cut: Serial,
+    /// It has the transactions that were committed up to this.
+    pub serial: Serial,
+    /// It has these joint transactions, which the journal has yet to forget.
+    pub joints: BTreeSet<u64>,
+    /// Where some of its ranges began, so that the next servers share the loading.
+    pub bounds: Vec<Bytes>,
+}
+
 /// The sum of all changes in the journal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Contents {
@@ -167,6 +184,8 @@ pub struct Contents {
     pub joints: BTreeMap<u64, Joint>,
     /// Their steps, which wait out of sight.
     pub prepared: BTreeSet<StepKey>,
+    #[serde(default)]
+    pub tables: BTreeMap<String, TableEntry>,
 }
 
 /// A journal record is a list of changes that happen together. They are carried out in their order, and
@@ -202,6 +221,8 @@ pub enum Change {
     Prepare(StepKey),
     /// Deletes such a step.
     Discard(StepKey),
+    /// Replaces a table's file, or removes it.
+    Table(String, Option<TableEntry>),
 }
 
 impl Change {
@@ -213,9 +234,13 @@ impl Change {
         }
     }
 
+    pub fn table(&self) -> Option<&str> {
+        if let Self::Table(name, _) = self { Some(name) } else { None }
+    }
+
     pub fn stream(&self) -> Option<&str> {
         match self {
-            Self::Mark(_) | Self::Joint(..) => None,
+            Self::Mark(_) | Self::Joint(..) | Self::Table(..) => None,
             Self::MarkStep(step, _) | Self::Prepare(step) | Self::Discard(step) => Some(&step.stream),
             Self::Stream { name, .. } | Self::RemoveStream { name } => Some(name),
             Self::Publish { step, .. } | Self::Retract { step, .. } => Some(&step.stream),
@@ -255,6 +280,8 @@ impl Contents {
             }
             Change::Joint(id, Some(joint)) => drop(self.joints.insert(*id, joint.clone())),
             Change::Joint(id, None) => drop(self.joints.remove(id)),
+            Change::Table(name, Some(entry)) => drop(self.tables.insert(name.clone(), entry.clone())),
+            Change::Table(name, None) => drop(self.tables.remove(name)),
             Change::Prepare(step) => drop(self.prepared.insert(step.clone())),
             Change::Discard(step) => drop(self.prepared.remove(step)),
             Change::RemoveStream { name } => {

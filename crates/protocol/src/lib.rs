@@ -18,5 +18,6 @@ pub mod peer;
 mod ring;
 mod root;
 pub mod session;
+pub mod table;
 mod tally;
 pub mod vote;

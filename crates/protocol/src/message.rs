@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use millpond_model::{
     BufferId, ClientId, Error, Extent, GroupId, Placement, RecordId, Result, Serial, StepKey, StoreId,
-    StoredRecord, StreamChange, StreamOptions, names,
+    StoredRecord, StreamChange, StreamOptions, names, table::SchemaChange,
 };
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,7 @@ use crate::{
     manifest::Manifest,
     node::Located,
     peer::Peer,
+    table::chart::Chart,
     vote::{Failure, Seq, SubVote, Vote},
 };
 
@@ -32,6 +33,8 @@ pub enum ToServer {
     Ping,
     /// It needs no `Hello`, and no root.
     Status,
+    /// A first message, after which the connection carries calls on tables and nothing else.
+    Tables,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,6 +119,8 @@ pub struct Welcome {
     pub buffer: BufferId,
     /// While it stays the same, so do the client's place in its group, its votes and its followers.
     pub tenure: GroupId,
+    /// The group that it has joined.
+    pub group: Option<GroupId>,
     /// The client came over the node's own socket, and may lease and read the pool.
     pub local: bool,
     /// The store has more servers than one.
@@ -271,6 +276,15 @@ pub enum Request {
         name: String,
     },
 
+    /// → `Table`, once it serves. It is created, or loaded from the directory, if need be.
+    Table {
+        name: String,
+        change: Box<SchemaChange>,
+    },
+    /// → `Names`.
+    ListTables,
+    RemoveTable(String),
+
     /// Everything, or one step.
     Drain {
         step: Option<(String, u64)>,
@@ -413,6 +427,9 @@ pub enum Answer {
     },
     Service(ServiceState),
     Addresses(Vec<String>),
+    /// With the cards of its primaries.
+    Table(Arc<Chart>, Vec<Card>),
+    Names(Vec<String>),
 }
 
 impl Answer {

@@ -17,6 +17,7 @@ use crate::{
     manifest::Manifest,
     message::{Answer, Hello, Request, ToClient},
     node::Ending,
+    table::orders::{Orders, Stock},
     vote::Vote,
 };
 
@@ -133,6 +134,7 @@ pub(crate) enum ToRoot {
     },
     /// Every client whose lock was free at the roll call has been reported.
     Rolled(u64),
+    Stock(Box<Stock>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -188,6 +190,8 @@ pub(crate) enum ToKeeper {
     /// It is about to be dismissed, since the directory or other servers have all that it holds.
     Evacuated,
     End(Ending),
+    /// With `None` it asks for a stock.
+    Orders(Option<Box<Orders>>),
 }
 
 /// A record, with what any root needs to know to place it or let it go.
@@ -261,7 +265,9 @@ impl ToRoot {
     /// About what it takes on the wire.
     pub fn bytes(&self) -> u64 {
         match self {
-            Self::Vote { .. } | Self::HaveManifest(..) | Self::Request { .. } => codec::len(self),
+            Self::Vote { .. } | Self::HaveManifest(..) | Self::Request { .. } | Self::Stock(_) => {
+                codec::len(self)
+            }
             _ => SMALL_BYTES,
         }
     }
@@ -270,9 +276,11 @@ impl ToRoot {
 impl ToKeeper {
     pub fn bytes(&self) -> u64 {
         match self {
-            Self::Store { .. } | Self::Client(..) | Self::Drop { .. } | Self::Check { .. } => {
-                codec::len(self)
-            }
+            Self::Store { .. }
+            | Self::Client(..)
+            | Self::Drop { .. }
+            | Self::Check { .. }
+            | Self::Orders(_) => codec::len(self),
             _ => SMALL_BYTES,
         }
     }

@@ -20,7 +20,7 @@ use millpond_protocol::{
     codec,
     node::{JobId, Received, Report, SMALL_BYTES_MAX},
 };
-use millpond_transfer::{Parcel, Source, send_no_parcel, send_parcel};
+use millpond_transfer::{Parcel, Source, seal, send_no_parcel, send_parcel};
 
 use crate::{
     jobs::{Storage, lock, received},
@@ -107,7 +107,7 @@ fn give_way(bytes: u64) {
 
 impl Shared {
     fn report(&self, job: JobId, received: Received) {
-        self.storage.caller.call(Call::Report(job, Some(Box::new(Report::Received(received)))));
+        self.storage.caller.call(Call::Report(job, Box::new(Report::Received(received))));
     }
 
     fn serve_errands(
@@ -140,6 +140,10 @@ impl Shared {
                 let mut progress = || stream.send(&[]).map_err(|cause| error!(Unavailable, "{cause}"));
                 let staged = self.storage.stage(&share, &self.stopping, &mut progress);
                 stream.send(&codec::encode(&staged))
+            }
+            Errand::Page(snapshot, span) => {
+                millpond_log::set_pace(Pace::Background);
+                stream.send(&seal(&self.storage.snapshots.page(snapshot, &span)))
             }
             Errand::Describe(step) => {
                 let stored = self.storage.site.directory.open_step(&step);

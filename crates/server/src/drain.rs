@@ -11,15 +11,19 @@ use std::{
 
 use millpond_archive::{ChunkSum, StepSource};
 use millpond_log::ArrayViewMut;
-use millpond_model::{ErrorKind, Region, Result, Serial, StepKey, StepMeta, bail};
+use millpond_model::{
+    ErrorKind, Region, Result, Serial, StepKey, StepMeta, bail, cells::Span, error, table::Schema,
+};
 use millpond_protocol::{
     bulk::{Domain, Errand, Share},
     codec,
     journal::Change,
     node::{Drained, Source},
     peer::Peer,
+    table::{call::Page, orders::Part},
 };
-use millpond_transfer::{Reader, Wire};
+use millpond_table::file::TableWriter;
+use millpond_transfer::{Reader, Wire, unseal};
 
 use crate::jobs::{Storage, lock};
 
@@ -27,13 +31,15 @@ struct Steps<'a> {
     storage: &'a Storage,
     reader: Reader<'a>,
     sources: &'a BTreeMap<Serial, Source>,
+    tables: &'a BTreeMap<String, Vec<Part>>,
     /// Those that have not failed in this drain.
     servers: Vec<Peer>,
     cancelled: &'a Arc<AtomicBool>,
     at_work: Vec<(Peer, Share, Wire)>,
     /// Called before each chunk.
     progress: &'a mut dyn FnMut() -> Result<()>,
-    unreadable: Option<Serial>,
+    /// The step that could not be read, or `None` for a table.
+    unreadable: Option<Option<Serial>>,
     doubted: BTreeSet<Serial>,
 }
 
@@ -45,18 +51,32 @@ impl Storage {
         progress: &'a mut dyn FnMut() -> Result<()>,
     ) -> Steps<'a> {
         let (reader, (servers, at_work, unreadable, doubted)) = (self.reader(cancelled), Default::default());
-        Steps { storage: self, reader, sources, servers, cancelled, at_work, progress, unreadable, doubted }
+        let tables = const { &BTreeMap::new() };
+        Steps {
+            storage: self,
+            reader,
+            sources,
+            tables,
+            servers,
+            cancelled,
+            at_work,
+            progress,
+            unreadable,
+            doubted,
+        }
     }
 
     pub fn drain(
         &self,
         changes: &[Change],
         sources: &BTreeMap<Serial, Source>,
+        tables: &BTreeMap<String, Vec<Part>>,
         servers: &[Peer],
         cancelled: &Arc<AtomicBool>,
     ) -> Drained {
         let mut progress = || Ok(());
-        let mut steps = Steps { servers: servers.to_vec(), ..self.steps(sources, cancelled, &mut progress) };
+        let mut steps =
+            Steps { servers: servers.to_vec(), tables, ..self.steps(sources, cancelled, &mut progress) };
         let mut epoch = lock(&self.epoch);
         let epoch = epoch.as_mut().expect("only a root drains");
         match (epoch.commit(changes, &mut steps), steps.unreadable) {
@@ -81,7 +101,39 @@ impl Storage {
     }
 }
 
+impl Steps<'_> {
+    fn page(&self, Part { server, snapshot, .. }: &Part, span: &Span) -> Result<Page> {
+        let Storage { card, dialler, snapshots, .. } = self.storage;
+        if self.cancelled.load(Ordering::Relaxed) {
+            bail!(Interrupted, "its drain was cancelled");
+        } else if server.buffer == card.buffer {
+            return snapshots.page(*snapshot, span);
+        }
+        let asked = dialler.ask(*server, &Errand::Page(*snapshot, span.clone()), self.cancelled);
+        let (wire, answer) =
+            asked.map_err(|cause| error!(Unavailable, "one of its servers does not answer: {cause}"))?;
+        dialler.keep(wire);
+        unseal(&answer)?
+    }
+}
+
 impl StepSource for Steps<'_> {
+    fn write_table(&mut self, name: &str, schema: &Schema, path: &Path) -> Result<()> {
+        let mut write = || {
+            let mut writer = TableWriter::create(path, schema)?;
+            for part in &self.tables[name] {
+                let mut rest = Some(part.span.clone());
+                while let Some(span) = rest {
+                    let page = self.page(part, &span).inspect_err(|_| self.unreadable = Some(None))?;
+                    page.cells.iter().try_for_each(|(key, cell)| writer.push(key, cell))?;
+                    rest = page.rest_of(&span, false);
+                }
+            }
+            writer.finish()
+        };
+        write().map(drop).map_err(|error| error.context(format_args!("cannot write the table {name:?}")))
+    }
+
     fn meta(&mut self, step: &StepKey) -> Result<Arc<StepMeta>> {
         Ok(self.sources[&step.serial].manifest.meta.clone())
     }
@@ -99,8 +151,8 @@ impl StepSource for Steps<'_> {
         let read = self.reader.read((manifest, variable, region), (&wanted, &origins), &mut out, |_| Ok(()));
         self.doubted.extend(std::mem::take(&mut self.reader.found_damage).then_some(step.serial));
         read.inspect_err(|error| {
-            self.unreadable =
-                matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Unavailable).then_some(step.serial)
+            self.unreadable = matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Unavailable)
+                .then_some(Some(step.serial))
         })
     }
 

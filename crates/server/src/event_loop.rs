@@ -10,7 +10,7 @@ use std::{
 
 use millpond_archive::NoSteps;
 use millpond_log::{Ledger, Seat, warn};
-use millpond_model::{ClientId, Error, Result, bail};
+use millpond_model::{BufferId, ClientId, Error, Result, bail};
 use millpond_net::Listener;
 use millpond_protocol::{
     bulk::Purpose,
@@ -28,6 +28,7 @@ use crate::{
     lender::Call,
     sockets::{Kind, Socket, Sockets},
     start::Signs,
+    tables::{Input, TableThread},
     workers::Workers,
 };
 
@@ -52,6 +53,7 @@ pub(crate) struct EventLoop {
     calls: Receiver<Call>,
     workers: Workers,
     bulk: Bulk,
+    tables: TableThread,
     storage: Arc<Storage>,
     ledger: Ledger,
     local: Listener,
@@ -83,6 +85,7 @@ impl EventLoop {
             calls,
             workers,
             bulk,
+            tables: TableThread::new(storage.clone()),
             storage,
             ledger,
             local,
@@ -163,11 +166,12 @@ impl EventLoop {
         match call {
             Call::Lend(records, reply) => drop(reply.send(self.node.lend(&records))),
             Call::Return(loan) => self.node.handle_return(loan),
-            Call::Report(id, Some(report)) => {
+            Call::Report(id, report) => {
                 self.workers.finished(id);
                 self.node.handle_report(id, *report);
             }
-            Call::Report(_, None) => bail!(Unavailable, "the server stopped on an internal error"),
+            Call::Stock(stock) => self.node.handle_stock(*stock),
+            Call::Panicked => bail!(Unavailable, "the server stopped on an internal error"),
             Call::Park(connection) => {
                 self.sockets.park(connection).into_iter().for_each(|token| self.read(token))
             }
@@ -221,6 +225,7 @@ impl EventLoop {
                         self.workers.cancel(id);
                         self.bulk.expire(Some(id));
                     }
+                    Output::Orders(orders) => self.tables.hand(Input::Orders(orders))?,
                     Output::Warn(warning) => warn(warning),
                     Output::Stop(ending) => return Ok(Some(ending)),
                 }
@@ -297,10 +302,21 @@ impl EventLoop {
                 self.sockets.links_from.insert(from.buffer, token);
                 Kind::From(from)
             }
-            Purpose::Link { .. } => return None,
+            Purpose::Tables { from, to } if to == self.storage.card.buffer => {
+                return self.hand_to_tables(token, from);
+            }
+            Purpose::Link { .. } | Purpose::Tables { .. } => return None,
             Purpose::Bulk => Kind::Bulk,
         };
         Some(())
+    }
+
+    /// It is then over for this thread.
+    fn hand_to_tables(&mut self, token: Token, from: Option<BufferId>) -> Option<()> {
+        self.tables
+            .hand(Input::Connection(self.sockets.remove(token)?.connection, from))
+            .unwrap_or_else(warn);
+        None
     }
 
     fn hear_client(
@@ -324,6 +340,7 @@ impl EventLoop {
                 status.fabric_bytes = ports.bytes_read();
                 answer(ToClient::Status(Box::new(status)))?;
             }
+            (Ok(ToServer::Tables), None) => return self.hand_to_tables(token, None),
             (Ok(ToServer::Hello(hello)), None) => {
                 let client = hello.client;
                 self.sockets
@@ -336,7 +353,7 @@ impl EventLoop {
                 self.sockets.clients.insert(client, token);
                 self.node.handle_message(client, local, ToServer::Hello(hello));
             }
-            (Ok(ToServer::Hello(_)), Some(_)) | (Ok(_), None) => return None,
+            (Ok(ToServer::Hello(_) | ToServer::Tables), Some(_)) | (Ok(_), None) => return None,
             (Ok(message), Some(client)) => self.node.handle_message(client, local, message),
             (Err(error), _) => return answer(ToClient::Refused(error)).and(None),
         }
@@ -381,6 +398,7 @@ impl EventLoop {
             calls,
             workers,
             bulk,
+            tables,
             storage,
             ledger,
             local,
@@ -392,7 +410,7 @@ impl EventLoop {
             ..
         } = self;
         signs.ending.store(true, Ordering::Release);
-        drop((calls, local, network, workers, bulk, ledger));
+        drop((calls, local, network, workers, bulk, tables, ledger));
         let Storage { site, card, .. } = &*storage;
         // The log goes before the mark, so that a kill in between leaves no buffer that nobody may adopt.
         let is_needless = !matches!(ending, Ending::Keep(_)) || !node.is_enrolled();

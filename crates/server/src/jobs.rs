@@ -12,6 +12,7 @@ use millpond_protocol::{
     journal::Card,
     node::{Claim, Job, Located, Opening, Received, Report},
     peer::Peer,
+    table::server::Snapshots,
     vote::Piece,
 };
 use millpond_transfer::{Dialler, Origin, Parcel, Reader};
@@ -31,6 +32,8 @@ pub(crate) struct Storage {
     pub card: Card,
     pub pool: Pool,
     pub files: Files,
+    pub shelves: millpond_table::shelf::Room,
+    pub snapshots: Snapshots,
     pub dialler: Dialler,
     /// Its libfabric provider, or why it has none.
     pub provider: Result<String, String>,
@@ -81,8 +84,8 @@ impl Storage {
                 )
             }
             Job::Open(claim) => Report::Opened(self.open(claim)),
-            Job::Drain { changes, sources, servers } => {
-                Report::Drained(self.drain(&changes, &sources, &servers, cancelled))
+            Job::Drain { changes, sources, tables, servers } => {
+                Report::Drained(self.drain(&changes, &sources, &tables, &servers, cancelled))
             }
             Job::Resign => Report::Finished(self.resign()),
         }

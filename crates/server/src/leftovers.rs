@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use millpond_archive::Directory;
 use millpond_log::{Folder, Ledger};
-use millpond_model::{BufferId, ClusterId, Result, ServerId, Settings};
+use millpond_model::{BufferId, ClusterId, Result, ServerId, Settings, units::format_bytes};
 use millpond_protocol::{journal::Contents, node::Buffer};
 use serde::Serialize;
 
-use crate::site;
+use crate::{site, tables::shelves_in};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Leftover {
@@ -16,6 +16,8 @@ pub struct Leftover {
     /// Committed steps that the directory lacks.
     pub undrained_steps: u64,
     pub undrained_bytes: u64,
+    /// How many tables it has a part of. The directory may lack their last writes.
+    pub tables: u64,
     /// Why its log cannot be read. It may then hold anything.
     pub unreadable: Option<String>,
     /// A server or a writer has it.
@@ -28,7 +30,13 @@ pub struct Leftover {
 
 impl Leftover {
     pub fn may_hold_data(&self) -> bool {
-        self.undrained_steps > 0 || self.unreadable.is_some()
+        self.undrained_steps > 0 || self.tables > 0 || self.unreadable.is_some()
+    }
+
+    /// What it holds, for a message.
+    pub fn describe(&self) -> String {
+        let tables = if self.tables > 0 { " and writes to tables" } else { "" };
+        format!("{}{tables}", format_bytes(self.undrained_bytes))
     }
 
     /// False if a server has come meanwhile.
@@ -70,6 +78,7 @@ fn inspect(folder: &Folder, contents: &Contents) -> Leftover {
         path: folder.path().to_owned(),
         undrained_steps: undrained.len() as u64,
         undrained_bytes: undrained.into_iter().fold(0, u64::saturating_add),
+        tables: shelves_in(folder, None, 0).list().map_or(0, |ids| ids.len() as u64),
         unreadable,
         in_use: served || folder.has_keeper(),
         cluster: buffer.as_ref().and_then(Buffer::cluster),

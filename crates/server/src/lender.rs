@@ -7,15 +7,19 @@ use std::sync::{
 
 use millpond_model::{RecordId, Result, StoredRecord, error};
 use millpond_net::Connection;
-use millpond_protocol::node::{JobId, Loan, Report};
+use millpond_protocol::{
+    node::{JobId, Loan, Report},
+    table::orders::Stock,
+};
 use mio::Waker;
 
 /// What other threads ask of the event loop, or tell it.
 pub(crate) enum Call {
     Lend(Vec<RecordId>, Sender<(Vec<Option<StoredRecord>>, Loan)>),
     Return(Loan),
-    /// `None` for a job that panicked.
-    Report(JobId, Option<Box<Report>>),
+    Report(JobId, Box<Report>),
+    Stock(Box<Stock>),
+    Panicked,
     /// A connection for bulk that has no errand just now.
     Park(Connection),
     Leave,

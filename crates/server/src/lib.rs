@@ -13,6 +13,7 @@ mod secret;
 mod site;
 mod sockets;
 mod start;
+mod tables;
 mod workers;
 
 pub use contact::ContactFile;

@@ -10,7 +10,7 @@ use std::{
 };
 
 use millpond_log::{Files, Folder, Ledger, Pool, Seat, page_bytes, random_id, warn};
-use millpond_model::{BufferId, Error, ErrorKind, Result, ServerId, error, units::format_bytes};
+use millpond_model::{BufferId, Error, ErrorKind, Result, ServerId, error};
 use millpond_net::Listener;
 use millpond_protocol::{
     journal::Contents,
@@ -27,7 +27,11 @@ use crate::{
     leftovers,
     lender::{Call, Caller},
     secret,
+    tables::shelves_in,
 };
+
+/// For tables, unless the user gives less.
+const TABLE_BYTES_MIN: u64 = 8 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Launch {
@@ -174,7 +178,13 @@ fn prepare(
     let (timeout, failure_timeout) = (settings.timeout(), settings.failure_timeout());
     let (memory_bytes, copies, placement) =
         (pool.capacity() + ledger.reserve_bytes(), settings.copies, settings.placement);
+    let table_bytes = match settings.table_memory {
+        Some(size) => millpond_log::own_pool_bytes(Some(size)),
+        None => (memory_bytes / 4).max(TABLE_BYTES_MIN),
+    };
     let storage = Storage {
+        shelves: shelves_in(seat.folder(), (spill_bytes > 0).then(|| site.spill_dir.clone()), table_bytes),
+        snapshots: Default::default(),
         files: Files::new(seat.folder(), directory.overflow_dir(buffer.id()), Some(site.spill_dir.clone())),
         site: site.clone(),
         card: card.clone(),
@@ -234,7 +244,7 @@ fn adopt(site: &Site, seat: &Seat, contents: &Contents) -> Result<Option<(Buffer
                 "{} holds {} that an earlier run left and that is not part of {} as it is now; \
                  `millpond clean --force` frees it",
                 leftover.path.display(),
-                format_bytes(leftover.undrained_bytes),
+                leftover.describe(),
                 root.display()
             ));
         } else if leftover.buffer.is_some() {

@@ -77,7 +77,9 @@ impl Workers {
             let work = move || {
                 while let Some((id, job, cancelled)) = next() {
                     let report = catch_unwind(AssertUnwindSafe(|| storage.run(job, &cancelled)));
-                    storage.caller.call(Call::Report(id, report.ok().map(Box::new)));
+                    storage
+                        .caller
+                        .call(report.map_or(Call::Panicked, |report| Call::Report(id, Box::new(report))));
                 }
             };
             let pace = if name == SMALL { self.storage.pace() } else { Pace::Background };

@@ -3,10 +3,12 @@
 mod dialler;
 mod parcel;
 mod ports;
+mod post;
 mod reader;
 mod routes;
 
 pub use dialler::{Dialler, Wire};
 pub use parcel::{Parcel, Source, send_no_parcel, send_parcel};
 pub use ports::{Ports, check_transport};
+pub use post::{Post, seal, unseal};
 pub use reader::{Origin, Reader};

@@ -3,7 +3,7 @@
 use millpond_model::{BufferId, ClientId, GroupId, Result, Serial, StepKey, StreamChange};
 use serde::{Deserialize, Serialize};
 
-use super::{Arrival, Claimed, Deal, LaneKey, Phase, ServiceChange, TxKey};
+use super::{Arrival, Claimed, Deal, LaneKey, Phase, ServiceChange, TableChange, TxKey};
 use crate::{
     deal::Endpoint,
     journal::{Cursor, Flow, Marks, StepEntry},
@@ -129,6 +129,7 @@ pub enum Command {
     },
     /// The servers need no longer keep these steps.
     Drop(Vec<Serial>),
+    Table(String, TableChange),
 }
 
 /// What a command did, for those who keep the steps' data.
@@ -144,4 +145,6 @@ pub enum Effect {
     Changed(String),
     /// A follower moved, which the directory may learn at leisure.
     Moved(String),
+    /// A table has come, changed or gone.
+    Tables,
 }

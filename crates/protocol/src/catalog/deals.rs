@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use millpond_model::{Error, GroupId, StepKey, error};
+use millpond_model::{Error, GroupId, Serial, StepKey, error};
 use serde::{Deserialize, Serialize};
 
 use super::{Buffered, Catalog, Cause, Effect, LaneKey, Outcome, TxKey};
@@ -47,6 +47,9 @@ pub struct Unit {
     /// Those that are about steps.
     pub deeds: Vec<Deed>,
     pub joint: Option<u64>,
+    /// The tables that it writes and, with any, a serial that is its own.
+    pub tables: BTreeSet<String>,
+    pub serial: Serial,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -170,7 +173,7 @@ impl Catalog {
             let error = error!(Conflict, "a transaction did not commit: {step} was removed while it ran");
             Some(error.at_step(step.number))
         };
-        steps.iter().find_map(of_step).or_else(gone)
+        steps.iter().find_map(of_step).or_else(gone).or_else(|| self.objection_of_tables(tx, deeds))
     }
 
     fn conclude(&mut self, tx: &TxKey, outcome: Result<(), Failure>) {
@@ -184,12 +187,16 @@ impl Catalog {
         joint: Option<u64>,
         effects: &mut Vec<Effect>,
     ) {
+        let tables = self.commit_to_tables(deeds);
+        self.serial.count += u64::from(!tables.is_empty());
         let unit = Unit {
             steps: steps.iter().map(|(step, _)| step.clone()).collect(),
             deeds: deeds.iter().filter(|deed| deed.step().is_some()).cloned().collect(),
             joint,
+            tables,
+            serial: self.serial,
         };
-        if unit.steps.len() > 1 || !unit.deeds.is_empty() || joint.is_some() {
+        if unit.steps.len() + unit.tables.len() > 1 || !unit.deeds.is_empty() || joint.is_some() {
             self.units_made += 1;
             self.units.insert(self.units_made, unit);
         }
@@ -213,7 +220,7 @@ impl Catalog {
                 Deed::RetireService(endpoint) if !deeds.contains(&Deed::AddService(endpoint.clone())) => {
                     self.services.retire(endpoint)
                 }
-                Deed::RetireService(_) => {}
+                Deed::RetireService(_) | Deed::Table(_) => {}
                 Deed::AddServer(server, _) => self.members.invite(*server),
                 Deed::RetireServer(server, _) => self.members.retire(*server),
             }
@@ -274,11 +281,15 @@ impl Catalog {
         }
     }
 
-    /// A step is lost before its transaction has drained, so the rest of that is taken back. Returns its other steps.
-    pub(super) fn undo_unit_of(&mut self, lost: &StepKey, effects: &mut Vec<Effect>) -> Vec<StepKey> {
-        let found =
-            self.units.extract_if(.., |_, unit| unit.steps.contains(lost) && unit.joint.is_none()).next();
-        let Some((_, Unit { mut steps, deeds, .. })) = found else { return Vec::new() };
+    /// A part of a transaction is lost before that has drained, so the rest is taken back. False if there is none.
+    pub(super) fn undo_unit(
+        &mut self,
+        is_it: impl Fn(&Unit) -> bool,
+        cause: &str,
+        effects: &mut Vec<Effect>,
+    ) -> bool {
+        let found = self.units.extract_if(.., |_, unit| is_it(unit) && unit.joint.is_none()).next();
+        let Some((_, Unit { steps, deeds, tables, .. })) = found else { return false };
         for deed in &deeds {
             let step = deed.step().expect("a unit has no others");
             // The root lists it again, if the directory has it.
@@ -287,8 +298,9 @@ impl Catalog {
             });
             self.mark(deed, false, effects);
         }
-        steps.retain(|step| step != lost);
-        steps
+        steps.iter().for_each(|step| _ = self.lose(step, cause, effects));
+        tables.iter().for_each(|name| self.lose_table(name, cause, effects));
+        true
     }
 
     /// Frees what transactions held that are now decided.

@@ -11,6 +11,7 @@ pub mod replica;
 mod roster;
 mod services;
 mod stream;
+mod tables;
 pub mod wire;
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
@@ -20,10 +21,11 @@ pub use deals::{Claimed, Deal, FENCED, NewStep, Phase, Shared, Unit};
 pub use lane::{LaneKey, LaneState, Outcome, Turned, TxKey};
 pub use members::{Members, VOTERS_MAX};
 use millpond_model::{BufferId, ClientId, GroupId, Serial, StepKey};
-pub use roster::{Arrival, Fate, Group, Roster, Seats};
+pub use roster::{Arrival, Fate, Group, Member, Roster, Seats};
 use serde::{Deserialize, Serialize};
 pub use services::{Service, ServiceChange};
 pub use stream::{Floor, Reader, Stream};
+pub use tables::{Table, TableChange};
 
 use crate::{
     deal::Deed,
@@ -53,6 +55,7 @@ pub struct Catalog {
     /// By transaction, and their count in it.
     pub claims: BTreeMap<(TxKey, u32), Claimed>,
     pub services: services::Services,
+    pub tables: tables::Tables,
     /// Committed steps that were lost, for the next `resume` to name.
     pub losses: Vec<Loss>,
 }
@@ -201,11 +204,11 @@ impl Catalog {
             }
             Command::Lose { step, cause } => {
                 if self.lose(&step, &cause, effects) {
-                    for other in self.undo_unit_of(&step, effects) {
-                        self.lose(&other, &format!("it is of one transaction with {step}"), effects);
-                    }
+                    let cause = format!("it is of one transaction with {step}");
+                    self.undo_unit(|unit| unit.steps.contains(&step), &cause, effects);
                 }
             }
+            Command::Table(name, change) => self.change_table(name, change, effects),
             Command::Restore { step, entry, marks } => {
                 self.change(&step.stream, effects, |stream| stream.restore(step.number, entry, &marks))
             }
@@ -275,16 +278,17 @@ impl Catalog {
 
     /// A new cluster starts from what the directory holds.
     fn load(&mut self, contents: &Contents) {
+        let cause = |Mark { card, .. }: &Mark| {
+            format!("their buffer, {} on node {}, is not here", card.folder.display(), card.name())
+        };
+        let cause = contents.mark.as_ref().map(cause);
         for (name, stored) in &contents.streams {
             self.streams.insert(name.clone(), Stream::from(stored.clone()));
-            if let Some(Mark { card, .. }) =
-                contents.mark.as_ref().filter(|_| stored.state.flow == Flow::Open)
-            {
-                let cause =
-                    format!("their buffer, {} on node {}, is not here", card.folder.display(), card.name());
-                self.note_unknown_losses(name, &cause);
+            if let Some(cause) = cause.as_ref().filter(|_| stored.state.flow == Flow::Open) {
+                self.note_unknown_losses(name, cause);
             }
         }
+        cause.iter().for_each(|cause| self.restart_tables(contents, cause));
         self.adopt_joints(contents);
     }
 
@@ -294,6 +298,7 @@ impl Catalog {
         let is_ahead = |stored: &StreamContents| stored.steps.values().any(|step| step.serial > newest);
         let outdated = self.members.go_on_with(leader, survivors)
             || contents.streams.values().any(is_ahead)
+            || contents.tables.values().any(|entry| entry.serial > newest)
             || contents.joints.keys().any(|id| !self.joints.contains_key(id));
         if !outdated {
             return;
@@ -303,12 +308,14 @@ impl Catalog {
             self.see_off(client, &mut Vec::new());
         }
         self.lanes.values_mut().for_each(LaneState::fence);
+        let cause = "more nodes were lost than there were copies";
+        self.restart_tables(contents, cause);
         for (name, stored) in &contents.streams {
             if is_ahead(stored) || !self.streams.contains_key(name) {
                 self.streams.insert(name.clone(), Stream::from(stored.clone()));
             }
             if stored.state.flow == Flow::Open || self.streams[name].state.flow == Flow::Open {
-                self.note_unknown_losses(name, "more nodes were lost than there were copies");
+                self.note_unknown_losses(name, cause);
             }
         }
         self.adopt_joints(contents);

@@ -163,6 +163,7 @@ impl Keeper {
         let welcome = Welcome {
             buffer: self.state.buffer,
             tenure: admission.seats.alone,
+            group: admission.seats.group.map(|(group, _)| group),
             local: guest.local,
             company: self.link.view.company,
             capacity: self.state.capacity,

@@ -8,7 +8,7 @@ use super::{Condition, Entry, Keeper, Purpose};
 use crate::{
     line::{Inflow, Packet},
     message::ToClient,
-    node::{Ending, Job},
+    node::{Ending, Job, Output},
     peer::{Message, Pressure, ToKeeper, ToRoot, View},
 };
 
@@ -178,7 +178,7 @@ impl Keeper {
     }
 
     /// Without a line it is not needed, since the next begins with the whole state.
-    pub(super) fn tell_root(&mut self, message: ToRoot) {
+    pub fn tell_root(&mut self, message: ToRoot) {
         if let Some(line) = &mut self.link.line {
             let (number, path) = (line.sent, line.inflow.path.clone());
             let bytes = if line.root == self.state.buffer { 0 } else { message.bytes() };
@@ -265,6 +265,7 @@ impl Keeper {
                 self.outbox.tell(member, Message::Ping);
             }
             ToKeeper::Roll(roll) => _ = self.run(Job::RollCall, Purpose::RollCall(roll), Vec::new()),
+            ToKeeper::Orders(orders) => self.outbox.output(Output::Orders(orders)),
             ToKeeper::Leave => self.leave(),
             ToKeeper::Evacuated => self.link.evacuated = true,
             // A keeper has arrived meanwhile, so it joins again.

@@ -14,6 +14,7 @@ use crate::{
     journal::{Card, Change, Contents, EpochState, Mark, Reign, Waiter},
     manifest::Manifest,
     peer::Peer,
+    table::orders::Part,
     vote::Piece,
 };
 
@@ -52,7 +53,12 @@ pub enum Job {
     /// Wins a new epoch, and starts its heartbeat. → `Opened`
     Open(Claim),
     /// Commits the changes to the directory. `servers`, this one first, share the writing. → `Drained`
-    Drain { changes: Vec<Change>, sources: BTreeMap<Serial, Source>, servers: Vec<Peer> },
+    Drain {
+        changes: Vec<Change>,
+        sources: BTreeMap<Serial, Source>,
+        tables: BTreeMap<String, Vec<Part>>,
+        servers: Vec<Peer>,
+    },
     /// Stops the heartbeat and ends the epoch, if there is one. → `Finished`
     Resign,
 }
@@ -141,7 +147,7 @@ pub enum Drained {
         doubted: Vec<Serial>,
     },
     Cancelled,
-    /// A record of this step could not be had whole from any of its holders.
-    Unreadable(Serial, Error),
+    /// A record of this step could not be had whole from any of its holders. With `None`, a table's snapshot.
+    Unreadable(Option<Serial>, Error),
     Failed(Error),
 }

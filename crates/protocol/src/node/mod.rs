@@ -33,7 +33,8 @@ use crate::{
     journal::Card,
     keeper::Keeper,
     message::{ServerStatus, ToClient, ToServer},
-    peer::{Entrant, Message, Peer, PeerMessage},
+    peer::{Entrant, Message, Peer, PeerMessage, ToRoot},
+    table::orders::{Orders, Stock},
 };
 
 /// The longest time between two beats of a root's heartbeat in the directory.
@@ -87,6 +88,16 @@ pub enum Sabotage {
     Removal,
     /// A store says that it is ready to commit with another before its journal has its part.
     Preparation,
+    /// A table's primary answers before its followers have the write.
+    Backups,
+    /// A new primary leaves its followers with the writes that the last one sent to only some.
+    Doubts,
+    /// A primary goes on serving when the root has not answered it for a lease's time.
+    Lease,
+    /// What a transaction has read of a table is not checked.
+    Validation,
+    /// A write that is sent again takes effect again.
+    Receipts,
 }
 
 #[derive(Debug)]
@@ -100,6 +111,8 @@ pub enum Output {
     /// Its result is no longer wanted. It is still answered.
     Cancel(JobId),
     Warn(String),
+    /// For [`crate::table::server::Tables::handle_orders`].
+    Orders(Option<Box<Orders>>),
     /// Take no more clients, wait for running jobs, and end any epoch. Only then send what follows.
     Stop(Ending),
 }
@@ -239,6 +252,13 @@ impl Node {
             Some(report) => {
                 self.office.root().into_iter().for_each(|root| root.handle_report(id, report.clone()))
             }
+        }
+    }
+
+    /// From this server's tables.
+    pub fn handle_stock(&mut self, stock: Stock) {
+        if !self.keeper.has_ended() {
+            self.keeper.tell_root(ToRoot::Stock(Box::new(stock)));
         }
     }
 

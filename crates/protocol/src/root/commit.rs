@@ -220,6 +220,9 @@ impl Root {
         if self.drain.backlog_steps() + catalog.units.len() >= UNDRAINED_MAX {
             return Ok(Some("the drain to catch up".to_owned()));
         }
+        if let Some(hindrance) = self.hindrance_of_tables(deal) {
+            return Ok(Some(hindrance));
+        }
         let earlier = vote.terms.after.iter();
         let mut earlier =
             earlier.map(|(lane, seq)| TxKey::new(LaneKey { group, stream: lane.clone() }, *seq));

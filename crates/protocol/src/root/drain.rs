@@ -97,6 +97,10 @@ impl Drain {
         self.changes().iter().any(|change| matches!(change, Change::Joint(own, _) if *own == id))
     }
 
+    pub fn is_changing_table(&self, name: &str) -> bool {
+        self.changes().iter().any(|change| change.table() == Some(name))
+    }
+
     pub fn is_publishing(&self, serial: Serial) -> bool {
         let is_it = |change: &Change| matches!(change, Change::Publish { step, .. } | Change::Prepare(step) if step.serial == serial);
         self.changes().iter().any(is_it)
@@ -152,6 +156,12 @@ impl Root {
             .iter()
             .filter(|(_, group)| group.has(Fate::Closed) || group.has(Fate::Died));
         self.guests.ailing = ailing.map(|(&id, _)| (id, self.now)).collect();
+        self.drain.shown = catalog
+            .units
+            .iter()
+            .filter(|(_, unit)| unit.is_shown_in(&self.drain.directory))
+            .map(|(&id, _)| id)
+            .collect();
         if !catalog.members.fallen.is_empty() {
             self.lines.mourn_until = self.now + self.config.failure_timeout;
         }
@@ -238,7 +248,7 @@ impl Root {
             self.drain.moves_written_at = self.now;
             self.drain.changed.append(&mut self.drain.moved);
         }
-        let (changes, units) = self.plan();
+        let Some((changes, units)) = self.plan() else { return };
         if changes.is_empty() && !self.drain.unfinished {
             self.stirred |= !units.is_empty();
             self.drain.shown = units;
@@ -260,12 +270,14 @@ impl Root {
             .filter(|&member| member != own && !self.is_suspect(member));
         let servers = [own].into_iter().chain(others).map(|server| self.peer(server)).collect();
         self.drain.begun += 1;
-        let job = self.run(Job::Drain { changes: changes.clone(), sources, servers }, Purpose::Drain);
+        let tables = self.drain_cut();
+        let job = self.run(Job::Drain { changes: changes.clone(), sources, tables, servers }, Purpose::Drain);
         (self.drain.running, self.drain.units) = (Some((job, changes)), units);
     }
 
     pub(super) fn drained(&mut self, drained: Drained) {
         let (_, changes) = self.drain.running.take().expect("a drain was running");
+        self.end_cut();
         self.drain.changed.extend(changes.iter().filter_map(Change::stream).map(str::to_owned));
         match drained {
             Drained::Journaled { unfinished, doubted } => {
@@ -273,6 +285,9 @@ impl Root {
                 doubted.into_iter().for_each(|serial| self.doubt(serial));
                 self.cache.review_due = true;
                 self.drain.shown.append(&mut self.drain.units);
+                if changes.iter().any(|change| change.table().is_some()) {
+                    self.set_trouble(None);
+                }
                 for change in &changes {
                     self.drain.directory.apply(change);
                     if let Change::Publish { step, .. } = change {
@@ -287,17 +302,19 @@ impl Root {
             Drained::Unreadable(serial, _) if self.drain.unreadable < UNREADABLE_MAX => {
                 self.drain.retry_at = self.now + RETRY_DELAY_MIN * self.drain.unreadable;
                 self.drain.unreadable += 1;
-                self.doubt(serial);
+                serial.into_iter().for_each(|serial| self.doubt(serial));
             }
-            Drained::Unreadable(_, error) | Drained::Failed(error) => {
-                self.drain.unreadable = 0;
-                self.drain.failed = self.drain.begun;
-                self.drain.retry_delay = (self.drain.retry_delay * 2).clamp(RETRY_DELAY_MIN, RETRY_DELAY_MAX);
-                self.drain.retry_at = self.now + self.drain.retry_delay;
-                let way_out = "what is committed stays in the buffer, and drains once that is mended";
-                self.set_trouble(Some(error.context("the drain failed").advise(way_out)));
-            }
+            Drained::Unreadable(_, error) | Drained::Failed(error) => self.fail_drain(error),
         }
+    }
+
+    pub(super) fn fail_drain(&mut self, error: Error) {
+        self.drain.unreadable = 0;
+        self.drain.failed = self.drain.begun;
+        self.drain.retry_delay = (self.drain.retry_delay * 2).clamp(RETRY_DELAY_MIN, RETRY_DELAY_MAX);
+        self.drain.retry_at = self.now + self.drain.retry_delay;
+        let way_out = "what is committed stays in the buffer, and drains once that is mended";
+        self.set_trouble(Some(error.context("the drain failed").advise(way_out)));
     }
 
     /// Writers hear when the drain begins to fail and when it works again, not of every try.
@@ -312,8 +329,14 @@ impl Root {
     }
 
     pub(super) fn report_loss(&mut self, step: StepKey, cause: Error) {
-        let error =
-            cause.clone().context(format_args!("{step} was committed, and is lost")).at_step(step.number);
+        self.announce_loss(
+            cause.clone().context(format_args!("{step} was committed, and is lost")).at_step(step.number),
+        );
+        self.chores.push_back(Command::Lose { step, cause: cause.to_string() });
+        self.stirred = true;
+    }
+
+    pub(super) fn announce_loss(&mut self, error: Error) {
         let asking = self.waiting.iter().filter(|waiting| matches!(*waiting.request, Request::Drain { .. }));
         let told: BTreeSet<_> = asking
             .map(|waiting| waiting.client)
@@ -322,8 +345,6 @@ impl Root {
             .collect();
         told.into_iter().for_each(|client| self.send(client, ToClient::Loss(error.clone())));
         self.outbox.output(Output::Warn(error.to_string()));
-        self.chores.push_back(Command::Lose { step, cause: cause.to_string() });
-        self.stirred = true;
     }
 
     fn clients_from(&self, role: Role) -> Vec<ClientId> {
@@ -345,7 +366,8 @@ impl Root {
         self.waiting[position].wants_drain = true;
         let reached = match step {
             None => {
-                self.drain.has_all_reached(serial)
+                self.tables_have_drained(position)
+                    && self.drain.has_all_reached(serial)
                     && self.catalog().units.range(..=units_made).next().is_none()
             }
             Some((name, number)) => match self.catalog().find(name, Some(*number)) {

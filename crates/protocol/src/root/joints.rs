@@ -11,7 +11,7 @@ use millpond_model::{Error, ErrorKind, Result};
 use super::{Purpose, Root};
 use crate::{
     catalog::{Command, Phase, Shared},
-    deal::{Partners, Stance, Verdict},
+    deal::{Deed, Partners, Stance, Verdict},
     node::{Job, Output, Sabotage},
     vote,
 };
@@ -103,7 +103,9 @@ impl Root {
         let has_deeds = shared.joint.deeds.iter().any(|deed| deed.step().is_some());
         match (shared.phase, own.answer?) {
             (Phase::InDoubt, (_, Verdict::Committed, _)) => {
-                (!self.has_earlier_doubt(shared)).then(|| (Phase::Committed, String::new()))
+                let is_held =
+                    self.is_cutting_tables() && shared.joint.deeds.iter().any(|deed| deed.table().is_some());
+                (!self.has_earlier_doubt(shared) && !is_held).then(|| (Phase::Committed, String::new()))
             }
             (Phase::InDoubt, (_, Verdict::Over, _)) => {
                 let reason =
@@ -166,6 +168,10 @@ impl Root {
                 shared.joint.steps.iter().filter_map(|(step, _)| catalog.buffered.get(&step.serial));
             if let Some(cause) = steps.find_map(|step| self.cause_of_loss(&step.tx)) {
                 return Some(format!("a step of it was lost: {cause}"));
+            }
+            let mut lodged = shared.joint.deeds.iter().filter_map(Deed::lodged);
+            if let Some(lost) = lodged.find(|lodged| !catalog.has_intents_of(lodged)) {
+                return Some(format!("its writes to the table {:?} were lost", lost.table));
             }
             if let Some(trouble) = self.drain.trouble.as_ref().filter(|_| waited > limit) {
                 return Some(trouble.to_string());

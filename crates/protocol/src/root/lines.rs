@@ -42,6 +42,7 @@ pub(super) struct Line {
     pub called_roll: u64,
     pub rolled: u64,
     pub leave: Leave,
+    pub trade: super::tables::Trade,
 }
 
 /// How far a keeper is on its way out.
@@ -89,6 +90,7 @@ impl Root {
                 called_roll: 0,
                 rolled: 0,
                 leave: Leave::Staying,
+                trade: Default::default(),
             };
             self.lines.all.insert(from, line);
             self.consensus.ping();
@@ -155,6 +157,7 @@ impl Root {
             ToRoot::Probed { member, alive } => {
                 self.lines.watches.entry(member).and_modify(|watch| watch.second_opinion = Some(alive));
             }
+            ToRoot::Stock(stock) => self.take_table_stock(from, stock),
             ToRoot::Rolled(roll) => self.line(from).rolled = self.line(from).rolled.max(roll),
         }
     }

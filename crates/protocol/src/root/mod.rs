@@ -22,6 +22,7 @@ mod resources;
 mod roster;
 mod stop;
 mod subs;
+mod tables;
 mod tree;
 mod turns;
 mod units;
@@ -81,6 +82,7 @@ pub(crate) struct Root {
     cache: cache::Cache,
     drain: drain::Drain,
     stop: stop::Stop,
+    tables: tables::Tables,
     sabotage: Option<Sabotage>,
 }
 
@@ -119,6 +121,7 @@ impl Root {
             cache: cache::Cache::default(),
             drain: drain::Drain::new(contents, unfinished),
             stop: stop::Stop::default(),
+            tables: tables::Tables::new(epoch),
             sabotage,
         }
     }
@@ -143,6 +146,7 @@ impl Root {
     pub fn handle_time(&mut self, now: Duration) {
         self.now = now;
         self.cache.review_due = true;
+        self.tables.note_tick();
         self.watch_gaps();
         self.watch_members();
     }
@@ -169,6 +173,7 @@ impl Root {
             self.watch_members();
         }
         self.govern()?;
+        self.give_orders();
         (self.has_census() && self.consensus.is_settled()).then_some(())?;
         self.place_copies();
         while let Some(chore) = self.chores.pop_front() {
@@ -182,6 +187,7 @@ impl Root {
         self.disband()?;
         self.drop_absent_followers()?;
         self.reconcile()?;
+        self.tend_tables()?;
         self.serve_waiting();
         self.consensus.is_settled().then_some(())?;
         self.judge_subs();
@@ -233,6 +239,7 @@ impl Root {
                 }
                 Effect::Ailing(group) => drop(self.guests.ailing.insert(group, self.now)),
                 Effect::Changed(stream) => drop(self.drain.changed.insert(stream)),
+                Effect::Tables => self.tables.note_change(),
                 Effect::Moved(stream) => drop(self.drain.moved.insert(stream)),
             }
         }

@@ -23,26 +23,45 @@ const BATCH_BYTES_MAX: u64 = 256 << 20;
 const LAZY_STEPS_MAX: usize = 4096;
 
 impl Root {
-    /// With the units that the record shows.
-    pub(super) fn plan(&mut self) -> (Vec<Change>, Vec<u64>) {
-        // Removals go alone: they need no room, and their numbers may be about to be published again.
-        let staying = self.spoken_for(&[]);
-        let obsolete = self.obsolete(self.drain.changed.iter(), &staying);
-        if !obsolete.is_empty() {
-            return (obsolete, Vec::new());
-        }
-        if self.drain.trouble.is_some() {
-            let displaced: Vec<_> =
-                self.drain.changed.iter().flat_map(|name| self.retractions(name, &[], &staying)).collect();
-            if !displaced.is_empty() {
-                return (displaced, Vec::new());
-            }
+    /// With the units that the record shows. `None` while it waits for the snapshots of tables.
+    pub(super) fn plan(&mut self) -> Option<(Vec<Change>, Vec<u64>)> {
+        self.is_cut_complete().then_some(())?;
+        let removals = self.removals();
+        if !removals.is_empty() {
+            self.drop_cut();
+            return Some((removals, Vec::new()));
         }
         let (batch, units) = self.batch();
-        let (batch, units) = self.readable(batch, units);
-        let touched = self.deeds_of(&units).filter_map(Deed::step).chain(&batch).map(|step| &step.stream);
+        let (mut batch, mut units) = self.readable(batch, units);
+        let writes_tables = |id: &u64| !self.catalog().units[id].tables.is_empty();
+        let needs_cut = units.iter().any(writes_tables);
+        if self.is_cutting_tables() {
+            if self.catalog().units.keys().any(|id| writes_tables(id) && !units.contains(id)) {
+                self.drop_cut();
+            }
+        } else if self.begin_cut(needs_cut) {
+            return None;
+        } else if needs_cut {
+            self.leave_out(&mut batch, &std::mem::take(&mut units), None);
+        }
+        Some((self.record(&batch, &units), units))
+    }
+
+    /// These go alone: they need no room, and their numbers may be about to be published again.
+    fn removals(&self) -> Vec<Change> {
+        let staying = self.spoken_for(&[]);
+        let mut changes = self.obsolete(self.drain.changed.iter(), &staying);
+        changes.extend(self.table_removals());
+        if changes.is_empty() && self.drain.trouble.is_some() {
+            changes.extend(self.drain.changed.iter().flat_map(|name| self.retractions(name, &[], &staying)));
+        }
+        changes
+    }
+
+    fn record(&mut self, batch: &[StepKey], units: &[u64]) -> Vec<Change> {
+        let touched = self.deeds_of(units).filter_map(Deed::step).chain(batch).map(|step| &step.stream);
         let streams: BTreeSet<_> = self.drain.changed.iter().chain(touched).collect();
-        let mut changes: Vec<_> = streams.iter().filter_map(|name| self.state_change(name, &batch)).collect();
+        let mut changes: Vec<_> = streams.iter().filter_map(|name| self.state_change(name, batch)).collect();
         changes.extend(batch.iter().map(|step| {
             let StepEntry { bytes, partial, .. } = self.entry_of(step);
             Change::Publish {
@@ -52,15 +71,16 @@ impl Root {
                 prepared: self.drain.directory.prepared.contains(step),
             }
         }));
-        changes.extend(self.marks(&units, &batch));
+        changes.extend(self.table_changes());
+        changes.extend(self.marks(units, batch));
         // After the publishes: an old step leaves only when what displaces it, or was made from it, has arrived.
-        let staying = self.spoken_for(&units);
+        let staying = self.spoken_for(units);
         changes.extend(self.obsolete(streams.iter().copied(), &staying));
-        changes.extend(streams.iter().flat_map(|name| self.retractions(name, &batch, &staying)));
+        changes.extend(streams.iter().flat_map(|name| self.retractions(name, batch, &staying)));
         changes.extend(self.joint_changes());
         // Every stream has now been looked at. Those that the record touches are looked at again after it.
         self.stirred |= !std::mem::take(&mut self.drain.changed).is_empty();
-        (changes, units)
+        changes
     }
 
     fn entry_of(&self, step: &StepKey) -> StepEntry {
@@ -141,10 +161,16 @@ impl Root {
         if let Some(cause) = self.cause_of_loss(&self.catalog().buffered[&batch[position].serial].tx) {
             self.report_loss(batch[position].clone(), cause);
         }
-        let in_units = units.iter().flat_map(|id| &self.catalog().units[id].steps);
-        let end = in_units.map(|step| step.serial).fold(batch[position].serial, Serial::min);
-        batch.retain(|step| step.serial < end);
+        let end = batch[position].serial;
+        self.leave_out(&mut batch, &units, Some(end));
         (batch, Vec::new())
+    }
+
+    /// Ends the batch before the first step of these units, and before `end`.
+    fn leave_out(&self, batch: &mut Vec<StepKey>, units: &[u64], end: Option<Serial>) {
+        let in_units = units.iter().flat_map(|id| &self.catalog().units[id].steps);
+        let end = in_units.map(|step| step.serial).chain(end).min();
+        batch.retain(|step| end.is_none_or(|end| step.serial < end));
     }
 
     /// A reader of the directory must not conclude anything from steps that have not arrived. So the stream

@@ -145,6 +145,7 @@ impl Root {
                 && self.has_census()
                 && self.lines.takers.len() == members.all.len()
                 && members.voters().count() == members.all.len().min(VOTERS_MAX)
+                && self.tables_are_steady()
                 && self.lots.due.is_empty()
                 && self.lots.later.is_empty()
                 && !self.lots.all.values().any(is_busy),

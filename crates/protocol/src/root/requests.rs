@@ -24,6 +24,8 @@ pub(super) struct Waiting {
     pub proposed: bool,
     /// It has come to wait for the drain.
     pub wants_drain: bool,
+    /// The era that began when it came to wait for tables.
+    pub era: Option<Serial>,
     /// It is not served before this round has shown that the root still leads, so no answer is stale.
     round: u64,
     answered: bool,
@@ -61,7 +63,11 @@ impl Root {
         }
         if matches!(
             *request,
-            Request::Close { .. } | Request::Drain { .. } | Request::Turn { .. } | Request::Remove { .. }
+            Request::Close { .. }
+                | Request::Drain { .. }
+                | Request::Turn { .. }
+                | Request::Remove { .. }
+                | Request::RemoveTable(_)
         ) {
             self.drain.hurry();
         }
@@ -77,6 +83,7 @@ impl Root {
             drains_begun,
             proposed: false,
             wants_drain: false,
+            era: None,
             round,
         });
     }
@@ -108,13 +115,17 @@ impl Root {
                 self.tell_of_trouble(client, role);
             }
             Request::Configure { stream, change } => {
+                or_answer!(self.check_no_table_at(stream));
                 let known = self.catalog().streams.get(stream).map(|known| known.state.options);
                 if known.is_some_and(|options| change.applied_to(options) == options) {
                     return Some(Ok(Answer::Done));
                 }
                 self.propose_once(position, Command::Configure { stream: stream.clone(), change: *change })?;
             }
-            Request::Begin { lane, round, step } => return self.begin(client, lane, *round, *step),
+            Request::Begin { lane, round, step } => {
+                or_answer!(self.check_no_table_at(&lane.stream));
+                return self.begin(client, lane, *round, *step);
+            }
             Request::Explain { lane, seq, sub } => {
                 return Some(self.explain_to(client, lane, *seq, sub.clone()));
             }
@@ -149,6 +160,9 @@ impl Root {
                     Command::ForgetFollower { stream: stream.clone(), name: name.clone() },
                 )?;
             }
+            Request::Table { name, change } => return self.open_table(name, change),
+            Request::ListTables => return Some(Ok(self.list_tables())),
+            Request::RemoveTable(name) => return self.remove_table(position, name),
             Request::Drain { step } => return self.await_drain(position, step.as_ref()),
             Request::Remove { stream, number } => return self.remove(position, stream, *number),
             &Request::Close { clean } => return self.close(position, clean),

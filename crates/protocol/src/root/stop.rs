@@ -167,14 +167,15 @@ impl Root {
             let step = self.lots.steps.get(tx).map(|serial| &self.catalog().buffered[serial].key);
             step.is_some_and(|step| self.drain.directory.has(step))
         };
-        self.lots.all.iter().filter(|(tx, _)| !is_drained(tx)).all(|(_, lot)| {
-            let mut own = lot
-                .records
-                .values()
-                .filter(|spot| spot.holders.contains(&keeper) || spot.coming.contains_key(&keeper));
-            (!lot.keepers.contains(&keeper) || self.has_copies(&lot.keepers))
-                && own.all(|spot| self.has_copies(&spot.holders))
-        })
+        self.has_no_range(keeper)
+            && self.lots.all.iter().filter(|(tx, _)| !is_drained(tx)).all(|(_, lot)| {
+                let mut own = lot
+                    .records
+                    .values()
+                    .filter(|spot| spot.holders.contains(&keeper) || spot.coming.contains_key(&keeper));
+                (!lot.keepers.contains(&keeper) || self.has_copies(&lot.keepers))
+                    && own.all(|spot| self.has_copies(&spot.holders))
+            })
     }
 
     fn stop_all(&mut self) -> Option<()> {
@@ -211,6 +212,7 @@ impl Root {
                 return self.propose(Command::GiveUp);
             }
             self.drain.changed.append(&mut self.drain.moved);
+            self.unload_tables()?;
             if self.hindrance_to_stop().is_none() && !self.stirred {
                 let own = self.config.card.buffer;
                 match self.catalog().members.all.keys().copied().find(|&member| member != own) {
@@ -234,6 +236,8 @@ impl Root {
             Some(format!("the writers of {:?}{}", lane.stream, writer.unwrap_or_default()))
         } else if !self.drain.is_idle() || !catalog.units.is_empty() {
             Some("the drain".to_owned())
+        } else if let Some(name) = catalog.tables.all.keys().chain(&catalog.tables.removed).next() {
+            Some(format!("the drain of the table {name:?}"))
         } else {
             (!self.joints_are_at_rest()).then(|| "transactions with other stores".to_owned())
         }

@@ -27,7 +27,7 @@ impl Root {
         let is_wanted = |unit: &Unit| {
             unit.joint.is_some()
                 || !unit.deeds.is_empty()
-                || !unit.steps.iter().any(|step| self.is_undrained(step))
+                || (unit.tables.is_empty() && !unit.steps.iter().any(|step| self.is_undrained(step)))
                 || unit.steps.iter().any(|step| due(&step.stream))
         };
         // Only as far as the batch goes, which keeps it within its limits.
@@ -39,6 +39,12 @@ impl Root {
         };
         let wanted = left.iter().filter(|(_, unit)| is_wanted(unit) && is_near(unit)).take(BATCH_UNITS_MAX);
         let (mut joining, mut units): (Vec<u64>, _) = (wanted.map(|(&id, _)| id).collect(), Vec::new());
+        // A cut has every transaction so far that writes tables.
+        joining.extend(
+            left.iter()
+                .filter(|(_, unit)| self.is_cutting_tables() && !unit.tables.is_empty())
+                .map(|(&id, _)| id),
+        );
         loop {
             let is_begun = |unit: &Unit| unit.steps.iter().any(|step| batch.contains(&step.serial));
             joining.extend(left.iter().filter(|(_, unit)| is_begun(unit)).map(|(&id, _)| id));
@@ -93,7 +99,10 @@ impl Root {
             let steps =
                 || shared.joint.steps.iter().map(|(step, _)| step).filter(|step| !directory.has(step));
             match (shared.phase, directory.joints.contains_key(&id)) {
-                (Phase::InDoubt, false) if steps().all(|step| self.is_ready(step)) => {
+                (Phase::InDoubt, false)
+                    if steps().all(|step| self.is_ready(step))
+                        && self.is_in_cut(shared.joint.deeds.iter()) =>
+                {
                     changes.push(Change::Joint(id, Some(shared.joint.clone())));
                     changes.extend(steps().cloned().map(Change::Prepare));
                 }

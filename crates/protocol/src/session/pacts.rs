@@ -2,12 +2,14 @@
 
 use std::task::Poll;
 
-use millpond_model::{Result, StepKey, StoreId, bail, names};
+use millpond_model::{Result, StepKey, StoreId, bail, error, names};
 
 use super::{DraftId, Session, Ticket, drafts::Draft, lanes::UNDECIDED_MAX};
 use crate::{
+    catalog::{LaneKey, TxKey},
     deal::{Deed, Partners},
     message::{Claiming, Lane},
+    table::call::Owner,
     vote::{Seq, Terms, Vote},
 };
 
@@ -74,6 +76,25 @@ impl Session {
 
     pub fn origin(&self, pact: DraftId, store: StoreId) -> Origin {
         Origin { store, lane: self.drafts[&pact].lane.stream.clone(), seq: self.drafts[&pact].seq }
+    }
+
+    /// This member of an open transaction, as tables know it.
+    pub fn owner(&self, pact: DraftId) -> Result<Owner> {
+        self.check_open(pact)?;
+        let welcome = self.welcome.as_ref().ok_or_else(|| error!(Unavailable, "the server has stopped"))?;
+        let Draft { lane, seq, .. } = &*self.drafts[&pact];
+        let (group, rank) = welcome
+            .group
+            .filter(|_| !lane.alone)
+            .map_or((welcome.tenure, 0), |group| (group, self.rank(lane)));
+        Ok(Owner { tx: TxKey::new(LaneKey { group, stream: lane.stream.clone() }, *seq), rank })
+    }
+
+    /// Whether it is this process's alone, has ended here, and has no outcome yet. It may have been forgotten.
+    pub fn is_due_alone(&self, pact: DraftId) -> bool {
+        self.drafts.get(&pact).is_some_and(|draft| draft.lane.alone)
+            && !self.is_open(pact)
+            && !self.is_decided(pact)
     }
 
     pub fn check_open(&self, id: DraftId) -> Result<()> {

@@ -103,7 +103,7 @@ impl Shared {
                 )
             }
             (Err(_), _) if cancelled.get() => (Drained::Cancelled, Some(Probe::DrainCancelled)),
-            (Err(error), Some(step)) => (Drained::Unreadable(step, error), None),
+            (Err(error), Some(step)) => (Drained::Unreadable(Some(step), error), None),
             (Err(error), None) => (Drained::Failed(error), Some(Probe::DrainFailed)),
         };
         probe.into_iter().for_each(|probe| self.process.world.probe(probe));

@@ -247,6 +247,7 @@ impl Server {
                 Output::Cancel(id) => {
                     shared.running.borrow().get(&id).into_iter().for_each(|own| own.set(true))
                 }
+                Output::Orders(_) => unreachable!("no workload has a table"),
                 Output::Warn(text) => trace!(process, "warns: {text}"),
                 Output::Stop(ending) => {
                     trace!(process, "stops serving: {ending:?}");
