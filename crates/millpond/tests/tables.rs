@@ -38,10 +38,11 @@ fn kind<T>(result: Result<T>) -> Option<ErrorKind> {
     result.err().map(|error| error.kind())
 }
 
-/// By key: the value, and the key in the index.
-type Oracle = BTreeMap<i64, (Vec<u8>, Option<(i64, i64)>)>;
+/// A value, and a key in the index.
+type Record = (Vec<u8>, Option<(i64, i64)>);
+type Oracle = BTreeMap<i64, Record>;
 
-fn pair((key, (value, _)): (&i64, &(Vec<u8>, Option<(i64, i64)>))) -> (Key, Bytes) {
+fn pair((key, (value, _)): (&i64, &Record)) -> (Key, Bytes) {
     (Key::from(*key), value.clone().into())
 }
 
