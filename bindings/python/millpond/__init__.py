@@ -36,17 +36,21 @@ __all__ = [
     "Exists",
     "Follower",
     "Full",
+    "Index",
     "Invalid",
     "Missing",
     "NotFound",
+    "Range",
     "Server",
     "Service",
     "Step",
     "Store",
     "Stream",
+    "Table",
     "Timeout",
     "Transaction",
     "Unavailable",
+    "Unique",
     "Variable",
     "Writer",
     "WriterLost",
@@ -59,6 +63,7 @@ if TYPE_CHECKING:
     from ._step import Block, Missing, Step, Variable
     from ._store import Store, open
     from ._stream import Follower, Stream
+    from ._table import Index, Range, Table, Unique
     from ._transaction import Transaction
     from ._writer import Writer
 else:
@@ -66,13 +71,17 @@ else:
     _MODULE_OF = {
         "Block": "._step",
         "Follower": "._stream",
+        "Index": "._table",
         "Missing": "._step",
+        "Range": "._table",
         "Server": "._service",
         "Service": "._service",
         "Step": "._step",
         "Store": "._store",
         "Stream": "._stream",
+        "Table": "._table",
         "Transaction": "._transaction",
+        "Unique": "._table",
         "Variable": "._step",
         "Writer": "._writer",
         "open": "._store",

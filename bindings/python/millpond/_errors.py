@@ -16,7 +16,7 @@ class Aborted(Error):
 
 
 class Conflict(Error):
-    """Something else holds what was asked for, such as a rank of the group."""
+    """Something else holds what was asked for, such as a rank of the group, or a record has changed."""
 
 
 class Exists(Error):
@@ -24,7 +24,7 @@ class Exists(Error):
 
 
 class NotFound(Error, KeyError):
-    """There is no such store, step or variable."""
+    """There is no such store, step, variable, table or index."""
 
 
 class Full(Error):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import reprlib
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal, Protocol, runtime_checkable
@@ -11,8 +12,10 @@ from typing import Any, Literal, Protocol, runtime_checkable
 from . import _arguments, _exit, _native
 from ._arguments import RANK_MAX, Setting, choice, integer, text
 from ._errors import Invalid
+from ._records import Key, KeyType
 from ._service import Server, Service
 from ._stream import Stream
+from ._table import Table, Unique, declaration
 from ._transaction import Transaction
 
 
@@ -128,8 +131,38 @@ class Store:
         """The names of the streams."""
         return self._native.streams()
 
+    def table(
+        self,
+        name: str,
+        key: KeyType | None = None,
+        *,
+        indexes: Mapping[str, KeyType | Unique] | None = None,
+        splits: Iterable[Key] | None = None,
+        range_size: int | str | None = None,
+        servers: int | None = None,
+        engine: Literal["redb", "sqlite"] | None = None,
+    ) -> Table:
+        """The table `name`. Options are stored, and omitting one changes nothing. Not collective.
+
+        Args:
+            key: `int`, `float`, `str`, `bytes`, a NumPy type or its name, or a tuple of those. It creates
+                the table if there is none, and else must be its key type.
+            indexes: Key types by name, in `Unique` where no two records may have one key. Those that the
+                table lacks are added.
+            splits: Ascending keys at which ranges begin. Without `range_size` those split no further.
+            range_size: The bytes above which a range splits, as a number or text ("4M").
+            servers: How many servers answer for the ranges. At first, all.
+            engine: What servers keep the records in. At first, "redb".
+        """
+        declared = declaration(key, indexes, splits, range_size, servers, engine)
+        return Table(self._native.table(text("a table's name", name), declared), self, name)
+
+    def tables(self) -> list[str]:
+        """The names of the tables, sorted."""
+        return self._native.tables()
+
     def transaction(self, label: str | None = None, *, partial: bool = False) -> Transaction:
-        """Begin a transaction over any streams, of this store or others. Collective.
+        """Begin a transaction over any streams and tables, of this store or others. Collective.
 
         Args:
             label: What the members know it by. They begin those of one label in the same order, and those

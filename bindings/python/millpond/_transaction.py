@@ -1,4 +1,4 @@
-"""A transaction over any streams, stores, services and servers."""
+"""A transaction over any streams, tables, stores, services and servers."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from ._scope import Scope, Scoped, abort_reason
 from ._service import Server
 from ._step import Step
 from ._stream import Stream
+from ._table import Table
 from ._writer import STAGES, Writer
 
 if TYPE_CHECKING:
@@ -45,6 +46,17 @@ class Transaction(Scoped):
         number = integer("a step number", number)
         native = self._native.write(self._use(stream), number)
         return Writer(native, stream, number, Scope(self._scope), whole=self._scope, parent=self)
+
+    def table(self, table: Table) -> Table:
+        """A handle on a table, of this store or another, whose writes take effect with the transaction.
+
+        It gets its own writes, and cannot scan. The commit raises `Conflict` if a record that it got has
+        changed, if another transaction holds one of its keys, or if a unique index has the key already.
+        """
+        if not isinstance(table, Table):
+            raise Invalid(f"table must come from store.table(name), and is {reprlib.repr(table)}")
+        self._other_stores.add(table.store)
+        return Table(self._native.table(table._native), table.store, table.name, self)
 
     def claim(
         self,

@@ -25,6 +25,7 @@ struct Interface {
     data: *mut c_void,
 }
 
+const CONTIGUOUS: c_int = 0x1;
 const NOT_SWAPPED: c_int = 0x200;
 const WRITEABLE: c_int = 0x400;
 
@@ -80,6 +81,16 @@ impl<'py> Array<'py> {
     pub fn view(&self) -> PyResult<ArrayView<'_>> {
         // SAFETY: the view borrows `self`, which holds the capsule.
         unsafe { self.unbound_view() }
+    }
+
+    pub fn bytes(&self) -> PyResult<&[u8]> {
+        let &Interface { data, flags, .. } = self.interface();
+        match self.shape().iter().product::<u64>() as usize * self.dtype.size() {
+            0 => Ok(&[]),
+            _ if flags & CONTIGUOUS == 0 => Err(invalid("the array is not contiguous".into())),
+            // SAFETY: as for `view`, and NumPy says that its elements lie side by side.
+            len => Ok(unsafe { slice::from_raw_parts(data.cast(), len) }),
+        }
     }
 
     pub fn view_mut(&mut self) -> PyResult<ArrayViewMut<'_>> {

@@ -3,9 +3,12 @@
 
 mod array;
 mod call;
+mod key;
 mod read;
+mod scan;
 mod service;
 mod store;
+mod table;
 mod transaction;
 mod write;
 
@@ -18,8 +21,10 @@ mod _native {
     #[pymodule_export]
     use crate::{
         read::{Follower, Step, Variable},
+        scan::Scan,
         service::Service,
         store::{Store, Stream},
+        table::{Index, Table},
         transaction::Transaction,
         write::{Reserved, Writer},
     };

@@ -7,6 +7,7 @@ use crate::{
     call::{self, Handle, blocking, quietly},
     read::{Follower, Step},
     service::Service,
+    table::{Declaration, Table},
     transaction::Transaction,
     write::Writer,
 };
@@ -82,6 +83,15 @@ impl Store {
 
     fn streams(&self, py: Python<'_>) -> PyResult<Vec<String>> {
         blocking(py, || self.0.streams())
+    }
+
+    fn table(&self, py: Python<'_>, name: &str, declaration: Declaration<'_>) -> PyResult<Table> {
+        let options = declaration.options()?;
+        Ok(Table(blocking(py, || self.0.table_with(name, &options))?.into()))
+    }
+
+    fn tables(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        blocking(py, || self.0.tables())
     }
 
     fn transaction(&self, py: Python<'_>, label: Option<&str>, partial: bool) -> PyResult<Transaction> {

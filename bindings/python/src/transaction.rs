@@ -5,6 +5,7 @@ use crate::{
     call::{self, Handle, blocking},
     read::Step,
     store::Stream,
+    table::Table,
     write::{self, Writer},
 };
 
@@ -15,6 +16,10 @@ pub struct Transaction(pub Handle<millpond::Transaction>);
 impl Transaction {
     fn write(&self, py: Python<'_>, stream: &Stream, number: u64) -> PyResult<Writer> {
         blocking(py, || self.0.write(&stream.0, number)).map(Writer::new)
+    }
+
+    fn table(&self, py: Python<'_>, table: &Table) -> PyResult<Table> {
+        Ok(Table(blocking(py, || self.0.table(&table.0))?.into()))
     }
 
     fn claim(

@@ -75,6 +75,11 @@ impl Iterator for Scan {
         let cell = self.pages.next(fetch).transpose()?;
         Some(cell.and_then(|(key, cell)| Ok((self.table.key_of(&key)?, value_of(cell)?))))
     }
+
+    /// At least so many come without a wait.
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.pages.page.len(), None)
+    }
 }
 
 impl IndexScan {
@@ -103,5 +108,10 @@ impl Iterator for IndexScan {
                 value,
             })
         }))
+    }
+
+    /// At least so many come without a wait.
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.pages.page.len(), None)
     }
 }
