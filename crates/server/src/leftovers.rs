@@ -78,7 +78,7 @@ fn inspect(folder: &Folder, contents: &Contents) -> Leftover {
         path: folder.path().to_owned(),
         undrained_steps: undrained.len() as u64,
         undrained_bytes: undrained.into_iter().fold(0, u64::saturating_add),
-        tables: shelves_in(folder, None, 0).list().map_or(0, |ids| ids.len() as u64),
+        tables: shelves_in(folder, None, PathBuf::new(), 0).list().map_or(0, |ids| ids.len() as u64),
         unreadable,
         in_use: served || folder.has_keeper(),
         cluster: buffer.as_ref().and_then(Buffer::cluster),

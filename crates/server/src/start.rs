@@ -183,7 +183,12 @@ fn prepare(
         None => (memory_bytes / 4).max(TABLE_BYTES_MIN),
     };
     let storage = Storage {
-        shelves: shelves_in(seat.folder(), (spill_bytes > 0).then(|| site.spill_dir.clone()), table_bytes),
+        shelves: shelves_in(
+            seat.folder(),
+            (spill_bytes > 0).then(|| site.spill_dir.clone()),
+            directory.overflow_dir(buffer.id()),
+            table_bytes,
+        ),
         snapshots: Default::default(),
         files: Files::new(seat.folder(), directory.overflow_dir(buffer.id()), Some(site.spill_dir.clone())),
         site: site.clone(),

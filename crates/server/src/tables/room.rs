@@ -1,13 +1,17 @@
 //! The node's shelves and the directory's files, for the tables' state machine.
 
-use std::path::PathBuf;
+use std::{
+    fs::DirBuilder,
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
 
 use millpond_archive::Directory;
 use millpond_log::Folder;
 use millpond_model::{
-    Result, bail,
+    Error, Result, bail,
     cells::{Shelf, View},
-    error,
     table::Engine,
 };
 use millpond_protocol::table::{
@@ -16,23 +20,39 @@ use millpond_protocol::table::{
 };
 use millpond_table::{file::TableFile, shelf};
 
+const OVERFLOWED: &str = "tables";
+
 pub(super) struct Room {
     pub shelves: shelf::Room,
     pub directory: Directory,
 }
 
-/// Without a `spill_dir`, its tables cannot outgrow their memory.
-pub(crate) fn shelves_in(folder: &Folder, spill_dir: Option<PathBuf>, memory_bytes: u64) -> shelf::Room {
-    let own = folder.clone();
-    let spill = move || {
-        match &spill_dir {
-        Some(spill_dir) => own.ensure_spill_folder(spill_dir),
-        None => own.spill_folder().ok_or_else(|| {
-            error!(Full, "a server's tables have outgrown their memory, and spill is 0; raise the spill or table_memory setting")
-        }),
-    }
+/// The engines' files go to `spill_dir`, and without one to the buffer's overflow in the store's directory. They stay
+/// where they are if a successor has other settings.
+pub(crate) fn shelves_in(
+    folder: &Folder,
+    spill_dir: Option<PathBuf>,
+    overflow_dir: PathBuf,
+    memory_bytes: u64,
+) -> shelf::Room {
+    let (own, overflowed) = (folder.clone(), overflow_dir.join(OVERFLOWED));
+    let spill = move || match (&spill_dir, own.spill_folder()) {
+        _ if overflowed.is_dir() => Ok(overflowed.clone()),
+        (Some(spill_dir), _) => own.ensure_spill_folder(spill_dir),
+        (None, Some(spilled)) => Ok(spilled),
+        // Never the parents: if they are gone, so is the store.
+        (None, None) => make_folder(&overflow_dir).and_then(|_| make_folder(&overflowed)),
     };
     shelf::Room::new(folder.path().to_owned(), spill, memory_bytes)
+}
+
+fn make_folder(path: &Path) -> Result<PathBuf> {
+    match DirBuilder::new().mode(0o700).create(path) {
+        Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => {
+            Err(Error::io(format_args!("cannot make {}", path.display()), cause))
+        }
+        _ => Ok(path.to_owned()),
+    }
 }
 
 impl server::Room for Room {
