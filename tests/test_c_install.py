@@ -26,6 +26,14 @@ C_TYPES = {
     "Follower": "millpond_follower",
     "Transaction": "millpond_transaction",
     "Service": "millpond_service",
+    "Table": "millpond_table",
+    "Record": "millpond_record",
+    "ScanHandle": "millpond_scan",
+    "Stats": "millpond_stats",
+    "Source": "void const *",
+    "Room": "void *",
+    "RawBytes": "millpond_bytes const",
+    "IndexKeys": "millpond_index_key const *",
 }
 
 
@@ -39,7 +47,7 @@ def c_type(rust):
 
 def exported_functions():
     """Each one's result and parameters as C types, read from the Rust source."""
-    source = "".join(path.read_text() for path in (ROOT / "bindings/c/src").glob("*.rs"))
+    source = "".join(path.read_text() for path in (ROOT / "bindings/c/src").rglob("*.rs"))
     return {
         name: (c_type(result), [c_type(rust.strip()) for rust in re.findall(r"\w+: ([^,]+)", parameters)])
         for name, parameters, result in re.findall(r'extern "C" fn (\w+)\(([^)]*)\) -> ([^{]+) \{', source)

@@ -136,8 +136,9 @@ def header():
 
 def test_the_module_calls_every_function_of_the_header(modules):
     used = set(re.findall(r"\bmillpond_\w+", output_of("nm", "--undefined-only", modules / "millpond.o")))
-    # The strided forms do the work of these two.
-    assert set(re.findall(r"(millpond_\w+)\(", header())) - used == {"millpond_put", "millpond_read"}
+    # More general forms do the work of these.
+    special = {"millpond_put", "millpond_read", "millpond_table_put", "millpond_table_get"}
+    assert set(re.findall(r"(millpond_\w+)\(", header())) - used == special
 
 
 def test_the_constants_are_those_of_the_header():

@@ -54,6 +54,22 @@ module millpond_m_handles
         type(c_ptr) :: handle = c_null_ptr
     end type
 
+    type :: millpond_table
+        type(c_ptr) :: handle = c_null_ptr
+    end type
+
+    type :: millpond_record
+        type(c_ptr) :: handle = c_null_ptr
+    end type
+
+    type :: millpond_scan
+        type(c_ptr) :: handle = c_null_ptr
+    end type
+
+    type :: millpond_stats
+        type(c_ptr) :: handle = c_null_ptr
+    end type
+
 contains
 
     type(c_ptr) function handle_of(stream)

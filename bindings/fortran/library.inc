@@ -4,6 +4,15 @@ module millpond_m_library
     use, intrinsic :: iso_c_binding
     implicit none
 
+    type, bind(c) :: c_bytes
+        type(c_ptr) :: address = c_null_ptr
+        integer(c_int64_t) :: bytes = 0
+    end type
+
+    type, bind(c) :: c_index_key
+        type(c_ptr) :: index_name, layout, key
+    end type
+
     interface
         pure type(c_ptr) function c_version() bind(c, name='millpond_version')
             import
@@ -427,6 +436,232 @@ module millpond_m_library
         integer(c_int) function c_transaction_close(transaction) bind(c, name='millpond_transaction_close')
             import
             type(c_ptr), value :: transaction
+        end function
+        integer(c_int) function c_table_open(store, name, options, table) bind(c, name='millpond_table_open')
+            import
+            type(c_ptr), value :: store
+            character(kind=c_char), intent(in) :: name(*), options(*)
+            type(c_ptr), intent(inout) :: table
+        end function
+        integer(c_int) function c_table_open_split(store, name, options, count, layout, splits, table) &
+                bind(c, name='millpond_table_open_split')
+            import
+            type(c_ptr), value :: store
+            character(kind=c_char), intent(in) :: name(*), options(*), layout(*)
+            integer(c_int64_t), value :: count
+            integer(c_int8_t), intent(in) :: splits(*)
+            type(c_ptr), intent(inout) :: table
+        end function
+        integer(c_int) function c_transaction_table(transaction, table, transacted) &
+                bind(c, name='millpond_transaction_table')
+            import
+            type(c_ptr), value :: transaction, table
+            type(c_ptr), intent(inout) :: transacted
+        end function
+        integer(c_int) function c_table_close(table) bind(c, name='millpond_table_close')
+            import
+            type(c_ptr), value :: table
+        end function
+        integer(c_int) function c_tables(store, names, count) bind(c, name='millpond_tables')
+            import
+            type(c_ptr), value :: store
+            type(c_ptr), intent(inout) :: names
+            integer(c_int64_t), intent(inout) :: count
+        end function
+        integer(c_int) function c_table_info(table, layout) bind(c, name='millpond_table_info')
+            import
+            type(c_ptr), value :: table
+            type(c_ptr), intent(inout) :: layout
+        end function
+        integer(c_int) function c_table_put_with(table, layout, key, value, bytes, indexes, index_keys, &
+                expect) bind(c, name='millpond_table_put_with')
+            import
+            type(c_ptr), value :: table, value
+            character(kind=c_char), intent(in) :: layout(*)
+            integer(c_int8_t), intent(in) :: key(*)
+            integer(c_int64_t), value :: bytes, indexes
+            type(c_index_key), intent(in) :: index_keys(*)
+            type(c_bytes), intent(in), optional :: expect
+        end function
+        integer(c_int) function c_table_put_many(table, count, layout, keys, values, bytes, sizes, indexes, &
+                index_keys) bind(c, name='millpond_table_put_many')
+            import
+            type(c_ptr), value :: table, values
+            integer(c_int64_t), value :: count, bytes, indexes
+            character(kind=c_char), intent(in) :: layout(*)
+            integer(c_int8_t), intent(in) :: keys(*)
+            integer(c_int64_t), intent(in), optional :: sizes(*)
+            type(c_index_key), intent(in) :: index_keys(*)
+        end function
+        integer(c_int) function c_table_delete(table, layout, key) bind(c, name='millpond_table_delete')
+            import
+            type(c_ptr), value :: table
+            character(kind=c_char), intent(in) :: layout(*)
+            integer(c_int8_t), intent(in) :: key(*)
+        end function
+        integer(c_int) function c_table_delete_many(table, count, layout, keys) &
+                bind(c, name='millpond_table_delete_many')
+            import
+            type(c_ptr), value :: table
+            integer(c_int64_t), value :: count
+            character(kind=c_char), intent(in) :: layout(*)
+            integer(c_int8_t), intent(in) :: keys(*)
+        end function
+        integer(c_int) function c_table_get_many(table, count, layout, keys, values, room, sizes) &
+                bind(c, name='millpond_table_get_many')
+            import
+            type(c_ptr), value :: table, values
+            integer(c_int64_t), value :: count, room
+            character(kind=c_char), intent(in) :: layout(*)
+            integer(c_int8_t), intent(in) :: keys(*)
+            integer(c_int64_t), intent(inout) :: sizes(*)
+        end function
+        integer(c_int) function c_table_find(table, layout, key, record) bind(c, name='millpond_table_find')
+            import
+            type(c_ptr), value :: table
+            character(kind=c_char), intent(in) :: layout(*)
+            integer(c_int8_t), intent(in) :: key(*)
+            type(c_ptr), intent(inout) :: record
+        end function
+        integer(c_int) function c_table_first(table, record) bind(c, name='millpond_table_first')
+            import
+            type(c_ptr), value :: table
+            type(c_ptr), intent(inout) :: record
+        end function
+        integer(c_int) function c_table_last(table, record) bind(c, name='millpond_table_last')
+            import
+            type(c_ptr), value :: table
+            type(c_ptr), intent(inout) :: record
+        end function
+        integer(c_int) function c_table_next(table, layout, key, record) bind(c, name='millpond_table_next')
+            import
+            type(c_ptr), value :: table
+            character(kind=c_char), intent(in) :: layout(*)
+            integer(c_int8_t), intent(in) :: key(*)
+            type(c_ptr), intent(inout) :: record
+        end function
+        integer(c_int) function c_table_prev(table, layout, key, record) bind(c, name='millpond_table_prev')
+            import
+            type(c_ptr), value :: table
+            character(kind=c_char), intent(in) :: layout(*)
+            integer(c_int8_t), intent(in) :: key(*)
+            type(c_ptr), intent(inout) :: record
+        end function
+        integer(c_int) function c_table_floor(table, layout, key, record) bind(c, name='millpond_table_floor')
+            import
+            type(c_ptr), value :: table
+            character(kind=c_char), intent(in) :: layout(*)
+            integer(c_int8_t), intent(in) :: key(*)
+            type(c_ptr), intent(inout) :: record
+        end function
+        integer(c_int) function c_table_scan(table, start_type, start, stop_type, stop, options, scan) &
+                bind(c, name='millpond_table_scan')
+            import
+            type(c_ptr), value :: table
+            character(kind=c_char), intent(in) :: start_type(*), stop_type(*), options(*)
+            integer(c_int8_t), intent(in), optional :: start(*), stop(*)
+            type(c_ptr), intent(inout) :: scan
+        end function
+        integer(c_int) function c_scan_next(scan, record) bind(c, name='millpond_scan_next')
+            import
+            type(c_ptr), value :: scan
+            type(c_ptr), intent(inout) :: record
+        end function
+        integer(c_int) function c_scan_close(scan) bind(c, name='millpond_scan_close')
+            import
+            type(c_ptr), value :: scan
+        end function
+        integer(c_int) function c_record_key(record, layout, key) bind(c, name='millpond_record_key')
+            import
+            type(c_ptr), value :: record, key
+            character(kind=c_char), intent(in) :: layout(*)
+        end function
+        integer(c_int) function c_record_index_key(record, layout, key) &
+                bind(c, name='millpond_record_index_key')
+            import
+            type(c_ptr), value :: record, key
+            character(kind=c_char), intent(in) :: layout(*)
+        end function
+        integer(c_int) function c_record_value(record, value, room, bytes) &
+                bind(c, name='millpond_record_value')
+            import
+            type(c_ptr), value :: record, value
+            integer(c_int64_t), value :: room
+            integer(c_int64_t), intent(inout) :: bytes
+        end function
+        integer(c_int) function c_record_close(record) bind(c, name='millpond_record_close')
+            import
+            type(c_ptr), value :: record
+        end function
+        integer(c_int) function c_table_add_index(table, index_name, layout, options) &
+                bind(c, name='millpond_table_add_index')
+            import
+            type(c_ptr), value :: table
+            character(kind=c_char), intent(in) :: index_name(*), layout(*), options(*)
+        end function
+        integer(c_int) function c_table_indexes(table, names, count) bind(c, name='millpond_table_indexes')
+            import
+            type(c_ptr), value :: table
+            type(c_ptr), intent(inout) :: names
+            integer(c_int64_t), intent(inout) :: count
+        end function
+        integer(c_int) function c_index_info(table, index_name, layout, unique) &
+                bind(c, name='millpond_index_info')
+            import
+            type(c_ptr), value :: table
+            character(kind=c_char), intent(in) :: index_name(*)
+            type(c_ptr), intent(inout) :: layout
+            integer(c_int), intent(inout) :: unique
+        end function
+        integer(c_int) function c_index_add(table, index_name, layout, key, index_type, index_key) &
+                bind(c, name='millpond_index_add')
+            import
+            type(c_ptr), value :: table
+            character(kind=c_char), intent(in) :: index_name(*), layout(*), index_type(*)
+            integer(c_int8_t), intent(in) :: key(*), index_key(*)
+        end function
+        integer(c_int) function c_index_add_many(table, index_name, count, layout, keys, index_type, &
+                index_keys) bind(c, name='millpond_index_add_many')
+            import
+            type(c_ptr), value :: table
+            character(kind=c_char), intent(in) :: index_name(*), layout(*), index_type(*)
+            integer(c_int64_t), value :: count
+            integer(c_int8_t), intent(in) :: keys(*), index_keys(*)
+        end function
+        integer(c_int) function c_index_scan(table, index_name, start_type, start, stop_type, stop, options, &
+                scan) bind(c, name='millpond_index_scan')
+            import
+            type(c_ptr), value :: table
+            character(kind=c_char), intent(in) :: index_name(*), start_type(*), stop_type(*), options(*)
+            integer(c_int8_t), intent(in), optional :: start(*), stop(*)
+            type(c_ptr), intent(inout) :: scan
+        end function
+        integer(c_int) function c_index_box(table, index_name, low_type, low, high_type, high, scan) &
+                bind(c, name='millpond_index_box')
+            import
+            type(c_ptr), value :: table
+            character(kind=c_char), intent(in) :: index_name(*), low_type(*), high_type(*)
+            integer(c_int8_t), intent(in) :: low(*), high(*)
+            type(c_ptr), intent(inout) :: scan
+        end function
+        integer(c_int) function c_table_stats(table, stats, ranges) bind(c, name='millpond_table_stats')
+            import
+            type(c_ptr), value :: table
+            type(c_ptr), intent(inout) :: stats
+            integer(c_int64_t), intent(inout) :: ranges
+        end function
+        integer(c_int) function c_stats_range(stats, number, server, count, lowest, highest) &
+                bind(c, name='millpond_stats_range')
+            import
+            type(c_ptr), value :: stats
+            integer(c_int64_t), value :: number
+            type(c_ptr), intent(inout) :: server
+            integer(c_int64_t), intent(inout) :: count
+            type(c_ptr), intent(inout) :: lowest, highest
+        end function
+        integer(c_int) function c_stats_close(stats) bind(c, name='millpond_stats_close')
+            import
+            type(c_ptr), value :: stats
         end function
         integer(c_int) function c_service_open(store, name, address, service) &
                 bind(c, name='millpond_service_open')

@@ -14,6 +14,8 @@ import millpond
 from support import ROOT, wait_for
 
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+LEAK_CHECK = ["valgrind", "-q", "--error-exitcode=9", "--leak-check=full"]
+LEAK_CHECK += ["--show-leak-kinds=definite", "--errors-for-leak-kinds=definite"]
 
 
 def output_of(*command, **options):

@@ -26,6 +26,10 @@ typedef struct millpond_step millpond_step;
 typedef struct millpond_follower millpond_follower;
 typedef struct millpond_transaction millpond_transaction;
 typedef struct millpond_service millpond_service;
+typedef struct millpond_table millpond_table;
+typedef struct millpond_record millpond_record;
+typedef struct millpond_scan millpond_scan;
+typedef struct millpond_stats millpond_stats;
 
 enum {
     MILLPOND_OK = 0,
@@ -231,6 +235,112 @@ int millpond_transaction_abort(millpond_transaction *transaction, const char *re
 int millpond_transaction_wait(millpond_transaction *transaction, int until, double timeout);
 int millpond_transaction_done(millpond_transaction *transaction, int *done);
 int millpond_transaction_close(millpond_transaction *transaction);
+
+/* ---- Tables. A key is two arguments: its type, as text, and a pointer to it. ----
+ *
+ *   "int32" "int64" "uint32" "uint64"   int32_t and so on
+ *   "float32" "float64" "float128"      float, double, and IEEE binary128
+ *   "long double"                       a key of a float128 table, converted exactly
+ *   "str"                               const char *. A call that takes one key takes the text itself
+ *   "bytes"                             millpond_bytes
+ *   "str[16]" "bytes[16]"               char[16], whose text ends at a NUL if there is one; 16 bytes
+ *   "(int32, str)"                      a struct of these, or an array if they are all alike
+ *
+ * The type says what is in your memory, and a number may be of another width than the table's. The `_many`
+ * calls take plain arrays of `count` keys. Values are bytes.
+ */
+
+typedef struct millpond_bytes { const void *data; int64_t size; } millpond_bytes;
+/* A record's key in one index. In millpond_table_put_many, `key` is an array with one for each record. */
+typedef struct millpond_index_key { const char *index, *type; const void *key; } millpond_index_key;
+/* The size of the value of a record that does not exist. */
+#define MILLPOND_ABSENT (-1)
+
+/* Waits for no other rank. Options, which are stored: key=TYPE, which creates the table if there is none;
+ * index.NAME=TYPE and unique.NAME=TYPE; range_size=, servers=, engine=redb|sqlite. Put a tuple in quotes. */
+int millpond_table_open(millpond_store *store, const char *name, const char *options, millpond_table **table);
+/* The same, with the ascending keys at which ranges begin. */
+int millpond_table_open_split(millpond_store *store, const char *name, const char *options, int64_t count,
+                              const char *type, const void *splits, millpond_table **table);
+/* A handle of its own, whose writes take effect with the transaction and whose gets and finds are checked at
+ * the commit. It reads its own writes, and does not scan. */
+int millpond_transaction_table(millpond_transaction *transaction, millpond_table *table,
+                               millpond_table **transacted);
+int millpond_table_close(millpond_table *table);
+int millpond_tables(millpond_store *store, char ***names, int64_t *count);        /* free it */
+int millpond_table_info(millpond_table *table, char **type);                      /* free it */
+
+/* Replaces the record, which then is in no index. */
+int millpond_table_put(millpond_table *table, const char *type, const void *key, const void *value,
+                       int64_t size);
+/* With its keys in a number of `indexes`. Unless `expect` is NULL, the put gives MILLPOND_ERR_CONFLICT if the
+ * record has another value than that, where a size of MILLPOND_ABSENT expects no record. */
+int millpond_table_put_with(millpond_table *table, const char *type, const void *key, const void *value,
+                            int64_t size, int64_t indexes, const millpond_index_key *index_keys,
+                            const millpond_bytes *expect);
+/* The values lie end to end, each of sizes[i] bytes, or of `size` if `sizes` is NULL. Atomic for each key. */
+int millpond_table_put_many(millpond_table *table, int64_t count, const char *type, const void *keys,
+                            const void *values, int64_t size, const int64_t *sizes, int64_t indexes,
+                            const millpond_index_key *index_keys);
+/* An absent key is no error. */
+int millpond_table_delete(millpond_table *table, const char *type, const void *key);
+int millpond_table_delete_many(millpond_table *table, int64_t count, const char *type, const void *keys);
+
+/* `size` is the value's, or MILLPOND_ABSENT. A value of more than `room` bytes is an error, which gives the
+ * size and leaves `value` alone. NULL and 0 ask only for the size. */
+int millpond_table_get(millpond_table *table, const char *type, const void *key, void *value, int64_t room,
+                       int64_t *size);
+/* The same for each key. Value i goes i * room bytes into `values`; if one does not fit, none is written. */
+int millpond_table_get_many(millpond_table *table, int64_t count, const char *type, const void *keys,
+                            void *values, int64_t room, int64_t *sizes);
+/* Each gives a record or NULL: the one with this key; the lowest; the highest; the nearest above the key;
+ * the nearest below it; the one with this key, or else the nearest below. */
+int millpond_table_find(millpond_table *table, const char *type, const void *key, millpond_record **record);
+int millpond_table_first(millpond_table *table, millpond_record **record);
+int millpond_table_last(millpond_table *table, millpond_record **record);
+int millpond_table_next(millpond_table *table, const char *type, const void *key, millpond_record **record);
+int millpond_table_prev(millpond_table *table, const char *type, const void *key, millpond_record **record);
+int millpond_table_floor(millpond_table *table, const char *type, const void *key, millpond_record **record);
+/* start <= key < stop. A bound may be NULL, or a tuple's first fields. Options: reverse=true, limit=N. */
+int millpond_table_scan(millpond_table *table, const char *start_type, const void *start,
+                        const char *stop_type, const void *stop, const char *options, millpond_scan **scan);
+/* The record is NULL at the end. */
+int millpond_scan_next(millpond_scan *scan, millpond_record **record);
+int millpond_scan_close(millpond_scan *scan);
+
+/* A key that `type` cannot hold exactly is an error, and writes nothing; a str[N] needs room for the NUL. A
+ * str or bytes points into the record until its close. A type such as "2:int32" gives one field, from 0. */
+int millpond_record_key(millpond_record *record, const char *type, void *key);
+/* For a record from millpond_index_scan or millpond_index_box. */
+int millpond_record_index_key(millpond_record *record, const char *type, void *key);
+/* As millpond_table_get, but `size` may be NULL. */
+int millpond_record_value(millpond_record *record, void *value, int64_t room, int64_t *size);
+int millpond_record_close(millpond_record *record);
+
+/* Records come into an index by a put, or by millpond_index_add. Options: unique=true. */
+int millpond_table_add_index(millpond_table *table, const char *index, const char *type, const char *options);
+int millpond_table_indexes(millpond_table *table, char ***names, int64_t *count); /* free it */
+/* Any result may be NULL. */
+int millpond_index_info(millpond_table *table, const char *index, char **type, int *unique);     /* free it */
+/* Gives records that exist their keys in the index. If some do not, the others still get theirs. */
+int millpond_index_add(millpond_table *table, const char *index, const char *type, const void *key,
+                       const char *index_type, const void *index_key);
+int millpond_index_add_many(millpond_table *table, const char *index, int64_t count, const char *type,
+                            const void *keys, const char *index_type, const void *index_keys);
+/* As millpond_table_scan, by index key. */
+int millpond_index_scan(millpond_table *table, const char *index, const char *start_type, const void *start,
+                        const char *stop_type, const void *stop, const char *options, millpond_scan **scan);
+/* The records with low <= index key < high in every field. */
+int millpond_index_box(millpond_table *table, const char *index, const char *low_type, const void *low,
+                       const char *high_type, const void *high, millpond_scan **scan);
+
+/* Counts the records of each range. */
+int millpond_table_stats(millpond_table *table, millpond_stats **stats, int64_t *ranges);
+/* Ranges count from 0, in key order. Any result may be NULL. `server` is an id, or NULL for a table that is
+ * read from the directory; free it. `min` and `max` are records with no value, or NULL for an empty range. */
+int millpond_stats_range(millpond_stats *stats, int64_t range, char **server, int64_t *count,
+                         millpond_record **min, millpond_record **max);
+int millpond_stats_close(millpond_stats *stats);
 
 /* ---- Services and servers ---- */
 

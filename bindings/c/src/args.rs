@@ -74,7 +74,7 @@ impl Text {
     }
 }
 
-/// `const int64_t *`, with an entry for each axis or rank.
+/// `const int64_t *`, with an entry for each axis, rank or key.
 #[repr(transparent)]
 pub struct Axes(*const i64);
 
@@ -119,6 +119,13 @@ impl<T> Out<T> {
 }
 
 impl Out<i64> {
+    pub fn set_each(&self, values: impl Iterator<Item = i64>) {
+        if let Some(place) = self.0 {
+            // SAFETY: the caller gave room for an entry for each of its keys, and there is a value for each.
+            values.enumerate().for_each(|(number, value)| unsafe { place.add(number).write(value) });
+        }
+    }
+
     pub fn set_axes(&self, values: &[u64], what: &str) -> Result<()> {
         for (axis, &value) in values.iter().enumerate() {
             // SAFETY: the caller gave room for `ndim` entries, and `values` was checked to have as many.

@@ -18,6 +18,7 @@ mod service;
 mod status;
 mod store;
 mod stream;
+mod table;
 mod transaction;
 mod write;
 
