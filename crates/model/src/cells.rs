@@ -79,6 +79,14 @@ pub trait View {
 pub trait Shelf: View {
     /// Makes the edits, in their order, and keeps the note unless it is empty: all of it, or after an error none.
     fn write(&mut self, edits: &[Edit], note: &[u8]) -> Result<()>;
+    /// An error while it cannot make room for more. Whoever could refuse a write asks this first.
+    fn check_room(&self) -> Result<()> {
+        Ok(())
+    }
+    /// As [`Self::write`], but it goes beyond its share of memory if it must.
+    fn write_anyway(&mut self, edits: &[Edit], note: &[u8]) -> Result<()> {
+        self.write(edits, note)
+    }
     /// Whether its log is long, and can be cut once it has a summary.
     fn wants_summary(&self) -> bool;
     /// Puts one note in the place of all so far.

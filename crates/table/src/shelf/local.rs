@@ -1,7 +1,7 @@
 //! The shelf itself: what a write does, and when a memtable is full.
 
 use millpond_model::{
-    Result, bail,
+    ErrorKind, Result, bail,
     cells::{Bytes, Edit, Shelf, Span, View, Visit},
     units::format_bytes,
 };
@@ -183,6 +183,19 @@ impl Shelf for LocalShelf {
             self.make_room()?;
         }
         self.commit(Draft { edits, note: (!note.is_empty()).then_some((Kind::Note, note)) }).map(drop)
+    }
+
+    fn check_room(&self) -> Result<()> {
+        self.flusher.check()
+    }
+
+    fn write_anyway(&mut self, edits: &[Edit], note: &[u8]) -> Result<()> {
+        match self.write(edits, note) {
+            Err(error) if error.kind() != ErrorKind::Corrupt && self.check_room().is_err() => {
+                self.commit(Draft { edits, note: (!note.is_empty()).then_some((Kind::Note, note)) }).map(drop)
+            }
+            outcome => outcome,
+        }
     }
 
     fn wants_summary(&self) -> bool {

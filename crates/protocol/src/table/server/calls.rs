@@ -114,6 +114,7 @@ fn answer(
     {
         return Ok(Told::Written { refused, displaced: Vec::new() });
     }
+    local.shelf.check_room()?;
     let (mut facts, Evaluated { edits, refused, displaced }) = match ask {
         Ask::Write { writes, .. } => (Vec::new(), evaluate(&mut *local.shelf, writes, is_indexed)?),
         Ask::Intend { owner, intentions, .. } => {

@@ -77,10 +77,11 @@ impl Local {
         Ok(Self { shelf, kept, swept_at: now })
     }
 
-    /// After an error nothing has changed.
+    /// After an error nothing has changed. A shelf without room takes it too, since reads and the drain wait for the
+    /// batches under way and for new terms. Primaries keep that bounded: they refuse clients, and stop copying.
     pub fn write(&mut self, edits: &[Edit], facts: &[Fact]) -> Result<()> {
         self.summarize()?;
-        self.shelf.write(edits, &if facts.is_empty() { Vec::new() } else { codec::encode(facts) })?;
+        self.shelf.write_anyway(edits, &if facts.is_empty() { Vec::new() } else { codec::encode(facts) })?;
         facts.iter().for_each(|fact| self.kept.apply(fact));
         Ok(())
     }

@@ -274,6 +274,7 @@ impl Lead {
         page: Page,
         left: Option<Span>,
     ) -> Result<()> {
+        local.shelf.check_room().and(self.has_room())?;
         self.share(context, local, puts(page).collect(), Vec::new())?;
         match (&mut self.phase, left) {
             (Phase::Seeding(_, rest), Some(left)) => *rest = left,
@@ -297,8 +298,9 @@ impl Lead {
 
     /// Sends a learner one more page. True if it did.
     pub fn copy(&mut self, context: &mut Context, local: &mut Local) -> Result<bool> {
-        let is_next =
-            |stream: &&mut Stream| stream.uncopied.is_some() && stream.unacked_bytes < WINDOW_BYTES / 4;
+        let is_next = |stream: &&mut Stream| {
+            stream.uncopied.is_some() && stream.trouble.is_none() && stream.unacked_bytes < WINDOW_BYTES / 4
+        };
         let Some(stream) = self.streams.iter_mut().find(is_next) else { return Ok(false) };
         let span = stream.uncopied.clone().expect("it is a learner's");
         let page = page(&mut *local.shelf, &span, false, u32::MAX)?;

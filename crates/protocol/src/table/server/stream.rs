@@ -36,7 +36,7 @@ pub(super) enum Says {
     /// The follower is in this term and has no batch of it. These are the keys that it doubts.
     Hail(Vec<Bytes>),
     Ack(u64),
-    /// It has all up to `last`, and lacks the next.
+    /// It has all up to `last`, and lacks the next or room for it.
     Lack {
         last: u64,
         trouble: Option<Error>,
@@ -116,6 +116,7 @@ impl Stream {
             (self.acked, self.moved_at, self.trouble) = (batch.number, now, None);
             self.unacked_bytes -= bytes;
         }
+        self.trouble.take_if(|_| self.unacked.is_empty());
     }
 
     pub fn resend(&mut self, context: &mut Context) {
@@ -129,7 +130,8 @@ impl Stream {
     }
 
     pub fn tick(&mut self, context: &mut Context) {
-        if (!self.hailed || !self.unacked.is_empty()) && context.now - self.moved_at >= PROBE_PERIOD {
+        let is_waiting = !self.hailed || !self.unacked.is_empty() || self.trouble.is_some();
+        if is_waiting && context.now - self.moved_at >= PROBE_PERIOD {
             self.probe(context);
         }
     }
@@ -153,10 +155,17 @@ impl Follow {
         Says::Hail(local.kept.doubts_in(&self.span).cloned().collect())
     }
 
+    pub fn ack(&self, local: &Local) -> Says {
+        match local.shelf.check_room() {
+            Ok(()) => Says::Ack(self.last),
+            Err(error) => Says::Lack { last: self.last, trouble: Some(error) },
+        }
+    }
+
     pub fn answer_probe(&self, local: &Local, sent: u64) -> Says {
         match self.last {
             0 if sent == 0 => self.hail(local),
-            last if last >= sent => Says::Ack(last),
+            last if last >= sent => self.ack(local),
             last => Says::Lack { last, trouble: self.trouble.clone() },
         }
     }

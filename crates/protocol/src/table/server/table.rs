@@ -209,12 +209,16 @@ impl Table {
             self.leads.values_mut().for_each(|lead| lead.tick(context));
             self.busy.extend(self.leads.keys());
             self.local.iter_mut().for_each(|local| local.sweep(context.now));
+            // Primaries send nothing to a shelf without room, so no write would find that the cause is damage.
+            if let Some(error) = self.local.as_ref().and_then(|local| local.shelf.check_room().err()) {
+                self.fail(context, &error);
+            }
             self.clear_given_up(context);
         }
         for term in std::mem::take(&mut self.busy) {
-            match self.follows.get(&term) {
-                Some(own) => {
-                    context.tell(own.primary, Word { table: self.chart.id, term, says: Says::Ack(own.last) })
+            match self.follows.get(&term).zip(self.local.as_ref()) {
+                Some((own, local)) => {
+                    context.tell(own.primary, Word { table: self.chart.id, term, says: own.ack(local) })
                 }
                 None => self.tend(context, term),
             }
