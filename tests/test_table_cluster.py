@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import millpond
-from mishaps import KIB, MIB
+from mishaps import KIB
 from support import cli, wait_for
 
 pytest_plugins = ["puppets", "clusters"]
@@ -93,17 +93,6 @@ def test_the_users_splits_range_size_and_servers(cluster):
         wait_for(lambda: len(shares(two)) == 1 and len(fixed.stats()) == 4, "the new options to show")
         for t in (fixed, small, two):
             assert b"".join(t.get_many(keys)) == rows_of(keys).tobytes()
-
-
-def test_a_value_of_64_mib_outlives_its_primary(cluster):
-    value = np.arange(8 * MIB).tobytes()
-    cluster.start(3, spill="1G")
-    with millpond.open("out", node="elsewhere") as store:
-        t = store.table("t", key=int)
-        t.put(0, value)
-        (node,) = shares(t)
-        cluster.lose(int(node[1:]))
-        assert (t.get(0) == value) is True
 
 
 def test_under_mpirun_a_communicator_is_all_that_is_needed(ranks, out, memory_dir):

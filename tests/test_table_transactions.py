@@ -95,6 +95,7 @@ SAVE = """
                 tx.table(t).put((number, store.rank), b"saved", index={"rank": store.rank})
             tx.wait(until)
             Path(f"committed.{number}").touch()
+            time.sleep(0.02)
 """
 
 
@@ -112,7 +113,8 @@ def test_a_groups_step_and_records_are_whole_after_a_crash(cluster, memory_dir, 
     cli("drain", "out")
     drained = drained_steps("out", "s")
     wait_for(out.with_name(f"committed.{drained[-1] + 3}").exists)
-    victims = [*cluster.servers.values(), *(rank.process for rank in ranks)]
+    # A rank that outlived all servers would start one.
+    victims = [*(rank.process for rank in ranks), *cluster.servers.values()]
     for victim in victims:
         victim.popen.kill()
     for victim in victims:
