@@ -14,6 +14,7 @@ use crate::{
     Blow, FAILURE_TIMEOUT, Point, Probe, Process, World,
     client::Client,
     pool::in_memory,
+    wire::End,
     workload::{Job, Stream},
 };
 
@@ -28,6 +29,8 @@ pub struct Weather {
     /// The pool cannot grow past this.
     pub memory_room: Cell<Option<u64>>,
     pub spill_full: Cell<Option<u64>>,
+    /// One message in this many about tables breaks its connection.
+    resets: Cell<Option<u64>>,
     /// The routes on which nothing arrives.
     pub(crate) cuts: RefCell<BTreeSet<(usize, usize)>>,
     /// How many nodes are out, or not yet back.
@@ -142,7 +145,42 @@ pub(crate) fn unleash(world: &Rc<World>) {
     }
 }
 
+/// The same, and more often, with the faults that only tables can meet.
+pub(crate) fn unleash_on_tables(world: &Rc<World>) {
+    let rng = &world.rng;
+    (0..rng.pick(&[1, 1, 2])).for_each(|_| unleash(world));
+    world.weather.resets.set(rng.pick(&[None, Some(30), Some(300)]));
+    for _ in 0..rng.pick(&[0, 0, 0, 1, 2]) {
+        let own = world.clone();
+        world.brew(async move {
+            own.sleep(Duration::from_millis(own.rng.within(0..=4000))).await;
+            own.damage_a_shelf();
+        });
+    }
+}
+
 impl World {
+    /// True if the connection breaks, with what is on its way.
+    pub(crate) fn may_reset(&self, end: &End) -> bool {
+        let breaks = self.weather.resets.get().is_some_and(|odds| self.rng.one_in(odds));
+        if breaks {
+            self.probe(Probe::ConnectionReset);
+            end.sever(self);
+        }
+        breaks
+    }
+
+    fn damage_a_shelf(&self) {
+        let Some(log) = self.machines[self.any_node()].log() else { return };
+        let shelves: Vec<_> = log.shelves.borrow().clone().into_iter().collect();
+        if !shelves.is_empty() {
+            let (table, shelf) = self.rng.pick(&shelves);
+            shelf.damaged.set(true);
+            self.strike_tables(log.id, Some((self.store, table)));
+            self.note("fault", format_args!("{table:?} is damaged in {:?}", log.id));
+        }
+    }
+
     pub(crate) fn brew(self: &Rc<Self>, fault: impl Future<Output = ()> + 'static) {
         let world = self.clone();
         world.weather.brewing.set(world.weather.brewing.get() + 1);

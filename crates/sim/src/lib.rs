@@ -15,6 +15,7 @@ mod process;
 mod rng;
 pub mod scale;
 mod server;
+mod shelves;
 mod tasks;
 mod wire;
 pub mod workload;
@@ -24,6 +25,11 @@ pub use probes::Probe;
 pub use process::{Blow, Point, Process};
 pub use world::{FAILURE_TIMEOUT, Report, Setup, World};
 
+/// Whether the seed's workload is on tables.
+pub fn has_tables(seed: u64) -> bool {
+    seed % 5 == 3
+}
+
 /// Runs the setup, workloads and faults that `seed` draws.
 pub fn run(seed: u64, traced: bool) -> Report {
     run_sabotaged(seed, traced, None)
@@ -32,6 +38,9 @@ pub fn run(seed: u64, traced: bool) -> Report {
 /// The same, with servers that break a rule.
 pub fn run_sabotaged(seed: u64, traced: bool, sabotage: Option<Sabotage>) -> Report {
     World::run(seed, sabotage, traced, |world| async move {
+        if has_tables(seed) {
+            return workload::drive_tables(&world).await;
+        }
         faults::unleash(&world);
         match world.rng.one_in(4) {
             true => workload::drive_pipeline(&world).await,

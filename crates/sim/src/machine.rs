@@ -8,12 +8,13 @@ use std::{
 };
 
 use millpond_model::{BufferId, ClientId};
-use millpond_protocol::{node::Buffer, peer::Peer};
+use millpond_protocol::{node::Buffer, peer::Peer, table::chart::TableId};
 
 use crate::{
     Process,
     pool::Pool,
     server::Shared,
+    shelves::Stored,
     tasks::Bell,
     wire::{self, End},
 };
@@ -25,6 +26,7 @@ pub(crate) struct Log {
     pub shadow: RefCell<Buffer>,
     pub pool: RefCell<Pool>,
     pub spilled: RefCell<BTreeMap<u64, Vec<u8>>>,
+    pub shelves: RefCell<BTreeMap<TableId, Rc<Stored>>>,
     pub overflow_dir: PathBuf,
     /// Its server stands by, and no transaction that may commit has added it.
     pub uninvited: Cell<bool>,

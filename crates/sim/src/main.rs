@@ -12,7 +12,7 @@ use std::{
 use clap::{Parser, value_parser};
 use millpond_model::Settings;
 use millpond_sim::{
-    Probe, run,
+    Probe, has_tables, run,
     scale::{Machine, Shape},
 };
 
@@ -30,6 +30,9 @@ struct Arguments {
     /// The first of them
     #[arg(long, default_value_t = 0)]
     from: u64,
+    /// Of those, run only the ones with tables
+    #[arg(long)]
+    tables: bool,
     /// Run this one seed, and print its trace
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
     seed: Option<u64>,
@@ -48,13 +51,14 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Arguments { seeds, from, seed, ranks, servers, copies, spread } = Arguments::parse();
+    let Arguments { seeds, from, tables, seed, ranks, servers, copies, spread } = Arguments::parse();
     if let Some(ranks) = ranks {
         commit_at_scale(Shape { ranks, servers, copies, fan_in: Settings::default().fan_in(), spread });
         return ExitCode::SUCCESS;
     }
     thread::spawn(watch);
-    let passed = seed.map_or_else(|| run_batch(from..from.saturating_add(seeds)), replay);
+    let batch = (from..from.saturating_add(seeds)).filter(|&seed| !tables || has_tables(seed));
+    let passed = seed.map_or_else(|| run_batch(batch), replay);
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
@@ -76,13 +80,13 @@ fn replay(seed: u64) -> bool {
     report.violation.is_none()
 }
 
-fn run_batch(seeds: std::ops::Range<u64>) -> bool {
+fn run_batch(seeds: impl Iterator<Item = u64>) -> bool {
     let mut reached: BTreeMap<_, u64> = Probe::ALL.iter().map(|&probe| (probe, 0)).collect();
-    let (count, mut failed, mut commits) = (seeds.end - seeds.start, 0, 0);
+    let (mut count, mut failed, mut commits) = (0, 0, 0);
     for seed in seeds {
         CURRENT.store(seed, Ordering::Relaxed);
         let report = run(seed, false);
-        commits += report.commits;
+        (count, commits) = (count + 1, commits + report.commits);
         report.probes.into_iter().for_each(|probe| *reached.entry(probe).or_default() += 1);
         if let Some(violation) = report.violation {
             failed += 1;

@@ -36,6 +36,10 @@ probes! {
     // Readers
     ReadHeldAfterDisplacement, PinOutlivedServer, ReadFoundDamage, FollowedInDirectory, FollowerMissed,
     FollowerWentOnByName, WaiterAdmitted, WriterLost,
+    // Tables
+    RangeSplit, RangeCopied, RangeMoved, RangeFailedOver, PrimarySilent, ConnectionReset, ShelfTakenOver, ShelfSummarized,
+    ShelfFull, ShelfFoundDamage, TableCut, TableUnloaded, TableReloaded, TableLost, PutRefused, IntentRefused,
+    UniqueKeyTaken, GroupWroteTable, SeveralTables, TablesJoined, StepDrainedWithTable, StepLostWithTable,
 }
 
 impl Probe {

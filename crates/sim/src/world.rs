@@ -16,7 +16,7 @@ use millpond_protocol::node::Sabotage;
 
 use crate::{
     Probe, Process,
-    check::{Catalogs, Checked, History, Invariant, Violation, Watcher, Workflow},
+    check::{Catalogs, Checked, History, Invariant, Records, Violation, Watcher, Workflow},
     faults::Weather,
     machine::Machine,
     rng::Rng,
@@ -107,6 +107,7 @@ pub struct Run {
     /// The shared file system. Its own view has no hook, and is the checkers'.
     pub(crate) disk: RefCell<ModelFs>,
     pub(crate) workflow: RefCell<Workflow>,
+    pub(crate) records: RefCell<Records>,
     worlds: RefCell<Vec<Rc<World>>>,
     violation: RefCell<Option<Violation>>,
     over: Cell<bool>,
@@ -151,6 +152,7 @@ impl World {
             tasks: Tasks::default(),
             disk: RefCell::default(),
             workflow: RefCell::default(),
+            records: RefCell::default(),
             worlds: RefCell::default(),
             violation: RefCell::default(),
             over: Cell::new(false),

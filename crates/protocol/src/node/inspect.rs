@@ -9,6 +9,7 @@ use crate::{
     catalog::{TxKey, replica::Replica},
     keeper::{self, Condition},
     manifest::Manifest,
+    table::chart::Chart,
 };
 
 /// One voter's catalog at one moment.
@@ -67,6 +68,10 @@ impl CatalogView<'_> {
     pub fn prepared(&self) -> impl Iterator<Item = (&StepKey, bool)> {
         let joints = self.replica.catalog.in_doubt();
         joints.flat_map(|shared| shared.joint.steps.iter().map(|(step, _)| (step, shared.tx.is_none())))
+    }
+
+    pub fn charts(&self) -> impl Iterator<Item = &Arc<Chart>> {
+        self.replica.catalog.tables.all.values().map(|table| &table.chart)
     }
 
     pub fn lot_of(&self, step: &StepKey) -> Option<Lot> {

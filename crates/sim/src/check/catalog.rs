@@ -27,6 +27,7 @@ pub(crate) struct Catalogs {
     manifests: BTreeMap<Lot, Vec<Arc<Manifest>>>,
     /// The buffers that have been members.
     departed: BTreeSet<BufferId>,
+    pub(super) charts: super::lives::Charts,
 }
 
 #[derive(Clone, Default)]
@@ -66,6 +67,7 @@ impl World {
 
     /// A buffer is gone, or counts no more.
     pub(crate) fn watch_loss_of(&self, buffer: BufferId) {
+        self.strike_tables(buffer, None);
         let watcher = self.watcher.borrow();
         let mut history = self.history();
         history
@@ -126,6 +128,7 @@ impl World {
         let new: Vec<_> = listed.iter().filter(|step| !self.history().was_listed(step)).collect();
         self.history().committed(&new)?;
         new.into_iter().try_for_each(|step| self.watch_listing(step))?;
+        self.watch_tables(view, self.staying(&now.members).min(self.setup.copies as usize))?;
         let (watcher, mut history) = (self.watcher.borrow(), self.history());
         let was_open = |name: &str| {
             watcher

@@ -3,9 +3,13 @@
 
 mod catalog;
 mod directory;
+mod files;
 mod follow;
 mod history;
 mod kept;
+mod linear;
+mod lives;
+mod records;
 mod told;
 mod uses;
 mod watcher;
@@ -15,8 +19,11 @@ mod workflow;
 use std::fmt;
 
 pub(crate) use catalog::Catalogs;
+pub(crate) use files::unique;
 pub use follow::Trail;
 pub use history::{Commit, Fate, History, Removal, Transaction};
+pub(crate) use linear::{Access, Sight};
+pub(crate) use records::{Bond, Call, Records, Rows};
 pub use told::Inbox;
 pub use uses::{User, Uses};
 pub(crate) use watcher::{Watcher, read_stored};
@@ -39,7 +46,7 @@ pub enum Invariant {
     Fenced,
     /// A step leaves the catalog only by `keep`, by a removal, or because it was damaged.
     CommittedIsKept,
-    /// At its commit, every part of a step is on as many nodes as there are copies.
+    /// At its commit, every part of a step is on as many nodes as there are copies. A range's copies are alike.
     Replicated,
     /// What is called drained survives a power loss.
     DrainedIsDurable,
@@ -53,6 +60,12 @@ pub enum Invariant {
     HeldIsReadable,
     /// A follower gets each step once and in order, or hears that it missed some.
     FollowedInOrder,
+    /// Each access to a record takes effect at one time during its call. Scans and the table's files are reads too.
+    Linearizable,
+    /// An index lists just the records that have a key in it.
+    Indexed,
+    /// No two records have one key of a unique index.
+    Unique,
     /// What is called committed is, and what is called aborted never commits.
     TrueOutcome,
     NoSilentFailure,

@@ -1,6 +1,9 @@
 //! Shows the checkers the directory each time that it changes.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use millpond_archive::{Depth, Directory, Journal, StoredStep, model::ModelFs};
 use millpond_model::{ClusterId, Region, Result, StepKey};
@@ -9,6 +12,8 @@ use millpond_protocol::journal::Contents;
 use super::{
     Checked, History,
     Invariant::{self, DrainedIsDurable, WholeOrAbsent},
+    files::File,
+    records::Rows,
 };
 use crate::{Probe, World};
 
@@ -18,6 +23,7 @@ pub(crate) struct Watcher {
     pub stale: bool,
     directory: Option<(Directory<ModelFs>, Journal<ModelFs>)>,
     pub stored: BTreeSet<StepKey>,
+    pub tables: BTreeMap<String, File>,
     /// The journal's position when a server last promised something.
     promised: u64,
 }
@@ -85,6 +91,19 @@ impl Watcher {
         }
         history.journaled(&std::mem::replace(&mut self.stored, stored), &self.stored)
     }
+
+    /// Returns the names of those that are new.
+    fn refresh_tables(&mut self, disk: &ModelFs) -> Checked<Vec<String>> {
+        let Some((directory, journal)) = &self.directory else { return Ok(Vec::new()) };
+        let mut changed = Vec::new();
+        for (name, entry) in &journal.contents().tables {
+            if self.tables.get(name).is_none_or(|file| file.entry != *entry) {
+                self.tables.insert(name.clone(), File::read(disk, directory, name, entry)?);
+                changed.push(name.clone());
+            }
+        }
+        Ok(changed)
+    }
 }
 
 impl World {
@@ -99,6 +118,8 @@ impl World {
         if std::mem::take(&mut watcher.stale) {
             let before = watcher.stored.clone();
             self.check(watcher.refresh(&self.disk.borrow(), self.root(), &self.history()));
+            let changed = watcher.refresh_tables(&self.disk.borrow());
+            self.check(changed.and_then(|changed| self.watch_files(&watcher, &changed)));
             before
                 .difference(&watcher.stored)
                 .for_each(|step| self.check(self.left_directory(step, &watcher.stored)));
@@ -123,6 +144,13 @@ impl World {
 
     pub(super) fn durable_steps(&self) -> Checked<BTreeSet<StepKey>> {
         Ok(self.after_power_loss()?.map(|(_, journal)| steps_in(journal.contents())).unwrap_or_default())
+    }
+
+    pub(super) fn durable_rows(&self, table: &str) -> Checked<Rows> {
+        let disk = self.disk.borrow().duplicate().lose_power(|| false);
+        let Some((directory, journal)) = open(disk.clone(), self.root())? else { return Ok(Rows::new()) };
+        let entry = journal.contents().tables.get(table);
+        entry.map_or(Ok(Rows::new()), |entry| Ok(File::read(&disk, &directory, table, entry)?.rows))
     }
 
     /// Holds a server to its word, against what a power loss would leave now.

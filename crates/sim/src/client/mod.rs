@@ -5,6 +5,7 @@ mod link;
 mod pact;
 mod read;
 mod sub;
+mod table;
 mod write;
 
 use std::{
@@ -22,6 +23,7 @@ use millpond_protocol::{
 };
 pub use pact::Transaction;
 pub use read::Step;
+pub use table::Table;
 pub use write::Writer;
 
 use crate::{

@@ -34,7 +34,7 @@ impl Transaction {
         Ok(Self { branches: vec![(client.clone(), draft)], writers: Vec::new(), alone, partial })
     }
 
-    async fn draft_in(&mut self, client: &Rc<Client>) -> Result<DraftId> {
+    pub(crate) async fn draft_in(&mut self, client: &Rc<Client>) -> Result<DraftId> {
         if let Some((_, draft)) = self.branches.iter().find(|branch| branch.0.id == client.id) {
             return Ok(*draft);
         }

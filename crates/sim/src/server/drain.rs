@@ -8,28 +8,55 @@ use std::{
 };
 
 use millpond_archive::{ChunkSum, StepSource};
-use millpond_model::{Region, Result, Serial, StepKey, StepMeta, bail};
+use millpond_model::{Region, Result, Serial, StepKey, StepMeta, bail, error, table::Schema};
 use millpond_protocol::{
     bulk::{Domain, Share},
     journal::Change,
     node::{Drained, Source},
     peer::Peer,
+    table::orders::Part,
 };
 
 use super::Shared;
-use crate::{Point, Probe, pool::read_box};
+use crate::{Point, Probe, pool::read_box, shelves::TableFile};
 
 struct Steps<'a> {
     server: &'a Shared,
     sources: &'a BTreeMap<Serial, Source>,
+    tables: &'a BTreeMap<String, Vec<Part>>,
     servers: &'a [Peer],
     cancelled: &'a Cell<bool>,
     shares: Vec<(Peer, Share)>,
-    unreadable: Option<Serial>,
+    /// The step that could not be read, or `None` for a table.
+    unreadable: Option<Option<Serial>>,
     doubted: Vec<Serial>,
 }
 
 impl StepSource for Steps<'_> {
+    fn write_table(&mut self, name: &str, _: &Schema, path: &Path) -> Result<()> {
+        let (process, parts, mut records) = (&self.server.process, &self.tables[name], Vec::new());
+        for Part { server, snapshot, span } in parts {
+            let mut rest = Some(span.clone());
+            while let Some(span) = rest {
+                if self.cancelled.get() {
+                    bail!(Interrupted, "the drain was cancelled");
+                }
+                let page = match process.world.reach(process.machine.index, *server) {
+                    _ if server.buffer == self.server.card.buffer => {
+                        self.server.tables.snapshots.page(*snapshot, &span)
+                    }
+                    Some(server) => server.tables.snapshots.page(*snapshot, &span),
+                    None => Err(error!(Unavailable, "a server of the table {name:?} does not answer")),
+                };
+                let page = page.inspect_err(|_| self.unreadable = Some(None))?;
+                rest = page.rest_of(&span, false);
+                records.extend(page.cells);
+            }
+        }
+        let file = TableFile { life: parts[0].snapshot.table, cut: parts[0].snapshot.cut, records };
+        file.write(&process.fs(|| Some(Point::Draining)), path)
+    }
+
     fn meta(&mut self, step: &StepKey) -> Result<Arc<StepMeta>> {
         Ok(self.sources[&step.serial].manifest.meta.clone())
     }
@@ -45,7 +72,7 @@ impl StepSource for Steps<'_> {
         });
         process.world.probe_if(damage, Probe::DrainFoundDamage);
         self.doubted.extend(damage.then_some(step.serial));
-        read.inspect_err(|_| self.unreadable = Some(step.serial))
+        read.inspect_err(|_| self.unreadable = Some(Some(step.serial)))
     }
 
     fn share_out(&mut self, step: &StepKey, batch: &Path, domains: &[(Domain, Region)]) -> BTreeSet<Domain> {
@@ -77,6 +104,7 @@ impl Shared {
         Steps {
             server: self,
             sources,
+            tables: const { &BTreeMap::new() },
             servers,
             cancelled,
             shares: Vec::new(),
@@ -89,10 +117,12 @@ impl Shared {
         &self,
         changes: &[Change],
         sources: &BTreeMap<Serial, Source>,
+        tables: &BTreeMap<String, Vec<Part>>,
         servers: &[Peer],
         cancelled: &Cell<bool>,
     ) -> Drained {
-        let (mut steps, mut epoch) = (self.steps(sources, servers, cancelled), self.epoch.borrow_mut());
+        let (mut steps, mut epoch) =
+            (Steps { tables, ..self.steps(sources, servers, cancelled) }, self.epoch.borrow_mut());
         let epoch = epoch.as_mut().expect("only a root drains");
         let (drained, probe) = match (epoch.commit(changes, &mut steps), steps.unreadable) {
             (Ok(()), _) => {
@@ -103,7 +133,7 @@ impl Shared {
                 )
             }
             (Err(_), _) if cancelled.get() => (Drained::Cancelled, Some(Probe::DrainCancelled)),
-            (Err(error), Some(step)) => (Drained::Unreadable(Some(step), error), None),
+            (Err(error), Some(step)) => (Drained::Unreadable(step, error), None),
             (Err(error), None) => (Drained::Failed(error), Some(Probe::DrainFailed)),
         };
         probe.into_iter().for_each(|probe| self.process.world.probe(probe));

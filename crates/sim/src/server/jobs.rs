@@ -121,8 +121,8 @@ impl Shared {
                 stored.check(Depth::Contents).pop().map_or(Ok(()), Err)
             })()),
             Job::Open(claim) => Report::Opened(self.open(*claim)),
-            Job::Drain { changes, sources, servers, .. } => {
-                Report::Drained(self.drain(changes, sources, servers, cancelled))
+            Job::Drain { changes, sources, tables, servers } => {
+                Report::Drained(self.drain(changes, sources, tables, servers, cancelled))
             }
             Job::Resign => {
                 self.heart.take();
@@ -236,7 +236,8 @@ fn describe(changes: &[Change]) -> String {
         Change::Stream { name, state } => format!("{name} is {:?}", state.flow),
         Change::Publish { step, .. } => format!("+{}/{}", step.stream, step.number),
         Change::Retract { step, .. } => format!("-{}/{}", step.stream, step.number),
-        other => format!("{other:?}"),
+        Change::Table(name, Some(entry)) => format!("{name} at cut {} with {:?}", entry.cut, entry.joints),
+        other => crate::client::brief(other),
     };
     format!("[{}]", changes.iter().map(describe).collect::<Vec<_>>().join(", "))
 }

@@ -4,6 +4,7 @@ mod drain;
 mod jobs;
 mod promises;
 mod start;
+mod tables;
 
 use std::{
     cell::{Cell, RefCell},
@@ -48,6 +49,7 @@ pub(crate) struct Shared {
     epoch_jobs: Cell<(u64, u64)>,
     /// The records that clients are to send, each once it has arrived.
     pub expected: RefCell<BTreeMap<RecordId, Option<Vec<u8>>>>,
+    tables: tables::Hatch,
 }
 
 struct Server {
@@ -98,7 +100,8 @@ impl Server {
             let waiting =
                 process.machine.listener.borrow().as_ref().is_some_and(|own| !own.backlog.is_empty());
             let ready = |(end, ..): &(End, _, _)| end.has_input(world) || end.is_hung_up(world);
-            if waiting || !shared.reports.borrow().is_empty() || self.accepted.iter().any(ready) {
+            let has_news = !(shared.reports.borrow().is_empty() && shared.tables.stocks.borrow().is_empty());
+            if waiting || has_news || self.accepted.iter().any(ready) {
                 world.breathe().await;
             } else {
                 let period = node.borrow().tick_period();
@@ -173,6 +176,7 @@ impl Server {
         for (id, report) in shared.reports.take() {
             node.handle_report(id, report);
         }
+        shared.tables.stocks.take().into_iter().for_each(|stock| node.handle_stock(stock));
     }
 
     /// Returns the connection's position, once the client's earlier one has been closed.
@@ -247,7 +251,7 @@ impl Server {
                 Output::Cancel(id) => {
                     shared.running.borrow().get(&id).into_iter().for_each(|own| own.set(true))
                 }
-                Output::Orders(_) => unreachable!("no workload has a table"),
+                Output::Orders(orders) => shared.hand_orders(orders.map(|orders| *orders)),
                 Output::Warn(text) => trace!(process, "warns: {text}"),
                 Output::Stop(ending) => {
                     trace!(process, "stops serving: {ending:?}");
@@ -261,6 +265,7 @@ impl Server {
                     while !shared.running.borrow().is_empty() {
                         world.listen(shared.bell, FAILURE_TIMEOUT / 16).await;
                     }
+                    shared.stop_tables().await;
                     shared.end(&ending).await;
                     stopped = true;
                 }

@@ -1,6 +1,6 @@
 //! Pairs a server's answers with their requests, to hold it to what each answer means.
 
-use std::{collections::BTreeMap, rc::Rc, sync::Arc};
+use std::{collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
 
 use millpond_model::{ClientId, StepKey};
 use millpond_protocol::{
@@ -14,8 +14,15 @@ use crate::{Probe, check::Fate};
 
 pub(super) struct Promises {
     shared: Rc<Shared>,
-    /// The requests that have no answer yet, with the steps that one to drain is about.
-    open: BTreeMap<(ClientId, u64), (Arc<Request>, Vec<StepKey>)>,
+    /// The requests that have no answer yet.
+    open: BTreeMap<(ClientId, u64), Asked>,
+}
+
+struct Asked {
+    request: Arc<Request>,
+    at: Duration,
+    /// The steps that one to drain is about.
+    owed: Vec<StepKey>,
 }
 
 impl Promises {
@@ -45,7 +52,7 @@ impl Promises {
             }
             _ => Vec::new(),
         };
-        self.open.insert((client, *id), (request.clone(), owed));
+        self.open.insert((client, *id), Asked { request: request.clone(), at: history.now, owed });
     }
 
     pub fn forget(&mut self, client: ClientId) {
@@ -56,8 +63,8 @@ impl Promises {
         let world = &self.shared.process.world;
         match output {
             Output::Send(client, ToClient::Reply { id, result }) => {
-                if let (Some((request, owed)), Ok(answer)) = (self.open.remove(&(*client, *id)), result) {
-                    self.answered(*client, *id, &request, &owed, answer);
+                if let (Some(asked), Ok(answer)) = (self.open.remove(&(*client, *id)), result) {
+                    self.answered(*client, *id, &asked, answer);
                 }
             }
             Output::Send(_, ToClient::Adrift(Some(_))) => world.probe(Probe::Adrift),
@@ -65,7 +72,7 @@ impl Promises {
             Output::Send(_, ToClient::Stalled(_)) => world.probe(Probe::Stalled),
             Output::Run(_, Job::Drain { changes, .. }) => {
                 let lazy = |change: &Change| matches!(change, Change::Publish { step, .. } if step.stream.starts_with("lazy"));
-                let is = |kind: fn(&Request) -> bool| self.open.values().any(|(request, _)| kind(request));
+                let is = |kind: fn(&Request) -> bool| self.open.values().any(|asked| kind(&asked.request));
                 let for_room = is(|request| matches!(request, Request::Lease(need) if !need.ahead))
                     && !is(|request| matches!(request, Request::Drain { .. } | Request::Close { .. }));
                 world.probe_if(for_room && changes.iter().any(lazy), Probe::EarlyDrain);
@@ -74,17 +81,20 @@ impl Promises {
         }
     }
 
-    fn answered(&self, client: ClientId, id: u64, request: &Request, owed: &[StepKey], answer: &Answer) {
+    fn answered(&self, client: ClientId, id: u64, Asked { request, at, owed }: &Asked, answer: &Answer) {
         let (world, log) = (&self.shared.process.world, &self.shared.log);
         let cluster = log.shadow.borrow().cluster();
-        match (request, answer) {
+        match (&**request, answer) {
             (_, Answer::Leased(extents)) if self.shared.process.machine.is_present(client) => {
                 for &extent in extents {
                     world.check(log.pool.borrow_mut().uses.lease(client, id, extent));
                 }
             }
             (_, Answer::Elsewhere) => world.probe(Probe::SentElsewhere),
-            (Request::Drain { .. }, _) => {
+            (Request::Drain { step }, _) => {
+                if step.is_none() {
+                    world.check(world.watch_drained_tables(cluster, *at));
+                }
                 world.check_durable(cluster, |history, durable| history.drained(owed, durable))
             }
             // Through another home the answer takes so long that a later rewind may be under way.

@@ -133,6 +133,7 @@ async fn start(process: &Rc<Process>, kind: Kind) -> Result<()> {
         running,
         epoch_jobs,
         expected,
+        tables: Default::default(),
     });
     machine.listener.replace(Some(Listener { bell, backlog: Vec::new(), server: shared.clone() }));
     world.spawn(Some(&shared.process), Server::new(shared.clone()).run());
@@ -151,6 +152,7 @@ fn create_log(process: &Process) -> Rc<Log> {
         shadow: RefCell::new(buffer),
         pool: RefCell::new(pool),
         spilled: RefCell::default(),
+        shelves: RefCell::default(),
         overflow_dir: world.root().join(format!(".millpond/staging/overflow-{id}")),
         uninvited: Cell::new(false),
         embedded: Cell::new(false),

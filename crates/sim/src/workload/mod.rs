@@ -1,20 +1,26 @@
 //! What users do. No workload knows of any fault: it only meets the errors that faults cause.
 
+mod clerk;
+mod entry;
 mod follower;
 mod job;
+mod office;
 mod pipeline;
 mod plan;
 mod rank;
 mod reader;
 mod resources;
+mod value;
 
 use std::{cell::Cell, path::PathBuf, rc::Rc, time::Duration};
 
 pub(crate) use job::Job;
 use millpond_model::{DrainMode, Keep, StreamChange};
 use millpond_protocol::message::{Request, Role};
+pub(crate) use office::drive_tables;
 pub(crate) use pipeline::drive_pipeline;
 pub use plan::{DTYPE, Form, Mode, Part, Plan, Sub, Variable};
+pub(crate) use value::{BADGES, COLORS, Value, key_of};
 
 use crate::{
     Process, World,
@@ -96,7 +102,7 @@ pub(crate) async fn drive(world: &Rc<World>) {
     }
     world.until(|| working.get() == 0 && readers.iter().all(|reader| reader.is_dead())).await;
     world.steady().await;
-    world.wind_up().await;
+    world.stop(true).await;
 }
 
 /// A run whose ranks died may have taken most embedded servers with it, which then fails the next.
@@ -144,14 +150,34 @@ impl World {
         );
     }
 
-    /// Drains, stops all servers, and checks that nothing is left.
-    async fn wind_up(self: &Rc<Self>) {
+    /// The same for all stores, which then settle what they have in doubt.
+    async fn settle_all(&self) {
+        for world in self.all() {
+            world.steady().await;
+        }
+        self.await_joints().await;
+    }
+
+    async fn await_joints(&self) {
+        let (all, deadline) = (self.all(), self.now() + TIMEOUT);
+        let in_doubt = || {
+            let servers = all.iter().flat_map(|world| world.nodes()).filter_map(|node| node.server());
+            servers.flat_map(|server| server.node.borrow_mut().status().in_doubt).next()
+        };
+        self.until(|| in_doubt().is_none() || self.now() > deadline).await;
+        self.check(in_doubt().map_or(Ok(()), |doubt| Invariant::NoHang.broken(doubt)));
+    }
+
+    /// Stops all servers, and checks that nothing is left.
+    async fn stop(self: &Rc<Self>, drains_first: bool) {
         let (admin, deadline) = (self.process("admin"), self.now() + TIMEOUT);
         let stopped = async {
             let client = Client::open(&admin, None).await?;
             client.attach(Role::Reader).await?;
-            client.call(Request::Drain { step: None }).await?;
-            if !self.weather.latecomers.get() && self.weather.is_calm_since(Duration::ZERO) {
+            if drains_first {
+                client.call(Request::Drain { step: None }).await?;
+            }
+            if drains_first && !self.weather.latecomers.get() && self.weather.is_calm_since(Duration::ZERO) {
                 self.sleep(Duration::from_millis(400)).await;
                 self.check_tidy();
             }
@@ -167,6 +193,7 @@ impl World {
             self.nodes().iter().all(|node| node.seat.get().is_none()) || self.now() > deadline + TIMEOUT
         })
         .await;
+        admin.kill();
         self.reread_directory();
         self.check(nothing_left(&self.leftovers()));
         self.check(Invariant::NoLeak.demands(self.nodes().iter().all(|node| node.log().is_none()), || {

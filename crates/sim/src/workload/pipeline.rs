@@ -19,7 +19,6 @@ use crate::{
     check::{Analysis, Invariant},
     client::{Client, Step, Transaction},
     faults,
-    world::TIMEOUT,
 };
 
 struct Pipeline {
@@ -160,19 +159,10 @@ impl Pipeline {
     }
 
     async fn wind_up(&self) {
-        let (world, all) = (&self.world, self.world.all());
-        for world in &all {
-            world.steady().await;
-        }
-        let in_doubt = || {
-            let servers = all.iter().flat_map(|world| world.nodes()).filter_map(|node| node.server());
-            servers.flat_map(|server| server.node.borrow_mut().status().in_doubt).next()
-        };
-        let deadline = world.now() + TIMEOUT;
-        world.until(|| in_doubt().is_none() || world.now() > deadline).await;
-        world.check(in_doubt().map_or(Ok(()), |doubt| Invariant::NoHang.broken(doubt)));
-        for world in &all {
-            world.wind_up().await;
+        let world = &self.world;
+        world.settle_all().await;
+        for world in world.all() {
+            world.stop(true).await;
         }
         world.check(world.check_workflow());
     }
