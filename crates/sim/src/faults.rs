@@ -69,6 +69,8 @@ enum Fault {
     Delay,
     Leave,
     Replacement,
+    TableTrap,
+    ShelfDamage,
 }
 
 impl Weather {
@@ -145,16 +147,18 @@ pub(crate) fn unleash(world: &Rc<World>) {
     }
 }
 
-/// The same, and more often, with the faults that only tables can meet.
+/// The same, and then those that try tables hardest.
 pub(crate) fn unleash_on_tables(world: &Rc<World>) {
-    let rng = &world.rng;
-    (0..rng.pick(&[1, 1, 2])).for_each(|_| unleash(world));
+    use Fault::*;
+    let all = [KillServer, Wipe, LongPause, Partition, Partition, Leave, FullSpill, Damage];
+    let (rng, all) = (&world.rng, [&all[..], &[TableTrap, TableTrap, TableTrap, ShelfDamage]].concat());
+    unleash(world);
     world.weather.resets.set(rng.pick(&[None, Some(30), Some(300)]));
-    for _ in 0..rng.pick(&[0, 0, 0, 1, 2]) {
-        let own = world.clone();
+    for _ in 0..rng.pick(&[0, 2, 4, 6]) {
+        let (fault, own) = (rng.pick(&all), world.clone());
         world.brew(async move {
-            own.sleep(Duration::from_millis(own.rng.within(0..=4000))).await;
-            own.damage_a_shelf();
+            own.sleep(Duration::from_millis(own.rng.within(0..=3500))).await;
+            own.inflict(fault).await;
         });
     }
 }
@@ -233,6 +237,12 @@ impl World {
                 let (point, passes) = rng.pick(&points);
                 self.lay_trap(point, passes).await;
             }
+            Fault::TableTrap => {
+                let (point, passes) =
+                    rng.pick(&[(Point::Sharing, 10), (Point::Sharing, 10), (Point::Draining, 40)]);
+                self.lay_trap(point, passes).await;
+            }
+            Fault::ShelfDamage => self.damage_a_shelf(),
             Fault::FullDirectory => self.during(&weather.directory_full, rng.pick(&[1, 1, 8, 30])).await,
             Fault::FullMemory => self.during(&weather.memory_room, self.setup.capacity / 2).await,
             Fault::Damage => {

@@ -38,7 +38,7 @@ pub fn run(seed: u64, traced: bool) -> Report {
 /// The same, with servers that break a rule.
 pub fn run_sabotaged(seed: u64, traced: bool, sabotage: Option<Sabotage>) -> Report {
     World::run(seed, sabotage, traced, |world| async move {
-        if has_tables(seed) {
+        if world.has_tables {
             return workload::drive_tables(&world).await;
         }
         faults::unleash(&world);

@@ -38,7 +38,7 @@ probes! {
     FollowerWentOnByName, WaiterAdmitted, WriterLost,
     // Tables
     RangeSplit, RangeCopied, RangeMoved, RangeFailedOver, PrimarySilent, ConnectionReset, ShelfTakenOver, ShelfSummarized,
-    ShelfFull, ShelfFoundDamage, TableCut, TableUnloaded, TableReloaded, TableLost, PutRefused, IntentRefused,
+    KilledSharing, ShelfFull, ShelfFoundDamage, TableCut, TableUnloaded, TableReloaded, TableLost, PutRefused, IntentRefused,
     UniqueKeyTaken, GroupWroteTable, SeveralTables, TablesJoined, StepDrainedWithTable, StepLostWithTable,
 }
 
@@ -51,6 +51,7 @@ impl Probe {
             Point::Consulting => Self::KilledConsulting,
             Point::Unlogged => Self::KilledUnlogged,
             Point::Unsent => Self::KilledUnsent,
+            Point::Sharing => Self::KilledSharing,
         }
     }
 }

@@ -30,6 +30,8 @@ pub enum Point {
     Unlogged,
     /// The server has logged something, and not said it.
     Unsent,
+    /// A primary has written its shelf, and has not told all its followers.
+    Sharing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -65,10 +65,10 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub(crate) fn draw(rng: &Rng) -> Self {
+    pub(crate) fn draw(rng: &Rng, has_tables: bool) -> Self {
         // Only a large pool grows in several pieces, and has records of several checksum spans.
         let capacity = if rng.one_in(48) { 5 << 20 } else { rng.pick(&[16, 32, 64, 256]) << 10 };
-        let nodes = rng.pick(&[1, 1, 2, 3, 3, 4, 5, 6]);
+        let nodes = rng.pick(if has_tables { &[1, 2, 2, 3, 3, 3, 4, 5] } else { &[1, 1, 2, 3, 3, 4, 5, 6] });
         Self {
             capacity,
             grown: rng.one_in(3),
@@ -103,6 +103,7 @@ pub struct Report {
 /// What all stores share.
 pub struct Run {
     pub(crate) rng: Rng,
+    pub(crate) has_tables: bool,
     pub(crate) tasks: Tasks,
     /// The shared file system. Its own view has no hook, and is the checkers'.
     pub(crate) disk: RefCell<ModelFs>,
@@ -149,6 +150,7 @@ impl World {
     ) -> Report {
         let run = Rc::new(Run {
             rng: Rng::new(seed),
+            has_tables: crate::has_tables(seed),
             tasks: Tasks::default(),
             disk: RefCell::default(),
             workflow: RefCell::default(),
@@ -190,7 +192,7 @@ impl World {
     }
 
     fn add(run: &Rc<Run>, sabotage: Option<Sabotage>, weather: Weather) -> Rc<Self> {
-        let setup = Setup { sabotage, ..Setup::draw(&run.rng) };
+        let setup = Setup { sabotage, ..Setup::draw(&run.rng, run.has_tables) };
         let world = Rc::new(Self {
             run: run.clone(),
             store: run.worlds.borrow().len(),

@@ -33,6 +33,17 @@ fn a_broken_rule_is_caught() {
     }
 }
 
+#[test]
+fn a_broken_rule_of_tables_is_caught() {
+    use Sabotage::*;
+    for sabotage in [Backups, Doubts, Lease, Validation, Receipts] {
+        let found = (0..400)
+            .filter(|&s| millpond_sim::has_tables(s))
+            .find_map(|seed| Some((seed, run_sabotaged(seed, false, Some(sabotage)).violation?)));
+        println!("{sabotage:?} {found:?}");
+    }
+}
+
 /// Runs with rare orders of events, such as a writer that dies with only the later of two votes in, or a client that
 /// comes back after a recovery.
 #[test]

@@ -1,6 +1,6 @@
 //! Whether what was done to one record can be put in one order, with each access at some time during its call.
 
-use std::{collections::BTreeSet, ops::Range, time::Duration};
+use std::{collections::BTreeSet, fmt, ops::Range, time::Duration};
 
 use crate::workload::Value;
 
@@ -23,7 +23,6 @@ pub struct Access {
     pub write: Option<Option<Value>>,
 }
 
-#[derive(Debug)]
 pub struct Timed<'a> {
     pub who: &'a str,
     pub start: Duration,
@@ -45,6 +44,12 @@ impl Sight {
             Self::Listed(space, key) => key_in(*space) == Some(*key),
             Self::Unlisted(space, keys) => key_in(*space).is_none_or(|key| !keys.contains(&key)),
         }
+    }
+}
+
+impl fmt::Display for Timed<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} from {:?} to {:?}: {:?}", self.who, self.start, self.end, self.access)
     }
 }
 

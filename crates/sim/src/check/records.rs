@@ -156,12 +156,12 @@ impl World {
             let Some((position, possible)) = first_misfit(initial.get(&key).copied(), &all) else { continue };
             let misfit = &all[position];
             for own in all.iter().filter(|own| Some(own.start) <= misfit.end) {
-                self.note("record", format_args!("{own:?}"));
+                self.note("record", format_args!("{own}"));
             }
             let invariant =
                 if matches!(misfit.access.sight, Sight::Unlisted(..)) { Indexed } else { Linearizable };
             return invariant
-                .broken(format!("record {key} of {name:?} in {life:?} was one of {possible:?}: {misfit:?}"));
+                .broken(format!("record {key} of {name:?} in {life:?} was one of {possible:?}: {misfit}"));
         }
         Ok(())
     }

@@ -167,7 +167,12 @@ impl Driver {
         let shared = self.shared.clone();
         let (process, world) = (&shared.process, &shared.process.world);
         while let Some(output) = self.tables.poll_output() {
-            if process.is_dead() || (!matches!(output, Output::Stock(_)) && process.pass(Point::Unsent)) {
+            let point = match &output {
+                Output::Reply(..) => Some(Point::Unsent),
+                Output::Tell(_, word) => word.is_batch().then_some(Point::Sharing),
+                _ => None,
+            };
+            if process.is_dead() || point.is_some_and(|point| process.pass(point)) {
                 world.breathe().await;
             }
             match output {

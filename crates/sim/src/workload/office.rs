@@ -1,4 +1,4 @@
-//! Programs that share a few records of a few tables, in two shifts with a clean stop after each.
+//! Programs that share a few records of a few tables, in one or two shifts with a clean stop after each.
 
 use std::{
     cell::{Cell, RefCell},
@@ -9,12 +9,12 @@ use std::{
 };
 
 use millpond_model::{Error, ErrorKind, KeyType, Result, table::SchemaChange};
-use millpond_protocol::message::Join;
+use millpond_protocol::message::{Join, Lane};
 
-use super::{Value, clerk::Clerk, entry::Entry, value::record_key};
+use super::{Stream, Value, clerk::Clerk, entry::Entry, value::record_key};
 use crate::{
     Blow, FAILURE_TIMEOUT, Process, World,
-    client::{Client, Table},
+    client::{Client, Step, Table},
     faults,
 };
 
@@ -31,6 +31,7 @@ pub(super) struct Office {
     pub think_time: Duration,
     /// One transaction in so many has a step.
     pub step_odds: u64,
+    is_lazy: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,9 +49,12 @@ enum Duty {
 struct Crew {
     office: Rc<Office>,
     name: String,
+    stream: Stream,
     duty: Duty,
     run: Option<u64>,
     began_at: Duration,
+    /// It makes no call after this time, and no more than so many.
+    end: Duration,
     calls: u64,
     entries: RefCell<Vec<Rc<Entry>>>,
     clients: RefCell<Vec<Rc<Client>>>,
@@ -63,15 +67,15 @@ pub(crate) async fn drive_tables(world: &Rc<World>) {
         faults::unleash_on_tables(&own);
         own.start_up().await;
     }
-    for time in [Duration::from_millis(world.rng.within(2000..=5000)), Duration::from_millis(300)] {
-        let (end, working) = (world.now() + time, Rc::new(Cell::new(0)));
+    for millis in [world.rng.within(3000..=5000), 300].into_iter().take(world.rng.pick(&[1, 1, 2])) {
+        let (end, working) = (world.now() + Duration::from_millis(millis), Rc::new(Cell::new(0)));
         for position in 0..world.rng.within(2..=5) {
             let duties = [Duty::Read, Duty::Write, Duty::Write, Duty::Transact, Duty::Transact, Duty::Group];
             let (office, working, duty) = (office.clone(), working.clone(), world.rng.pick(&duties));
             working.update(|count| count + 1);
             world.spawn(None, async move {
                 while office.world.now() < end {
-                    office.employ(format!("t{position}"), duty).await;
+                    office.employ(format!("t{position}"), duty, end).await;
                     office.world.dawdle(2 * FAILURE_TIMEOUT).await;
                 }
                 working.update(|count| count - 1);
@@ -114,9 +118,10 @@ impl Office {
             change: change.into(),
             is_indexed,
             key_count: if is_large { 24 } else { rng.pick(&[4, 12, 24]) },
-            padding_max: if is_large { 256 << 10 } else { rng.pick(&[64, 600]) },
-            think_time: Duration::from_millis(if is_large { 600 } else { rng.pick(&[100, 300]) }),
+            padding_max: if is_large { 256 << 10 } else { rng.pick(&[32, 200]) },
+            think_time: Duration::from_millis(if is_large { 600 } else { rng.pick(&[200, 500]) }),
             step_odds: rng.pick(&[1, 3, u64::MAX]),
+            is_lazy: rng.one_in(2),
         }
     }
 
@@ -136,7 +141,7 @@ impl Office {
     }
 
     /// Runs a program once. True if it ended well.
-    async fn employ(self: &Rc<Self>, name: String, duty: Duty) -> bool {
+    async fn employ(self: &Rc<Self>, name: String, duty: Duty, end: Duration) -> bool {
         let world = &self.world;
         for own in world.all().iter().filter(|own| own.setup.dedicated && own.weather.outages.get() == 0) {
             if own.nodes().iter().any(|node| node.seat.get().is_none()) {
@@ -145,13 +150,15 @@ impl Office {
         }
         let (run, (entries, clients, succeeded)) =
             ((duty == Duty::Group).then(|| world.id()), Default::default());
-        let (began_at, calls) = (world.now(), world.rng.pick(&[8, 30, 80]));
+        let (began_at, calls) = (world.now(), world.rng.pick(&[10, 40, 200]));
         let crew = Rc::new(Crew {
             office: self.clone(),
+            stream: world.stream(&format!("steps-{name}"), None, self.is_lazy),
             name,
             duty,
             run,
             began_at,
+            end,
             calls,
             entries,
             clients,
@@ -180,7 +187,7 @@ impl Office {
         world.settle_all().await;
         world.all().iter().for_each(|own| own.check(own.check_copies()));
         if world.all().len() > 1 || !world.rng.one_in(4) {
-            while !self.employ("auditor".into(), Duty::Audit).await {}
+            while !self.employ("auditor".into(), Duty::Audit, world.now()).await {}
             world.settle_all().await;
         }
         for own in world.all() {
@@ -242,7 +249,13 @@ impl Crew {
             }
             return Ok(());
         }
-        for position in 0..if self.run.is_some() { self.calls / 4 } else { self.calls } {
+        for client in clients.iter().filter(|_| matches!(self.duty, Duty::Transact | Duty::Group)) {
+            client.configure(&self.stream).await?;
+        }
+        for position in 0..self.calls {
+            if world.now() > self.end && self.entries.borrow().len() as u64 <= position {
+                break;
+            }
             world.dawdle(office.think_time).await;
             match self.call(&mut clerks, position).await {
                 Err(error) if is_passing(&error) => {}
@@ -260,7 +273,7 @@ impl Crew {
 
     async fn call(&self, clerks: &mut [Clerk], position: u64) -> Result<()> {
         let rng = &self.office.world.rng;
-        let draw = || Rc::new(Entry::draw(&self.office, &format!("steps-{}", self.name), self.run));
+        let draw = || Rc::new(Entry::draw(&self.office, &self.stream.name, self.run));
         let clerk = &mut clerks[rng.within(0..=self.office.tables.len() as u64 - 1) as usize];
         match (self.duty, rng.within(0..=39)) {
             (Duty::Group, _) => {
@@ -274,6 +287,10 @@ impl Crew {
             (Duty::Read, _) | (_, 0..=14) => clerk.read_something().await,
             (_, 15) => clerk.table.client.drain().await,
             (Duty::Transact, 16..=29) => draw().make(clerks).await,
+            (Duty::Transact, 30) => {
+                let lane = Lane { stream: self.stream.name.clone(), alone: true };
+                clerk.table.client.resume(&lane).await.map(|step| step.into_iter().for_each(Step::close))
+            }
             _ => clerk.write_something().await,
         }
     }

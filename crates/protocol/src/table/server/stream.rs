@@ -51,6 +51,12 @@ pub(super) struct Batch {
     pub facts: Vec<Fact>,
 }
 
+impl Word {
+    pub fn is_batch(&self) -> bool {
+        matches!(self.says, Says::Batch { .. })
+    }
+}
+
 impl Batch {
     pub fn bytes(&self) -> usize {
         let of_edit = |edit: &Edit| match edit {
