@@ -101,6 +101,12 @@ impl Drain {
         self.changes().iter().any(|change| change.table() == Some(name))
     }
 
+    /// Until it ends, no transaction that wrote a table may be taken back. That would spread to other transactions
+    /// and tables, which this drain may yet show.
+    pub fn is_changing_tables(&self) -> bool {
+        self.changes().iter().any(|change| change.table().is_some())
+    }
+
     pub fn is_publishing(&self, serial: Serial) -> bool {
         let is_it = |change: &Change| matches!(change, Change::Publish { step, .. } | Change::Prepare(step) if step.serial == serial);
         self.changes().iter().any(is_it)

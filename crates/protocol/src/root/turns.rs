@@ -223,7 +223,8 @@ impl Root {
             } else if lot.is_some_and(|lot| lot.is_whole()) {
                 return Some(Ok(()));
             } else if !self.drain.directory.has(step) {
-                let cause = self.cause_of_loss(&tx).filter(|_| !self.drain.is_publishing(step.serial))?;
+                let is_held = self.drain.is_publishing(step.serial) || self.drain.is_changing_tables();
+                let cause = self.cause_of_loss(&tx).filter(|_| !is_held)?;
                 return self
                     .propose(Command::Lose { step: step.clone(), cause: cause.to_string() })
                     .and(None);

@@ -140,10 +140,12 @@ impl Root {
             .filter(|shared| !self.drain.directory.joints.contains_key(&shared.joint.partners.id))
     }
 
-    /// Whether the cut that a drain is being planned with has all the tables that these deeds write.
-    pub(in crate::root) fn is_in_cut<'a>(&self, mut deeds: impl Iterator<Item = &'a Deed>) -> bool {
+    /// Whether the cut that a drain is being planned with has all the tables that these deeds write, each in the life
+    /// in which they wrote it.
+    pub(in crate::root) fn is_in_cut<'a>(&self, deeds: impl Iterator<Item = &'a Deed>) -> bool {
         let cut = self.tables.cuts.open();
-        deeds.all(|deed| deed.table().is_none_or(|name| cut.is_some_and(|cut| cut.tables.contains_key(name))))
+        let mut written = deeds.filter_map(Deed::lodged).filter(|lodged| lodged.writes);
+        written.all(|lodged| cut.is_some_and(|cut| cut.tables.get(&lodged.table) == Some(&lodged.id)))
     }
 
     fn is_served(&self, name: &str) -> bool {

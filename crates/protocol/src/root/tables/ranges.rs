@@ -95,11 +95,10 @@ impl Root {
             Health::Gone => !self.is_mourning(),
             health => health == Health::Broken,
         };
-        // That drain may yet show the transactions that its loss would take back.
         let lost = chart
             .ranges
             .values()
-            .find(|range| range.holders.iter().all(is_lost) && !self.drain.is_changing_table(&chart.name))?;
+            .find(|range| range.holders.iter().all(is_lost) && !self.drain.is_changing_tables())?;
         let damage =
             lost.holders.iter().find_map(|holder| self.shelved(holder.buffer, chart.id)?.broken.clone());
         let names = self.catalog().members.fallen.join(", ");

@@ -100,6 +100,11 @@ impl Lead {
         self.scale
     }
 
+    /// While a follower is stuck, callers hang up and ask again, and their answers would else pile up.
+    pub fn forget(&mut self, caller: Caller) {
+        self.gated.retain(|(_, gated)| !matches!(gated, Gated::Reply(own, ..) if *own == caller));
+    }
+
     pub fn hear(&mut self, context: &mut Context, from: BufferId, says: Says) {
         let Some(stream) = self.streams.iter_mut().find(|stream| stream.to == from) else { return };
         match (says, &mut self.phase) {

@@ -159,6 +159,7 @@ impl Tables {
 
     pub fn handle_hang_up(&mut self, caller: Caller) {
         self.parked.retain(|parked| parked.caller != caller);
+        self.all.values_mut().flat_map(|table| table.leads.values_mut()).for_each(|lead| lead.forget(caller));
     }
 
     pub fn handle_word(&mut self, from: BufferId, word: Word) {
