@@ -154,6 +154,13 @@ pub(crate) fn unleash_on_tables(world: &Rc<World>) {
     let (rng, all) = (&world.rng, [&all[..], &[TableTrap, TableTrap, TableTrap, ShelfDamage]].concat());
     unleash(world);
     world.weather.resets.set(rng.pick(&[None, Some(30), Some(300)]));
+    if crate::has_local_readers(world.seed) {
+        let own = world.clone();
+        world.brew(async move {
+            own.sleep(Duration::from_millis(own.rng.within(300..=1200))).await;
+            own.partition(3 * FAILURE_TIMEOUT).await;
+        });
+    }
     for _ in 0..rng.pick(&[0, 2, 4, 6]) {
         let (fault, own) = (rng.pick(&all), world.clone());
         world.brew(async move {

@@ -30,6 +30,11 @@ pub fn has_tables(seed: u64) -> bool {
     seed % 5 == 3
 }
 
+/// Whether every node also has a program that reads the records which are served there, and outlasts a long partition.
+fn has_local_readers(seed: u64) -> bool {
+    seed % 15 == 13
+}
+
 /// Runs the setup, workloads and faults that `seed` draws.
 pub fn run(seed: u64, traced: bool) -> Report {
     run_sabotaged(seed, traced, None)
@@ -38,7 +43,7 @@ pub fn run(seed: u64, traced: bool) -> Report {
 /// The same, with servers that break a rule.
 pub fn run_sabotaged(seed: u64, traced: bool, sabotage: Option<Sabotage>) -> Report {
     World::run(seed, sabotage, traced, |world| async move {
-        if world.has_tables {
+        if has_tables(seed) {
             return workload::drive_tables(&world).await;
         }
         faults::unleash(&world);

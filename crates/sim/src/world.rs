@@ -103,7 +103,7 @@ pub struct Report {
 /// What all stores share.
 pub struct Run {
     pub(crate) rng: Rng,
-    pub(crate) has_tables: bool,
+    pub(crate) seed: u64,
     pub(crate) tasks: Tasks,
     /// The shared file system. Its own view has no hook, and is the checkers'.
     pub(crate) disk: RefCell<ModelFs>,
@@ -150,7 +150,7 @@ impl World {
     ) -> Report {
         let run = Rc::new(Run {
             rng: Rng::new(seed),
-            has_tables: crate::has_tables(seed),
+            seed,
             tasks: Tasks::default(),
             disk: RefCell::default(),
             workflow: RefCell::default(),
@@ -192,7 +192,7 @@ impl World {
     }
 
     fn add(run: &Rc<Run>, sabotage: Option<Sabotage>, weather: Weather) -> Rc<Self> {
-        let setup = Setup { sabotage, ..Setup::draw(&run.rng, run.has_tables) };
+        let setup = Setup { sabotage, ..Setup::draw(&run.rng, crate::has_tables(run.seed)) };
         let world = Rc::new(Self {
             run: run.clone(),
             store: run.worlds.borrow().len(),

@@ -21,7 +21,7 @@ pub use deals::{Claimed, Deal, FENCED, NewStep, Phase, Shared, Unit};
 pub use lane::{LaneKey, LaneState, Outcome, Turned, TxKey};
 pub use members::{Members, VOTERS_MAX};
 use millpond_model::{BufferId, ClientId, GroupId, Serial, StepKey};
-pub use roster::{Arrival, Fate, Group, Member, Roster, Seats};
+pub use roster::{Arrival, Fate, Group, Roster, Seats};
 use serde::{Deserialize, Serialize};
 pub use services::{Service, ServiceChange};
 pub use stream::{Floor, Reader, Stream};
@@ -292,11 +292,16 @@ impl Catalog {
         self.adopt_joints(contents);
     }
 
-    /// Goes on with the `survivors`, of which `leader` is the only voter.
-    fn recover(&mut self, leader: BufferId, survivors: &[BufferId], contents: &Contents) {
+    /// Goes on with the `survivors`, of which `leader` is the only voter. This catalog is of `generation`.
+    fn recover(&mut self, leader: BufferId, generation: u64, survivors: &[BufferId], contents: &Contents) {
+        // A survivor that had got anywhere with a later generation would lead this recovery.
+        let is_later = |Mark { generation: marked, card, .. }: &Mark| {
+            *marked > generation && card.buffer != leader && !survivors.contains(&card.buffer)
+        };
         let newest = self.serial;
         let is_ahead = |stored: &StreamContents| stored.steps.values().any(|step| step.serial > newest);
         let outdated = self.members.go_on_with(leader, survivors)
+            || contents.mark.as_ref().is_some_and(is_later)
             || contents.streams.values().any(is_ahead)
             || contents.tables.values().any(|entry| entry.serial > newest)
             || contents.joints.keys().any(|id| !self.joints.contains_key(id));

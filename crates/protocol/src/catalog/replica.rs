@@ -68,7 +68,7 @@ impl Replica {
         contents: &Contents,
     ) -> Self {
         self.apply(Progress { committed: u64::MAX, ..Progress::default() }, &mut Vec::new(), |_| {});
-        self.catalog.recover(own.card.buffer, survivors, contents);
+        self.catalog.recover(own.card.buffer, self.generation, survivors, contents);
         Self::alone(self.catalog, own, generation)
     }
 

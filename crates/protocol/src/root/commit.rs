@@ -100,8 +100,11 @@ impl Root {
         let (group, after_gap) = (&self.catalog().roster.groups[&id], *tx != self.next_in(&tx.lane));
         let mut absent = Vec::new();
         if self.guests.ailing.contains_key(&id) || !self.guests.silent.is_empty() {
-            // Other claimants do not wait for the ranks of a group that may never come.
-            let has_claims = || self.catalog().claims.keys().any(|(own, _)| own.lane.group == id);
+            // Other claimants, and other writers of its keys, do not wait for the ranks of a group that may never come.
+            let has_claims = || {
+                let claimants = self.catalog().claims.keys().map(|(own, _)| own);
+                claimants.chain(self.holders_of_keys()).any(|own| own.lane.group == id)
+            };
             let awaits_latecomers = self.awaits_latecomers(id) && (group.has(Fate::Present) || !has_claims());
             let may_be_filled = !transaction.strict && group.has(Fate::Present);
             for rank in 0..group.size {

@@ -20,6 +20,8 @@ pub struct Stock {
     pub(crate) number: u64,
     /// Of the last orders.
     pub(crate) era: Serial,
+    /// The digest of the last book.
+    pub(crate) book: u64,
     pub(crate) tables: Vec<Shelved>,
 }
 
@@ -70,8 +72,21 @@ pub struct Orders {
     pub(crate) cut: Option<Serial>,
     /// All that the catalog has.
     pub(crate) tables: Vec<Brief>,
-    /// It comes with any chart.
-    pub(crate) book: Vec<Peer>,
+    /// If the stock's was another. A holder may leave the members and come back with no change of any chart.
+    pub(crate) book: Option<Book>,
+}
+
+/// Where the members are.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Book {
+    pub peers: Vec<Peer>,
+    pub digest: u64,
+}
+
+impl Book {
+    pub fn new(peers: Vec<Peer>) -> Self {
+        Self { digest: xxhash_rust::xxh3::xxh3_64(&crate::codec::encode(&peers)), peers }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -88,6 +88,14 @@ impl Clerk {
         }
     }
 
+    /// Such a program needs no other node, so it goes on when its own is cut off.
+    pub async fn read_locally(&mut self) -> Result<()> {
+        let own = self.table.client.process.machine.log().map(|log| log.id);
+        let mut keys = self.office.keys(24);
+        keys.retain(|&key| Some(self.table.known().range_of(&record_key(key)).primary().buffer) == own);
+        if keys.is_empty() { self.table.refresh().await } else { self.get(&keys).await.map(drop) }
+    }
+
     pub async fn write_something(&mut self) -> Result<()> {
         let (office, world) = (self.office.clone(), self.world.clone());
         let keys = office.keys(world.rng.pick(&[1, 1, 1, 6]));

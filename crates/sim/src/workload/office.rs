@@ -37,6 +37,8 @@ pub(super) struct Office {
 #[derive(Clone, Copy, PartialEq)]
 enum Duty {
     Read,
+    /// On this node.
+    ReadLocally(usize),
     Write,
     /// Also makes transactions, alone.
     Transact,
@@ -69,9 +71,14 @@ pub(crate) async fn drive_tables(world: &Rc<World>) {
     }
     for millis in [world.rng.within(3000..=5000), 300].into_iter().take(world.rng.pick(&[1, 1, 2])) {
         let (end, working) = (world.now() + Duration::from_millis(millis), Rc::new(Cell::new(0)));
-        for position in 0..world.rng.within(2..=5) {
+        let count = world.rng.within(2..=5) as usize;
+        for position in 0..count + if crate::has_local_readers(world.seed) { world.setup.nodes } else { 0 } {
             let duties = [Duty::Read, Duty::Write, Duty::Write, Duty::Transact, Duty::Transact, Duty::Group];
-            let (office, working, duty) = (office.clone(), working.clone(), world.rng.pick(&duties));
+            let (office, working, duty) = (
+                office.clone(),
+                working.clone(),
+                position.checked_sub(count).map_or_else(|| world.rng.pick(&duties), Duty::ReadLocally),
+            );
             working.update(|count| count + 1);
             world.spawn(None, async move {
                 while office.world.now() < end {
@@ -150,7 +157,8 @@ impl Office {
         }
         let (run, (entries, clients, succeeded)) =
             ((duty == Duty::Group).then(|| world.id()), Default::default());
-        let (began_at, calls) = (world.now(), world.rng.pick(&[10, 40, 200]));
+        let began_at = world.now();
+        let calls = if matches!(duty, Duty::ReadLocally(_)) { 200 } else { world.rng.pick(&[10, 40, 200]) };
         let crew = Rc::new(Crew {
             office: self.clone(),
             stream: world.stream(&format!("steps-{name}"), None, self.is_lazy),
@@ -165,7 +173,12 @@ impl Office {
             succeeded,
         });
         let launch = |rank| {
-            let process = world.process(format!("{}.{:02x}.{rank}", crew.name, world.id() & 0xff));
+            let name = format!("{}.{:02x}.{rank}", crew.name, world.id() & 0xff);
+            let process = if let Duty::ReadLocally(node) = duty {
+                world.process_on(node, name)
+            } else {
+                world.process(name)
+            };
             process.vital.set(true);
             world.launch(&process, crew.clone().main(process.clone(), rank));
             process
@@ -284,6 +297,7 @@ impl Crew {
                 let entry = self.entries.borrow()[position as usize].clone();
                 entry.make(clerks).await
             }
+            (Duty::ReadLocally(_), _) => clerk.read_locally().await,
             (Duty::Read, _) | (_, 0..=14) => clerk.read_something().await,
             (_, 15) => clerk.table.client.drain().await,
             (Duty::Transact, 16..=29) => draw().make(clerks).await,

@@ -4,7 +4,10 @@ mod cuts;
 mod layout;
 mod ranges;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use millpond_model::{
     BufferId, Error, Result, Serial, error,
@@ -20,10 +23,10 @@ use crate::{
     catalog::{Command, Outcome, Table, TableChange, TxKey},
     deal::Deed,
     message::Answer,
-    peer::ToKeeper,
+    peer::{Peer, ToKeeper},
     table::{
         chart::{Holder, Range, TableId},
-        orders::{Brief, Orders, Progress, Shelved, Stock},
+        orders::{Book, Brief, Orders, Progress, Shelved, Stock},
     },
 };
 
@@ -44,6 +47,8 @@ pub(super) struct Tables {
     /// Servers that have given up their copies of a table, and when the root last heard that.
     broken_at: BTreeMap<(TableId, BufferId), Duration>,
     failures: BTreeMap<String, (Error, Duration)>,
+    /// The tables whose last load failed.
+    retried: BTreeSet<String>,
     cuts: cuts::Cuts,
 }
 
@@ -129,6 +134,7 @@ impl Root {
             trade.round.is_some() || (is_concerned && trade.edition != edition)
         };
         let due = self.lines.all.iter().filter(|(_, line)| is_due(&line.trade)).map(|(&keeper, _)| keeper);
+        let mut book = None;
         for keeper in due.collect::<Vec<_>>() {
             if !self.consensus.is_settled() || self.holder(keeper).is_none() {
                 continue;
@@ -136,7 +142,9 @@ impl Root {
             let round = self.lines.all[&keeper].trade.round;
             let orders = match round {
                 Some(round) if !self.is_confirmed(round) => continue,
-                Some(_) => self.stock(keeper).map(|stock| Box::new(self.orders_for(stock))),
+                Some(_) => self
+                    .stock(keeper)
+                    .map(|stock| Box::new(self.orders_for(stock, book.get_or_insert_with(|| self.book())))),
                 None => None,
             };
             self.tables.granted_at.extend(orders.as_ref().map(|_| (keeper, self.now)));
@@ -146,7 +154,12 @@ impl Root {
         }
     }
 
-    fn orders_for(&self, stock: &Stock) -> Orders {
+    fn book(&self) -> Book {
+        let members = self.catalog().members.all.iter();
+        Book::new(members.map(|(&buffer, member)| Peer { buffer, address: member.address }).collect())
+    }
+
+    fn orders_for(&self, stock: &Stock, book: &Book) -> Orders {
         let brief = |table: &Table| {
             let id = table.chart.id;
             let shelved = stock.tables.iter().find(|shelved| shelved.id == id);
@@ -166,10 +179,7 @@ impl Root {
             }
         };
         let tables: Vec<_> = self.loaded().values().map(brief).collect();
-        let members =
-            self.catalog().members.all.iter().filter(|_| tables.iter().any(|own| own.chart.is_some()));
-        let book =
-            members.map(|(&buffer, member)| crate::peer::Peer { buffer, address: member.address }).collect();
+        let book = (book.digest != stock.book).then(|| book.clone());
         let Tables { era, frozen, ref cuts, .. } = self.tables;
         Orders { answers: stock.number, era, frozen, cut: cuts.current(), tables, book }
     }
@@ -205,7 +215,7 @@ impl Root {
         }
         self.forget_removed_tables()?;
         self.load_for_joints()?;
-        if let Some(abort) = self.abort_of_silent_owner() {
+        if let Some(abort) = self.abort_of_absent_owner() {
             self.propose(abort)?;
         }
         (self.tables.review_due, self.tables.tick_due) = (false, false);
@@ -241,29 +251,27 @@ impl Root {
         self.change_table(name, TableChange::Load { schema, stored, ranges })
     }
 
-    /// Others need not wait for a stopped process that has left its intents and has not voted.
-    fn abort_of_silent_owner(&self) -> Option<Command> {
-        self.guests.silent.first()?;
+    /// The transactions that have intents in any table.
+    pub(super) fn holders_of_keys(&self) -> impl Iterator<Item = &TxKey> {
         let stocks = self.lines.all.values().filter_map(|line| line.trade.stock.as_ref());
-        let mut owners = stocks.flat_map(|stock| &stock.tables).flat_map(|shelved| &shelved.owners);
-        let tx = owners.find(|tx| {
-            let group = self.catalog().roster.groups.get(&tx.lane.group);
-            let is_absent =
-                |member: &crate::catalog::Member| self.absence_of(member.fate, member.client).is_some();
-            group.is_some_and(|group| {
-                group.members.values().all(|member| is_absent(member))
-                    && group.members.values().any(|member| self.guests.silent.contains(&member.client))
-            }) && **tx == self.next_in(&tx.lane)
+        stocks.flat_map(|stock| &stock.tables).flat_map(|shelved| &shelved.owners)
+    }
+
+    /// Others need not wait for processes that have left their intents and stopped or died without a vote, nor for
+    /// the ranks of their group that may never come.
+    fn abort_of_absent_owner(&self) -> Option<Command> {
+        (!(self.guests.silent.is_empty() && self.guests.ailing.is_empty())).then_some(())?;
+        self.holders_of_keys().find_map(|tx| {
+            let group = self.catalog().roster.groups.get(&tx.lane.group)?;
+            let absences = group.members.values().map(|member| self.absence_of(member.fate, member.client));
+            let what = absences.collect::<Option<Vec<_>>>()?.pop()?;
+            let is_unheard = *tx == self.next_in(&tx.lane)
                 && self.catalog().outcome(tx) == Outcome::Undecided
-                && self.transaction(tx).is_none()
-        })?;
-        let silence = self.config.failure_timeout;
-        let failure = error!(
-            Aborted,
-            "a transaction aborted: it was silent for {silence:?} while it held keys of a table"
-        )
-        .into();
-        Some(Command::Abort { lane: tx.lane.clone(), seq: tx.seq, failure })
+                && self.transaction(tx).is_none();
+            let failure =
+                error!(Aborted, "a transaction aborted: it held keys of a table, and {what}").into();
+            is_unheard.then(|| Command::Abort { lane: tx.lane.clone(), seq: tx.seq, failure })
+        })
     }
 
     pub(super) fn open_table(&mut self, name: &str, change: &SchemaChange) -> Served {
@@ -284,8 +292,7 @@ impl Root {
         let chart = &self.loaded()[name].chart;
         let is_laid_out =
             chart.seed.is_none() && chart.schema.splits.iter().all(|split| chart.ranges.contains_key(split));
-        let primaries: std::collections::BTreeSet<_> =
-            chart.ranges.values().map(|range| range.primary().buffer).collect();
+        let primaries: BTreeSet<_> = chart.ranges.values().map(|range| range.primary().buffer).collect();
         let cards =
             primaries.iter().filter_map(|buffer| Some(self.lines.all.get(buffer)?.entrant.card.clone()));
         is_laid_out.then(|| Ok(Answer::Table(chart.clone(), cards.collect())))
@@ -316,8 +323,7 @@ impl Root {
     }
 
     pub(super) fn list_tables(&self) -> Answer {
-        let names: std::collections::BTreeSet<_> =
-            self.loaded().keys().chain(self.drain.directory.tables.keys()).collect();
+        let names: BTreeSet<_> = self.loaded().keys().chain(self.drain.directory.tables.keys()).collect();
         Answer::Names(names.into_iter().filter(|name| self.has_table(name)).cloned().collect())
     }
 

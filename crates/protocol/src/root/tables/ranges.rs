@@ -81,13 +81,18 @@ impl Root {
         {
             self.tables.failures.retain(|_, failure| self.now - failure.1 < super::FAILURE_TIME);
             let error = error.context(format_args!("cannot open the table {:?}", chart.name));
-            self.tables.failures.insert(chart.name.clone(), (error, self.now));
+            // The next life has new shelves, so damage to one of these need not fail anybody.
+            if !self.tables.retried.insert(chart.name.clone()) {
+                self.tables.failures.insert(chart.name.clone(), (error, self.now));
+            }
             return Some(TableChange::Unload);
         }
         if members().any(|own| self.holder(own.buffer) != Some(own)) {
             return Some(TableChange::Unload);
         }
-        chart.ranges.values().all(|range| self.is_open(chart.id, range)).then_some(TableChange::Seeded)
+        chart.ranges.values().all(|range| self.is_open(chart.id, range)).then_some(())?;
+        self.tables.retried.remove(&chart.name);
+        Some(TableChange::Seeded)
     }
 
     fn cause_of_table_loss(&self, chart: &Chart) -> Option<Error> {

@@ -30,7 +30,7 @@ use table::Table;
 use super::{
     call::{Call, Reply, Told},
     chart::{Chart, Holder, TableId},
-    orders::{LEASE, Orders, Stock},
+    orders::{Book, LEASE, Orders, Stock},
 };
 use crate::{node::Sabotage, peer::Peer};
 
@@ -92,6 +92,7 @@ pub struct Tables {
     /// The stocks that have not been answered, and when each was sent.
     unanswered: VecDeque<(u64, Duration)>,
     stocks_made: u64,
+    book_digest: u64,
     stocked_at: Duration,
     leased_until: Duration,
     ticked_at: Duration,
@@ -140,7 +141,17 @@ impl Tables {
             sabotage,
         };
         let (all, parked, unanswered, stocks_made, stocked_at, leased_until, ticked_at) = Default::default();
-        Self { context, all, parked, unanswered, stocks_made, stocked_at, leased_until, ticked_at }
+        Self {
+            context,
+            all,
+            parked,
+            unanswered,
+            stocks_made,
+            book_digest: 0,
+            stocked_at,
+            leased_until,
+            ticked_at,
+        }
     }
 
     /// For the simulator alone.
@@ -183,7 +194,10 @@ impl Tables {
         let is_first = std::mem::replace(&mut context.answered, answers) == 0;
         context.has_news |= era != context.era;
         (context.era, context.frozen, context.cut, context.has_changed) = (era, frozen, cut, true);
-        context.book.extend(book.into_iter().map(|peer| (peer.buffer, peer)));
+        if let Some(Book { peers, digest }) = book {
+            context.book.extend(peers.into_iter().map(|peer| (peer.buffer, peer)));
+            self.book_digest = digest;
+        }
         context.snapshots.keep(cut);
 
         let is_gone = |id: &TableId| tables.iter().all(|brief| brief.id != *id);
@@ -253,6 +267,7 @@ impl Tables {
         context.outputs.push_back(Output::Stock(Stock {
             number: self.stocks_made,
             era: context.era,
+            book: self.book_digest,
             tables,
         }));
     }
