@@ -39,14 +39,9 @@ fn a_broken_rule_is_caught() {
 #[test]
 fn a_broken_rule_of_tables_is_caught() {
     use Sabotage::*;
-    for (sabotage, first) in [(Lease, 13), (Backups, 33), (Doubts, 8), (Validation, 8), (Receipts, 3)] {
+    for (sabotage, first) in [(Lease, 283), (Backups, 33), (Doubts, 8), (Validation, 8), (Receipts, 3)] {
         let mut seeds = (first..).step_by(15).take(300);
-        let caught = seeds.find(|&seed| {
-            run_sabotaged(seed, false, Some(sabotage))
-                .violation
-                .inspect(|v| println!("{sabotage:?} {seed} {v}"))
-                .is_some()
-        });
+        let caught = seeds.find(|&seed| run_sabotaged(seed, false, Some(sabotage)).violation.is_some());
         let seed = caught.unwrap_or_else(|| panic!("no checker notices {sabotage:?}"));
         assert_eq!(run(seed, false).violation, None, "seed {seed} fails without {sabotage:?}");
     }
@@ -62,10 +57,10 @@ fn seeds_that_found_faults_pass() {
 }
 
 /// A holder comes back to servers that first heard of its table while it was taken for dead. A recovery goes on from
-/// a catalog that has missed a whole generation.
+/// a catalog that has missed a whole generation. A shelf is damaged while its table is being loaded.
 #[test]
 fn seeds_that_found_faults_in_tables_pass() {
-    for seed in [293, 573, 1248] {
+    for seed in [293, 573, 1248, 4863] {
         assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
     }
 }
