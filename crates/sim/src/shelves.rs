@@ -129,12 +129,10 @@ impl Shelf {
         check_alive(&self.process)
     }
 
-    fn check_room(&self) -> Result<()> {
-        let world = &self.process.world;
-        if world.weather.spill_full.get().is_some() && !world.rng.one_in(3) {
-            world.probe(Probe::ShelfFull);
-            bail!(Full, "the spill folder is full");
-        }
+    /// Without room, even the memory beyond its share may run out.
+    fn check_reserve(&self) -> Result<()> {
+        cells::Shelf::check_room(self)
+            .or_else(|full| if self.process.world.rng.one_in(3) { Err(full) } else { Ok(()) })?;
         self.check()
     }
 }
@@ -151,7 +149,20 @@ impl View for Shelf {
 
 impl cells::Shelf for Shelf {
     fn write(&mut self, edits: &[Edit], note: &[u8]) -> Result<()> {
-        self.check_room()?;
+        self.check_room().and_then(|()| self.write_anyway(edits, note))
+    }
+
+    fn check_room(&self) -> Result<()> {
+        let world = &self.process.world;
+        if world.weather.spill_full.get().is_some() {
+            world.probe(Probe::ShelfFull);
+            bail!(Full, "the spill folder is full");
+        }
+        Ok(())
+    }
+
+    fn write_anyway(&mut self, edits: &[Edit], note: &[u8]) -> Result<()> {
+        self.check_reserve()?;
         let mut cells = self.stored.cells.borrow_mut();
         for edit in edits {
             match edit {
@@ -169,7 +180,7 @@ impl cells::Shelf for Shelf {
     }
 
     fn summarize(&mut self, note: &[u8]) -> Result<()> {
-        self.check_room()?;
+        self.check_reserve()?;
         self.process.world.probe(Probe::ShelfSummarized);
         self.stored.notes.replace(vec![note.to_vec()]);
         Ok(())
