@@ -5,7 +5,8 @@ use millpond_sim::{Probe, Sabotage, has_tables, run, run_sabotaged};
 #[test]
 fn seeds_keep_the_promises_and_reach_every_rare_path() {
     let mut unreached = BTreeSet::from_iter(Probe::ALL);
-    for seed in 0..300 {
+    // Few seeds have a pool that is large enough to grow twice.
+    for seed in (0..300).chain([575]) {
         let report = run(seed, false);
         assert_eq!(report.violation, None, "`make sim SEED={seed}` shows the run");
         unreached.retain(|probe| !report.probes.contains(probe));
@@ -24,11 +25,20 @@ fn a_seed_replays_its_run_exactly() {
     }
 }
 
+/// Each search begins at a seed that is known to catch it, and goes on if a change has moved that.
 #[test]
 fn a_broken_rule_is_caught() {
     use Sabotage::*;
-    for sabotage in [RunFencing, RootFencing, Replicas, Retention, Removal, Preparation] {
-        let mut seeds = (0..1000).filter(|&seed| !has_tables(seed));
+    let rules = [
+        (RunFencing, 166),
+        (RootFencing, 164),
+        (Replicas, 0),
+        (Retention, 0),
+        (Removal, 4),
+        (Preparation, 89),
+    ];
+    for (sabotage, first) in rules {
+        let mut seeds = (first..first + 1500).filter(|&seed| !has_tables(seed));
         let caught = seeds.any(|seed| run_sabotaged(seed, false, Some(sabotage)).violation.is_some());
         assert!(caught, "no checker notices {sabotage:?}");
     }
