@@ -20,7 +20,7 @@ use super::{
     requests::{Served, or_answer},
 };
 use crate::{
-    catalog::{Command, Outcome, Table, TableChange, TxKey},
+    catalog::{Command, Fate, Outcome, Table, TableChange, TxKey},
     deal::Deed,
     message::Answer,
     peer::{Peer, ToKeeper},
@@ -188,9 +188,16 @@ impl Root {
     fn is_void(&self, table: &Table, tx: &TxKey) -> bool {
         let in_doubt =
             || self.catalog().in_doubt().flat_map(|shared| &shared.joint.deeds).filter_map(Deed::lodged);
-        self.catalog().outcome(tx) != Outcome::Undecided
+        (self.catalog().outcome(tx) != Outcome::Undecided || self.is_forgotten(tx))
             && table.commits.iter().all(|commit| commit.tx != *tx)
             && in_doubt().all(|lodged| lodged.owner.tx != *tx)
+    }
+
+    /// Whether its lane is gone, and only its group of one stays for as long as that one's client does.
+    fn is_forgotten(&self, tx: &TxKey) -> bool {
+        let group = self.catalog().roster.groups.get(&tx.lane.group);
+        group.is_some_and(|group| group.key.is_none() && !group.has(Fate::Present))
+            && !self.guests.ailing.contains_key(&tx.lane.group)
     }
 
     pub(super) fn tend_tables(&mut self) -> Option<()> {
@@ -262,7 +269,8 @@ impl Root {
     fn abort_of_absent_owner(&self) -> Option<Command> {
         (!(self.guests.silent.is_empty() && self.guests.ailing.is_empty())).then_some(())?;
         self.holders_of_keys().find_map(|tx| {
-            let group = self.catalog().roster.groups.get(&tx.lane.group)?;
+            let group =
+                self.catalog().roster.groups.get(&tx.lane.group).filter(|_| !self.is_forgotten(tx))?;
             let absences = group.members.values().map(|member| self.absence_of(member.fate, member.client));
             let what = absences.collect::<Option<Vec<_>>>()?.pop()?;
             let is_unheard = *tx == self.next_in(&tx.lane)
