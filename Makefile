@@ -25,6 +25,7 @@ help:
 	@echo 'make bench-cluster  those of several servers'
 	@echo 'make bench-transactions  those of thousands of clients'
 	@echo 'make bench-staging  those of staging nodes, followers and forwarding'
+	@echo 'make bench-tables  those of tables, beside Redis, Cassandra and RocksDB'
 	@echo 'make clean      remove what the other targets built'
 
 demo: $(PACKAGE) $(VENV)/demo.group

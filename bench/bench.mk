@@ -1,4 +1,4 @@
-# `make bench`, `bench-cluster`, `bench-transactions` and `bench-staging`. docs/benchmarks.md explains their variables.
+# `make bench`, `bench-cluster`, `bench-transactions`, `bench-staging` and `bench-tables`. docs/benchmarks.md explains their variables.
 
 BENCH := build/bench
 PEERS ?= $(CURDIR)/$(BENCH)/peers
@@ -13,7 +13,7 @@ BENCH_PEER_FLAGS = -isystem "$(PEERS)/include" -L"$(PEERS)/lib" -Wl,-rpath,"$(PE
 	-Wl,--allow-shlib-undefined
 BENCH_PROGRAMS := speed footprint files $(if $(findstring peers,$(or $(ONLY),peers)),hdf5 adios2)
 
-.PHONY: bench bench-cluster bench-transactions bench-staging bench-clients bench-library bench-peers
+.PHONY: bench bench-cluster bench-transactions bench-staging bench-tables bench-clients bench-library bench-peers
 
 bench: $(addprefix $(BENCH)/,$(BENCH_PROGRAMS)) $(PACKAGE)
 	@$(VENV)/bin/python bench/run.py --programs $(BENCH) --peers "$(PEERS)" --disk "$(DISK)" \
@@ -32,10 +32,14 @@ bench-staging: bench-clients $(BENCH)/delay $(if $(findstring follow,$(or $(ONLY
 	@scripts/debian-packages iperf3 iproute2
 	@$(PYTHON) bench/staging.py --programs $(BENCH) --disk "$(DISK)" --rounds "$(ROUNDS)" --only "$(ONLY)"
 
+bench-tables: bench-clients
+	@scripts/debian-packages redis-server rocksdb-tools librocksdb-dev $(if $(shell command -v mvn),,maven)
+	@$(PYTHON) bench/tables.py --programs $(BENCH) --disk "$(DISK)" --rounds "$(ROUNDS)" --only "$(ONLY)"
+
 # With the C library, so that cargo chooses the same features and builds no dependency again.
 bench-clients: bench-library
 	@$(CARGO) build --quiet --release --locked -p millpond-bench-clients -p millpond-c -p millpond-cli
-	@cp target/release/clients $(BENCH)
+	@cp target/release/clients target/release/ycsb $(BENCH)
 
 bench-library:
 	@$(MAKE) --no-print-directory install PREFIX=$(BENCH)/prefix DESTDIR=

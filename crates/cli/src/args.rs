@@ -57,7 +57,7 @@ pub enum Action {
         #[command(flatten)]
         store: Target,
     },
-    /// List the streams, or one stream's steps, and report damage
+    /// List the streams and tables, or one stream's steps, and report damage
     Ls {
         /// Print JSON
         #[arg(long)]
@@ -89,7 +89,7 @@ pub enum Action {
     Verify {
         #[command(flatten)]
         store: Target,
-        /// Check only this stream
+        /// Check only this stream or table
         stream: Option<String>,
     },
     /// Remove buffers that were left on this node
@@ -100,11 +100,11 @@ pub enum Action {
         #[command(flatten)]
         store: Target,
     },
-    /// Remove a stream, or one of its steps
+    /// Remove a stream, one of its steps, or a table
     Rm {
         #[command(flatten)]
         store: Target,
-        /// The stream
+        /// The stream or table
         name: String,
         /// Remove only this step
         step: Option<u64>,

@@ -2,7 +2,7 @@
 
 use millpond::{
     DType, DrainMode, Keep, Result,
-    admin::{Flow, Inspection, StreamListing, units::format_bytes},
+    admin::{Flow, Inspection, StreamListing, TableListing, units::format_bytes},
 };
 use serde::Serialize;
 
@@ -12,6 +12,13 @@ use crate::{args::Target, output, verify};
 const READ_BYTES_MAX: u64 = 256 << 20;
 /// What opening a step's files costs, in bytes that could have been read meanwhile.
 const STEP_COST_BYTES_MIN: u64 = 256 << 10;
+
+#[derive(Serialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+enum Listed<'a> {
+    Stream(&'a Stream),
+    Table(&'a TableListing),
+}
 
 #[derive(Serialize)]
 struct Stream {
@@ -49,7 +56,8 @@ struct Variable {
 
 pub fn ls(store: &Target, name: Option<&str>, json: bool) -> Result<()> {
     let (dir, store) = (store.dir.display(), &Inspection::open(&store.dir, store.settings())?);
-    let mut streams: Vec<_> = verify::list(store, name)?.into_iter().map(Stream::from).collect();
+    let (streams, tables) = verify::list(store, name)?;
+    let mut streams: Vec<_> = streams.into_iter().map(Stream::from).collect();
     choose_steps_to_read(&mut streams);
     for stream in &mut streams {
         for mut step in std::mem::take(&mut stream.steps) {
@@ -64,14 +72,31 @@ pub fn ls(store: &Target, name: Option<&str>, json: bool) -> Result<()> {
         }
     }
     if json {
-        return output::json(&streams);
+        return output::json(
+            &streams.iter().map(Listed::Stream).chain(tables.iter().map(Listed::Table)).collect::<Vec<_>>(),
+        );
     }
     match (name, &streams[..]) {
-        (_, []) => output::print(format_args!("{dir} has no streams"))?,
+        (_, []) if tables.is_empty() => output::print(format_args!("{dir} has no streams"))?,
+        (_, []) => {}
         (Some(_), [stream]) => print_steps(stream)?,
         _ => print_streams(&streams)?,
     }
+    if !tables.is_empty() {
+        streams.iter().take(1).try_for_each(|_| output::print(""))?;
+        print_tables(&tables)?;
+    }
     print_findings(&streams)
+}
+
+fn print_tables(tables: &[TableListing]) -> Result<()> {
+    let rows = tables.iter().map(|TableListing { name, key, indexes, drained_records, drained_bytes }| {
+        let cells =
+            [key.clone(), drained_records.map(|count| count.to_string()), drained_bytes.map(format_bytes)];
+        let [key, records, bytes] = cells.map(|cell| cell.unwrap_or("-".into()));
+        [name.clone(), key, records, bytes, indexes.join(", ")]
+    });
+    output::table(["TABLE", "KEY", ">DRAINED RECORDS", ">SIZE", "INDEXES"], rows)
 }
 
 impl From<StreamListing> for Stream {

@@ -50,12 +50,15 @@ pub fn status(store: &Target, json: bool) -> Result<()> {
 /// A leftover buffer, and what removing it would lose.
 pub fn describe(leftover: &Leftover) -> String {
     let path = leftover.path.display();
+    let tables = (leftover.tables > 0)
+        .then(|| format!(", with writes to {}", output::count(leftover.tables as usize, "table")));
+    let tables = tables.unwrap_or_default();
     match (&leftover.unreadable, leftover.undrained_steps) {
         (Some(why), _) => format!("{path}, which cannot be read: {why}"),
-        (None, 0) => path.to_string(),
+        (None, 0) => format!("{path}{tables}"),
         (None, steps) => {
             let steps = output::count(steps as usize, "undrained step");
-            format!("{path}, with {steps} ({})", format_bytes(leftover.undrained_bytes))
+            format!("{path}, with {steps} ({}){tables}", format_bytes(leftover.undrained_bytes))
         }
     }
 }

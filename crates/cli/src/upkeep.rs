@@ -29,10 +29,10 @@ pub fn recover(store: &Target) -> Result<()> {
 }
 
 pub fn remove(store: &Target, stream: &str, step: Option<u64>) -> Result<()> {
-    admin::remove(&store.dir, store.settings(), stream, step)?;
-    output::print(match step {
-        Some(step) => format!("removed step {step} of {stream:?}"),
-        None => format!("removed the stream {stream:?}"),
+    output::print(match (admin::remove(&store.dir, store.settings(), stream, step)?, step) {
+        (Some(table), _) => format!("removed the table {table:?}"),
+        (_, Some(step)) => format!("removed step {step} of {stream:?}"),
+        _ => format!("removed the stream {stream:?}"),
     })
 }
 
@@ -52,10 +52,7 @@ pub fn clean(store: &Target, force: bool) -> Result<()> {
         .iter()
         .any(|buffer| !buffer.removed && !buffer.leftover.in_use && buffer.leftover.may_hold_data())
     {
-        bail!(
-            Conflict,
-            "undrained steps were kept; save them with `millpond drain`, or lose them with --force"
-        );
+        bail!(Conflict, "undrained data was kept; save it with `millpond drain`, or lose it with --force");
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use millpond_model::Result;
-use millpond_net::Connection;
+use millpond_net::{Connection, Mailbox, Spin};
 use millpond_protocol::{
     bulk::Purpose,
     message::ToServer,
@@ -42,8 +42,13 @@ pub struct Courier {
 pub(crate) struct Satchel {
     caller: u64,
     tickets_made: u64,
-    posts: BTreeMap<Holder, Post>,
+    posts: Posts,
+    spin: Spin,
 }
+
+type Posts = BTreeMap<Holder, Post>;
+/// How many replies each server owes.
+type Awaited = Vec<(Holder, usize)>;
 
 impl Client {
     pub fn courier(&self) -> Result<Courier> {
@@ -95,47 +100,71 @@ impl Courier {
         calls: Vec<(Holder, Call)>,
         way_to: impl Fn(Holder) -> Located,
     ) -> Result<Vec<Result<Told>>> {
-        let (mut answers, mut awaited) = (vec![Ok(Told::Stale); calls.len()], Vec::<(Holder, usize)>::new());
-        for (holder, call) in calls {
+        let (mut answers, mut awaited) = (vec![Ok(Told::Stale); calls.len()], Awaited::new());
+        for (holder, _) in &calls {
+            match awaited.iter_mut().find(|own| own.0 == *holder) {
+                Some((_, count)) => *count += 1,
+                None => awaited.push((*holder, 1)),
+            }
+        }
+        awaited.retain(|&(holder, count)| {
             let post = match self.satchel.posts.entry(holder) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(place) => match self.shared.connect_for_tables(holder, way_to(holder)) {
-                    Some(connection) => place.insert(Post::new(connection)),
-                    None => continue,
+                    Some(post) => place.insert(post),
+                    None => return false,
                 },
             };
-            post.send(&call);
-            match awaited.iter_mut().find(|own| own.0 == holder) {
-                Some((_, count)) => *count += 1,
-                None => awaited.push((holder, 1)),
+            for (_, call) in calls.iter().filter(|own| own.0 == holder) {
+                if count == 1 { post.send_in_turn(call) } else { post.send(call) }
             }
-        }
+            post.connection.flush().is_ok() || self.satchel.posts.remove(&holder).is_none()
+        });
         let gathered = self.gather(&mut awaited, &mut answers);
         // A late answer must not be taken for that of a later call.
         awaited.iter().for_each(|(holder, _)| drop(self.satchel.posts.remove(holder)));
         gathered.map(|()| answers)
     }
 
-    fn gather(&mut self, awaited: &mut Vec<(Holder, usize)>, answers: &mut [Result<Told>]) -> Result<()> {
-        let (posts, mut silence) = (&mut self.satchel.posts, Duration::ZERO);
-        awaited.retain(|(holder, _)| {
-            posts.get_mut(holder).is_some_and(|post| post.connection.flush().is_ok())
-                || posts.remove(holder).is_none()
-        });
-        while !awaited.is_empty() && silence < SILENCE_MAX {
-            let began = Instant::now();
-            let is_moving = wait_for(awaited.iter().map(|(holder, _)| &posts[holder].connection));
-            silence = if is_moving { Duration::ZERO } else { silence + began.elapsed().min(2 * SLICE) };
-            awaited.retain_mut(|(holder, count)| {
-                if take_replies(posts.get_mut(holder).expect("it is awaited"), count, answers).is_err() {
-                    return posts.remove(holder).is_none();
-                }
-                *count > 0
-            });
+    fn gather(&mut self, awaited: &mut Awaited, answers: &mut [Result<Told>]) -> Result<()> {
+        let (Satchel { posts, spin, .. }, mut silence) = (&mut self.satchel, Duration::ZERO);
+        let set_awake = |posts: &Posts, awaited: &Awaited, awake| {
+            awaited
+                .iter()
+                .filter_map(|(holder, _)| posts[holder].mailbox.as_ref())
+                .for_each(|own| own.set_awake(awake));
+        };
+        set_awake(posts, awaited, true);
+        if spin.until(|| collect(posts, awaited, answers, false)) {
+            return Ok(());
+        }
+        set_awake(posts, awaited, false);
+        let mut is_woken = false;
+        while silence < SILENCE_MAX {
+            let has_mail = awaited
+                .iter()
+                .any(|(holder, _)| posts[holder].mailbox.as_ref().is_some_and(Mailbox::has_message));
+            if (has_mail || is_woken) && collect(posts, awaited, answers, is_woken) || awaited.is_empty() {
+                break;
+            }
             self.interrupt.check()?;
+            let began = Instant::now();
+            is_woken = wait_for(awaited.iter().map(|(holder, _)| &posts[holder].connection));
+            silence = if is_woken { Duration::ZERO } else { silence + began.elapsed().min(2 * SLICE) };
         }
         Ok(())
     }
+}
+
+/// Takes the replies that have come. True if no more are to come. A socket beside a mailbox is read only if `is_woken`.
+fn collect(posts: &mut Posts, awaited: &mut Awaited, answers: &mut [Result<Told>], is_woken: bool) -> bool {
+    awaited.retain_mut(|(holder, count)| {
+        match take_replies(posts.get_mut(holder).expect("it is awaited"), count, answers, is_woken) {
+            Ok(()) => *count > 0,
+            Err(_) => posts.remove(holder).is_none(),
+        }
+    });
+    awaited.is_empty()
 }
 
 /// False if nothing has happened to any within a slice of time.
@@ -147,11 +176,21 @@ fn wait_for<'a>(connections: impl Iterator<Item = &'a Connection>) -> bool {
     poll(&mut connections.map(watch).collect::<Vec<_>>(), Some(&slice)).is_ok_and(|ready| ready > 0)
 }
 
-fn take_replies(post: &mut Post, count: &mut usize, answers: &mut [Result<Told>]) -> io::Result<()> {
+fn take_replies(
+    post: &mut Post,
+    count: &mut usize,
+    answers: &mut [Result<Told>],
+    is_woken: bool,
+) -> io::Result<()> {
+    let reads_socket = is_woken || post.mailbox.is_none() || *count > 1;
     post.connection.flush()?;
-    while *count > 0
-        && let Some(Reply { id, told }) = post.receive()?
-    {
+    while *count > 0 {
+        let framed = if reads_socket { post.receive()? } else { None };
+        let Some(Reply { id, told }) =
+            framed.map_or_else(|| post.receive_in_turn(), |reply| Ok(Some(reply)))?
+        else {
+            break;
+        };
         *answers.get_mut(id as usize).ok_or(io::ErrorKind::InvalidData)? = told;
         *count -= 1;
     }
@@ -170,16 +209,23 @@ impl Drop for Courier {
 }
 
 impl Shared {
-    fn connect_for_tables(&self, holder: Holder, way: Located) -> Option<Connection> {
+    fn connect_for_tables(&self, holder: Holder, way: Located) -> Option<Post> {
         match way {
             Located::Local(folder) => {
-                let mut connection = Connection::connect(&folder.socket_path(holder.server)).ok()??;
-                connection.send(&ToServer::Tables.encode());
-                Some(connection)
+                let mut post = Post::new(Connection::connect(&folder.socket_path(holder.server)).ok()??);
+                post.connection.send(&ToServer::Tables.encode());
+                post.connection.flush().ok()?;
+                let slices = SILENCE_MAX.as_millis() / SLICE.as_millis();
+                (0..slices).find(|_| wait_for([&post.connection].into_iter()))?;
+                post.mailbox = Mailbox::accept(&post.connection).ok()?;
+                Some(post)
             }
-            Located::Near(_, address) | Located::Remote(_, address) => {
-                self.dialler().ok()?.dial(address, &Purpose::Tables { from: None, to: holder.buffer }).ok()
-            }
+            Located::Near(_, address) | Located::Remote(_, address) => self
+                .dialler()
+                .ok()?
+                .dial(address, &Purpose::Tables { from: None, to: holder.buffer })
+                .ok()
+                .map(Post::new),
             Located::Soon | Located::Nowhere => None,
         }
     }

@@ -6,12 +6,16 @@ mod blocking;
 mod connection;
 mod handshake;
 mod listener;
+mod mailbox;
+mod spin;
 
 pub use address::{foreign_ips, listen_addresses, spans_hosts};
 pub use blocking::Blocking;
 pub use connection::{Connection, FRAME_BYTES_MAX};
 pub use handshake::{Key, random_bytes};
 pub use listener::Listener;
+pub use mailbox::Mailbox;
+pub use spin::Spin;
 
 use std::os::fd::{AsFd, OwnedFd};
 

@@ -10,8 +10,8 @@ use std::{
 
 use millpond_archive::NoSteps;
 use millpond_log::{Ledger, Seat, warn};
-use millpond_model::{BufferId, ClientId, Error, Result, bail};
-use millpond_net::Listener;
+use millpond_model::{ClientId, Error, Result, bail};
+use millpond_net::{Connection, Listener};
 use millpond_protocol::{
     bulk::Purpose,
     codec,
@@ -303,7 +303,7 @@ impl EventLoop {
                 Kind::From(from)
             }
             Purpose::Tables { from, to } if to == self.storage.card.buffer => {
-                return self.hand_to_tables(token, from);
+                return self.hand_to_tables(token, |connection| Input::Remote(connection, from));
             }
             Purpose::Link { .. } | Purpose::Tables { .. } => return None,
             Purpose::Bulk => Kind::Bulk,
@@ -312,10 +312,8 @@ impl EventLoop {
     }
 
     /// It is then over for this thread.
-    fn hand_to_tables(&mut self, token: Token, from: Option<BufferId>) -> Option<()> {
-        self.tables
-            .hand(Input::Connection(self.sockets.remove(token)?.connection, from))
-            .unwrap_or_else(warn);
+    fn hand_to_tables(&mut self, token: Token, input: impl FnOnce(Connection) -> Input) -> Option<()> {
+        self.tables.hand(input(self.sockets.remove(token)?.connection)).unwrap_or_else(warn);
         None
     }
 
@@ -340,7 +338,7 @@ impl EventLoop {
                 status.fabric_bytes = ports.bytes_read();
                 answer(ToClient::Status(Box::new(status)))?;
             }
-            (Ok(ToServer::Tables), None) => return self.hand_to_tables(token, None),
+            (Ok(ToServer::Tables), None) if local => return self.hand_to_tables(token, Input::Local),
             (Ok(ToServer::Hello(hello)), None) => {
                 let client = hello.client;
                 self.sockets

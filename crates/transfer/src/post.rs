@@ -1,12 +1,13 @@
 //! Messages of any size with a checksum each, as tables send them.
 //!
-//! A message is its encoding and a CRC32C of that. It goes in frames whose last byte says whether more follow.
+//! A message is its encoding and a CRC32C of that. It goes in frames whose last byte says whether more follow, or through
+//! a mailbox. An empty frame wakes a side that has a message in that.
 
 use std::io;
 
 use millpond_log::crc32c;
 use millpond_model::{Result, bail};
-use millpond_net::Connection;
+use millpond_net::{Connection, Mailbox};
 use millpond_protocol::codec;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -30,18 +31,40 @@ pub fn unseal<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 
 pub struct Post {
     pub connection: Connection,
+    pub mailbox: Option<Mailbox>,
     /// The first pieces of the next message.
     begun: Vec<u8>,
 }
 
 impl Post {
     pub fn new(connection: Connection) -> Self {
-        Self { connection, begun: Vec::new() }
+        Self { connection, mailbox: None, begun: Vec::new() }
     }
 
     /// Queues it, for the connection's next flush.
     pub fn send(&mut self, message: &impl Serialize) {
-        let mut bytes = seal(message);
+        self.send_sealed(seal(message));
+    }
+
+    /// The same, but through the mailbox if it fits. It is this side's turn there.
+    pub fn send_in_turn(&mut self, message: &impl Serialize) {
+        let bytes = seal(message);
+        match self.mailbox.as_mut().and_then(|mailbox| mailbox.send(&bytes)) {
+            Some(true) => {}
+            Some(false) => self.connection.send(&[]),
+            None => self.send_sealed(bytes),
+        }
+    }
+
+    pub fn receive_in_turn<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        self.mailbox
+            .as_mut()
+            .and_then(Mailbox::receive)
+            .map(|bytes| unseal(&bytes).map_err(io::Error::other))
+            .transpose()
+    }
+
+    fn send_sealed(&mut self, mut bytes: Vec<u8>) {
         let last = (bytes.len() - 1) / PIECE_BYTES * PIECE_BYTES;
         bytes[..last].chunks(PIECE_BYTES).for_each(|piece| self.connection.send(&[piece, &[1]].concat()));
         bytes.push(0);

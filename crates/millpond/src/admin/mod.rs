@@ -22,6 +22,7 @@ pub use millpond_protocol::{
 };
 use millpond_server::leftovers;
 pub use millpond_server::{Control, leftovers::Leftover};
+use millpond_table::file::TableFile;
 use serde::Serialize;
 pub(crate) use servers::statuses;
 pub use servers::{SLOT_TAKEN, Server, await_steady, vacant_slots};
@@ -47,6 +48,16 @@ pub struct Cleaned {
     pub removed: bool,
 }
 
+/// All but the name is unknown until it has drained.
+#[derive(Clone, Debug, Serialize)]
+pub struct TableListing {
+    pub name: String,
+    pub key: Option<String>,
+    pub indexes: Vec<String>,
+    pub drained_records: Option<u64>,
+    pub drained_bytes: Option<u64>,
+}
+
 /// A store opened to be looked at. It never starts a server.
 pub struct Inspection(Store);
 
@@ -61,6 +72,40 @@ impl Inspection {
 
     pub fn store(&self) -> &Store {
         &self.0
+    }
+
+    /// Reads every byte of a table's file, if it has drained. Its copies in the buffer are checked as they are read.
+    pub fn check_table(&self, name: &str) -> Result<Option<Error>> {
+        let access = &self.0.access;
+        let is_stored = || access.contents(|contents| contents.tables.contains_key(name));
+        let check = || access.directory().open_table(name, TableFile::open)?.check();
+        Ok(is_stored()?.then(check).and_then(Result::err).filter(|_| is_stored().unwrap_or(true)))
+    }
+
+    /// The tables, or the one of this name, as the directory has them. Looking loads none into the buffer.
+    pub fn tables(&self, only: Option<&str>) -> Result<Vec<TableListing>> {
+        let describe = |name: String| {
+            let file = self.0.access.directory().open_table(&name, TableFile::open).ok();
+            let (schema, contents) = file.map(|file| (file.schema().clone(), file.contents())).unzip();
+            TableListing {
+                name,
+                key: schema.as_ref().map(|schema| schema.key.to_string()),
+                indexes: schema
+                    .into_iter()
+                    .flat_map(|schema| schema.indexes)
+                    .map(|index| index.name)
+                    .collect(),
+                drained_records: contents.as_ref().map(|contents| contents.records),
+                drained_bytes: contents.map(|contents| contents.value_bytes),
+            }
+        };
+        Ok(self
+            .0
+            .tables()?
+            .into_iter()
+            .filter(|name| only.is_none_or(|only| only == name))
+            .map(describe)
+            .collect())
     }
 
     /// The damage in every copy of a step: found cheaply, or in any byte. `NotFound` if it has gone meanwhile.
@@ -197,15 +242,33 @@ pub fn attempt(path: &Path, settings: &Settings, attempt: Attempt) -> Result<()>
     existing(path, settings, true)?.access.client()?.request(Request::Attempt(attempt)).map(drop)
 }
 
-/// Removes a step, or a whole stream.
-pub fn remove(path: &Path, settings: &Settings, stream: &str, step: Option<u64>) -> Result<()> {
-    names::check_stream(stream)?;
+/// Removes a step, a whole stream or a table. Returns the name if it was a table.
+pub fn remove(path: &Path, settings: &Settings, name: &str, step: Option<u64>) -> Result<Option<String>> {
+    names::check_stream(name).or_else(|error| names::check_table(name).map_err(|_| error))?;
     let store = existing(path, settings, false)?;
     check_not_elsewhere(&store)?;
     let client = store.writer()?;
     client.attach(Role::Keeper)?;
-    client.request(Request::Remove { stream: stream.to_owned(), number: step })?;
-    store.close()
+    let table = table_named(&store, name)?.filter(|_| step.is_none());
+    client.request(
+        table
+            .clone()
+            .map_or_else(|| Request::Remove { stream: name.to_owned(), number: step }, Request::RemoveTable),
+    )?;
+    store.close().map(|()| table)
+}
+
+/// The table that a command's argument means: its name, unless a stream has that too, or the name of its file.
+pub fn table_named(store: &Store, name: &str) -> Result<Option<String>> {
+    if store.streams()?.iter().any(|stream| stream == name) {
+        return Ok(None);
+    }
+    let (tables, stem) = (store.tables()?, name.strip_suffix(names::TABLE_SUFFIX));
+    Ok([Some(name), stem]
+        .into_iter()
+        .flatten()
+        .find(|name| tables.iter().any(|table| table == name))
+        .map(str::to_owned))
 }
 
 /// Removes this node's leftovers: those that may hold undrained steps only with `force`, and none in use.

@@ -8,7 +8,7 @@ use std::{
 
 use millpond_log::warn;
 use millpond_model::BufferId;
-use millpond_net::Connection;
+use millpond_net::{Connection, Mailbox, Spin};
 use millpond_protocol::{
     bulk::Purpose,
     peer::Peer,
@@ -25,6 +25,11 @@ use super::{Input, room::Room};
 use crate::{jobs::Storage, lender::Call};
 
 pub(super) const WAKER: Token = Token(0);
+/// Marks the caller of a call that came through a mailbox.
+const IN_TURN: Caller = 1 << 63;
+/// How often it looks at its sockets while it watches mailboxes, and how many of those it watches.
+const POLL_PERIOD: Duration = Duration::from_micros(4);
+const WATCHED_MAX: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -47,6 +52,10 @@ pub(super) struct Driver<'a> {
     links: BTreeMap<BufferId, Token>,
     unflushed: BTreeSet<Token>,
     arrivals: Vec<Arrival>,
+    /// The connections whose mailboxes have had a call since it last slept.
+    watched: Vec<Token>,
+    spin: Spin,
+    polled_at: Instant,
     made: usize,
 }
 
@@ -55,8 +64,20 @@ impl<'a> Driver<'a> {
         let own = Holder { buffer: storage.card.buffer, server: storage.card.server };
         let room = Room { shelves: storage.shelves.clone(), directory: storage.site.directory.clone() };
         let tables = Tables::new(own, Box::new(room), storage.snapshots.clone());
-        let (posts, links, unflushed, arrivals) = Default::default();
-        Self { storage, poll, tables, posts, links, unflushed, arrivals, made: 0 }
+        let (posts, links, unflushed, arrivals, watched, spin) = Default::default();
+        Self {
+            storage,
+            poll,
+            tables,
+            posts,
+            links,
+            unflushed,
+            arrivals,
+            watched,
+            spin,
+            polled_at: Instant::now(),
+            made: 0,
+        }
     }
 
     /// Until the event loop hangs up.
@@ -67,9 +88,15 @@ impl<'a> Driver<'a> {
             loop {
                 match inputs.try_recv() {
                     Ok(Input::Orders(given)) => orders.push(given.map(|given| *given)),
-                    Ok(Input::Connection(connection, from)) => {
-                        let token = self.add(connection, from.map_or(Kind::Client, Kind::From));
-                        token.into_iter().for_each(|token| self.read(token));
+                    Ok(Input::Local(connection)) => {
+                        let offered = Mailbox::offer(&connection);
+                        offered
+                            .into_iter()
+                            .zip([connection])
+                            .for_each(|(mailbox, connection)| self.take(connection, mailbox, Kind::Client));
+                    }
+                    Ok(Input::Remote(connection, from)) => {
+                        self.take(connection, None, from.map_or(Kind::Client, Kind::From))
                     }
                     Err(TryRecvError::Empty) => break,
                     Err(TryRecvError::Disconnected) => return,
@@ -77,6 +104,7 @@ impl<'a> Driver<'a> {
             }
             self.tables.handle_time(began.elapsed());
             orders.into_iter().for_each(|given| self.tables.handle_orders(given));
+            let is_active = !self.arrivals.is_empty();
             for arrival in self.arrivals.drain(..) {
                 match arrival {
                     Arrival::Call(caller, call) => self.tables.handle_call(caller, call),
@@ -88,10 +116,55 @@ impl<'a> Driver<'a> {
             self.act();
             self.tables.advance();
             self.act();
-            let patience =
-                if self.arrivals.is_empty() { self.tables.patience() } else { Some(Duration::ZERO) };
-            let _ = self.poll.poll(&mut events, patience);
+            self.wait(&mut events, is_active);
             events.iter().for_each(|event| self.read(event.token()));
+            self.watched.clone().into_iter().for_each(|token| self.look_in_mailbox(token));
+        }
+    }
+
+    /// After a call the next is likely to come soon, so it spins a little before it sleeps.
+    fn wait(&mut self, events: &mut Events, is_active: bool) {
+        let Self { poll, posts, watched, spin, polled_at, .. } = self;
+        let mailboxes = || watched.iter().filter_map(|token| posts.get(token)?.0.mailbox.as_ref());
+        let patience = if self.arrivals.is_empty() { self.tables.patience() } else { Some(Duration::ZERO) };
+        events.clear();
+        let mut is_ready = || {
+            if watched.is_empty() || polled_at.elapsed() > POLL_PERIOD {
+                let _ = poll.poll(events, Some(Duration::ZERO));
+                *polled_at = Instant::now();
+            }
+            !events.is_empty() || mailboxes().any(Mailbox::has_message)
+        };
+        mailboxes().for_each(|mailbox| mailbox.set_awake(true));
+        if is_active
+            && patience != Some(Duration::ZERO)
+            && watched.len() <= WATCHED_MAX
+            && spin.until(&mut is_ready)
+        {
+            return;
+        }
+        mailboxes().for_each(|mailbox| mailbox.set_awake(false));
+        std::mem::take(&mut self.watched).into_iter().for_each(|token| self.look_in_mailbox(token));
+        let _ =
+            self.poll.poll(events, if self.arrivals.is_empty() { patience } else { Some(Duration::ZERO) });
+    }
+
+    fn look_in_mailbox(&mut self, token: Token) {
+        let Some((post, _)) = self.posts.get_mut(&token) else { return };
+        match post.receive_in_turn() {
+            Ok(Some(call)) => {
+                self.arrivals.push(Arrival::Call(token.0 as Caller | IN_TURN, call));
+                self.watched.extend((!self.watched.contains(&token)).then_some(token));
+            }
+            Ok(None) => {}
+            Err(_) => self.hang_up(token),
+        }
+    }
+
+    fn take(&mut self, connection: Connection, mailbox: Option<Mailbox>, kind: Kind) {
+        if let Some(token) = self.add(connection, kind) {
+            self.posts.entry(token).and_modify(|(post, _)| post.mailbox = mailbox);
+            self.read(token);
         }
     }
 
@@ -117,7 +190,7 @@ impl<'a> Driver<'a> {
             };
             match arrival {
                 Ok(Some(arrival)) => self.arrivals.push(arrival),
-                Ok(None) => return,
+                Ok(None) => return self.look_in_mailbox(token),
                 Err(_) => return self.hang_up(token),
             }
         }
@@ -128,7 +201,9 @@ impl<'a> Driver<'a> {
         // A forked child of this process would keep it registered.
         let _ = self.poll.registry().deregister(&mut post.connection);
         match kind {
-            Kind::Client => self.arrivals.push(Arrival::HangUp(token.0 as Caller)),
+            Kind::Client => {
+                self.arrivals.extend([0, IN_TURN].map(|mark| Arrival::HangUp(token.0 as Caller | mark)))
+            }
             Kind::To(peer) => drop(self.links.remove(&peer.buffer)),
             Kind::From(_) => {}
         }
@@ -137,9 +212,12 @@ impl<'a> Driver<'a> {
     fn act(&mut self) {
         while let Some(output) = self.tables.poll_output() {
             match output {
-                Output::Reply(caller, reply) => self.send(Token(caller as usize), &reply),
+                Output::Reply(caller, reply) if caller & IN_TURN != 0 => {
+                    self.send(Token((caller ^ IN_TURN) as usize), |post| post.send_in_turn(&reply))
+                }
+                Output::Reply(caller, reply) => self.send(Token(caller as usize), |post| post.send(&reply)),
                 Output::Tell(to, word) => {
-                    self.link_to(to).into_iter().for_each(|token| self.send(token, &word))
+                    self.link_to(to).into_iter().for_each(|token| self.send(token, |post| post.send(&word)))
                 }
                 Output::Stock(stock) => self.storage.caller.call(Call::Stock(Box::new(stock))),
                 Output::Warn(warning) => warn(warning),
@@ -154,9 +232,9 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn send(&mut self, token: Token, message: &impl serde::Serialize) {
+    fn send(&mut self, token: Token, send: impl FnOnce(&mut Post)) {
         if let Some((post, _)) = self.posts.get_mut(&token) {
-            post.send(message);
+            send(post);
             self.unflushed.insert(token);
         }
     }

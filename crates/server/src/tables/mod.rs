@@ -24,8 +24,10 @@ use crate::{jobs::Storage, lender::Call};
 /// What the event loop hands over.
 pub(crate) enum Input {
     Orders(Option<Box<Orders>>),
+    /// A client's on the node's own socket.
+    Local(Connection),
     /// A client's, or that server's.
-    Connection(Connection, Option<BufferId>),
+    Remote(Connection, Option<BufferId>),
 }
 
 pub(crate) struct TableThread {

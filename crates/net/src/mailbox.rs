@@ -1,0 +1,123 @@
+//! Shared memory for one small call and its reply at a time, beside a local connection.
+//!
+//! A side that is spinning says so, and otherwise has to be woken through the connection. Each side stores its own word
+//! before it loads the other's, so one of them always sees the other.
+#![allow(unsafe_code)]
+
+use std::{
+    io::{self, IoSlice, IoSliceMut},
+    mem::MaybeUninit,
+    os::fd::{AsFd, OwnedFd},
+    ptr,
+    sync::atomic::{AtomicU32, Ordering::SeqCst},
+};
+
+use rustix::{
+    fs::{MemfdFlags, fstat, ftruncate, memfd_create},
+    io::Errno,
+    mm::{MapFlags, ProtFlags, mmap, munmap},
+    net::{
+        RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+        SendFlags, recvmsg, sendmsg,
+    },
+};
+
+use crate::Connection;
+
+const BYTES: usize = 128 << 10;
+/// Each side has a cache line for the length of what it was sent, and one for whether it is awake.
+const LINE_BYTES: usize = 64;
+const HEADER_BYTES: usize = 4 * LINE_BYTES;
+
+/// One side's end. The sides take turns, the client first.
+pub struct Mailbox {
+    base: *mut u8,
+    side: usize,
+}
+
+// SAFETY: the mapping belongs to no thread.
+unsafe impl Send for Mailbox {}
+
+impl Mailbox {
+    /// For the server, before it sends anything else. If it cannot make one, it tells the client that.
+    pub fn offer(connection: &Connection) -> io::Result<Option<Self>> {
+        let file = memfd_create("millpond-mailbox", MemfdFlags::CLOEXEC)
+            .and_then(|file| ftruncate(&file, BYTES as u64).map(|()| file));
+        let made = file.ok().and_then(|file| Some((Self::map(&file, 0).ok()?, file)));
+        let files: Vec<_> = made.iter().map(|(_, file)| file.as_fd()).collect();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if !files.is_empty() {
+            control.push(SendAncillaryMessage::ScmRights(&files));
+        }
+        sendmsg(connection, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
+        Ok(made.map(|(mailbox, _)| mailbox))
+    }
+
+    /// For the client, before it receives anything else. `WouldBlock` if the offer has not arrived.
+    pub fn accept(connection: &Connection) -> io::Result<Option<Self>> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        if recvmsg(connection, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes
+            == 0
+        {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let file = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+            _ => None,
+        });
+        Ok(file.map(|file| Self::map(&file, 1)).transpose()?)
+    }
+
+    fn map(file: &OwnedFd, side: usize) -> rustix::io::Result<Self> {
+        if fstat(file)?.st_size != BYTES as i64 {
+            return Err(Errno::INVAL);
+        }
+        // SAFETY: a new mapping, at an address of the kernel's choice, of a file that is as long.
+        let base = unsafe {
+            mmap(ptr::null_mut(), BYTES, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, file, 0)
+        }?;
+        Ok(Self { base: base.cast(), side })
+    }
+
+    fn word(&self, line: usize) -> &AtomicU32 {
+        // SAFETY: the lines of the header are aligned, live as long as `self`, and are only accessed so.
+        unsafe { AtomicU32::from_ptr(self.base.add(line * LINE_BYTES).cast()) }
+    }
+
+    /// `None` if it does not fit, and else whether the other side is awake.
+    pub fn send(&mut self, message: &[u8]) -> Option<bool> {
+        (1..=BYTES - HEADER_BYTES).contains(&message.len()).then_some(())?;
+        // SAFETY: it fits, and the other side leaves these bytes alone until it sees their length.
+        unsafe { ptr::copy_nonoverlapping(message.as_ptr(), self.base.add(HEADER_BYTES), message.len()) };
+        self.word(1 - self.side).store(message.len() as u32, SeqCst);
+        Some(self.word(3 - self.side).load(SeqCst) != 0)
+    }
+
+    pub fn has_message(&self) -> bool {
+        self.word(self.side).load(SeqCst) != 0
+    }
+
+    pub fn receive(&mut self) -> Option<Vec<u8>> {
+        self.has_message().then_some(())?;
+        let len = (self.word(self.side).swap(0, SeqCst) as usize).min(BYTES - HEADER_BYTES);
+        // SAFETY: the bytes are in the mapping, and the other side leaves them alone until it is answered.
+        Some(unsafe { std::slice::from_raw_parts(self.base.add(HEADER_BYTES), len) }.to_vec())
+    }
+
+    /// After saying that it is not awake, a side looks once more before it sleeps.
+    pub fn set_awake(&self, awake: bool) {
+        let word = self.word(2 + self.side);
+        if word.load(SeqCst) != u32::from(awake) {
+            word.store(awake.into(), SeqCst);
+        }
+    }
+}
+
+impl Drop for Mailbox {
+    fn drop(&mut self) {
+        // SAFETY: nothing refers to the mapping any more.
+        let _ = unsafe { munmap(self.base.cast(), BYTES) };
+    }
+}
