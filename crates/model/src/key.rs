@@ -94,9 +94,9 @@ impl Field {
                 (Self::Bytes, Key::Bytes(bytes)) => bytes,
                 _ => return Err(self.mismatch(key)),
             };
-            for &byte in bytes.iter().take(KEY_BYTES_MAX) {
-                out.push(byte);
-                out.extend((byte == 0).then_some(ZERO));
+            for run in bytes[..bytes.len().min(KEY_BYTES_MAX)].split_inclusive(|&byte| byte == 0) {
+                out.extend_from_slice(run);
+                out.extend(run.ends_with(&[0]).then_some(ZERO));
             }
             out.extend([0, END]);
             return Ok(bytes.len());

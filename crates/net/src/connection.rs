@@ -33,6 +33,8 @@ pub struct Connection {
     incoming: Vec<u8>,
     /// How much of `incoming` has been handed out.
     consumed: usize,
+    /// The last read left room, so the socket had no more.
+    was_emptied: bool,
     watches_writes: bool,
 }
 
@@ -47,6 +49,7 @@ impl Connection {
             refused: None,
             incoming: Vec::new(),
             consumed: 0,
+            was_emptied: false,
             watches_writes: true,
         }
     }
@@ -189,13 +192,19 @@ impl Connection {
             self.incoming.reserve(READ_BYTES_MIN);
             match rustix::io::read(&self.socket, spare_capacity(&mut self.incoming)) {
                 Ok(0) => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the peer disconnected")),
-                Ok(_) | Err(Errno::INTR) => {}
+                Ok(_) => self.was_emptied = self.incoming.len() < self.incoming.capacity(),
+                Err(Errno::INTR) => {}
                 Err(Errno::AGAIN) => return Ok(None),
                 // A peer that closes with unread input causes one reset. Its last frames still count.
                 Err(Errno::CONNRESET) if !was_reset => was_reset = true,
                 Err(cause) => return Err(cause.into()),
             }
         }
+    }
+
+    /// After a frame: whether another event will come before any other frame does. It says nothing of the stream's end.
+    pub fn is_spent(&self) -> bool {
+        self.was_emptied && self.consumed == self.incoming.len()
     }
 
     fn take_frame(&mut self) -> io::Result<Option<Vec<u8>>> {

@@ -39,6 +39,8 @@ pub struct Mailbox {
 unsafe impl Send for Mailbox {}
 
 impl Mailbox {
+    pub const CAPACITY: usize = BYTES - HEADER_BYTES;
+
     /// For the server, before it sends anything else. If it cannot make one, it tells the client that.
     pub fn offer(connection: &Connection) -> io::Result<Option<Self>> {
         let file = memfd_create("millpond-mailbox", MemfdFlags::CLOEXEC)
@@ -88,7 +90,7 @@ impl Mailbox {
 
     /// `None` if it does not fit, and else whether the other side is awake.
     pub fn send(&mut self, message: &[u8]) -> Option<bool> {
-        (1..=BYTES - HEADER_BYTES).contains(&message.len()).then_some(())?;
+        (1..=Self::CAPACITY).contains(&message.len()).then_some(())?;
         // SAFETY: it fits, and the other side leaves these bytes alone until it sees their length.
         unsafe { ptr::copy_nonoverlapping(message.as_ptr(), self.base.add(HEADER_BYTES), message.len()) };
         self.word(1 - self.side).store(message.len() as u32, SeqCst);
@@ -101,7 +103,7 @@ impl Mailbox {
 
     pub fn receive(&mut self) -> Option<Vec<u8>> {
         self.has_message().then_some(())?;
-        let len = (self.word(self.side).swap(0, SeqCst) as usize).min(BYTES - HEADER_BYTES);
+        let len = (self.word(self.side).swap(0, SeqCst) as usize).min(Self::CAPACITY);
         // SAFETY: the bytes are in the mapping, and the other side leaves them alone until it is answered.
         Some(unsafe { std::slice::from_raw_parts(self.base.add(HEADER_BYTES), len) }.to_vec())
     }

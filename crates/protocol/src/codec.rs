@@ -19,6 +19,13 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     postcard::to_extend(value, bytes).expect("our own types encode into memory")
 }
 
+/// The same for a value that is mostly bytes, which are then copied once. It leaves room for `spare` more.
+pub fn encode_roomy<T: Serialize>(value: &T, spare: usize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(size_of_val(&VERSION) + len(value) as usize + spare);
+    bytes.extend(VERSION.to_le_bytes());
+    postcard::to_extend(value, bytes).expect("our own types encode into memory")
+}
+
 /// Of what [`encode`] would give, without the version.
 pub(crate) fn len<T: Serialize>(value: &T) -> u64 {
     postcard::experimental::serialized_size(value).expect("our own types encode") as u64

@@ -14,8 +14,7 @@ use serde::{Serialize, de::DeserializeOwned};
 const PIECE_BYTES: usize = 128 << 20;
 
 pub fn seal(message: &impl Serialize) -> Vec<u8> {
-    let mut bytes = codec::encode(message);
-    bytes.reserve(5);
+    let mut bytes = codec::encode_roomy(message, size_of::<u32>() + 1);
     bytes.extend(crc32c(&bytes).to_le_bytes());
     bytes
 }

@@ -16,13 +16,14 @@ use millpond_model::{
     error,
     table::{Schema, SchemaChange},
 };
+use millpond_net::Mailbox;
 use millpond_protocol::{
     journal::{Card, TableEntry},
     message::{Answer, Request, Role},
     table::{
         call::{Call, Ticket, Told},
         chart::{Chart, Holder, Range, TableId},
-        client::{self, RETRY_TIME_MAX},
+        client::{self, RETRY_TIME_MAX, ROUND_BYTES},
     },
 };
 use millpond_table::file::TableFile;
@@ -48,6 +49,7 @@ pub(super) struct Finder {
 pub(super) struct Sighting {
     pub chart: Arc<Chart>,
     pub cards: Vec<Card>,
+    pub round_bytes: usize,
     file: Option<(TableEntry, Mutex<TableFile>)>,
 }
 
@@ -77,7 +79,12 @@ fn ask_servers(access: &Access, name: &str, change: &SchemaChange) -> Result<Opt
     let Some(mut asked) = access.client()?.ask(request)? else { return Ok(None) };
     let limit = access.host.site.settings.timeout();
     match asked.wait(Some(limit))? {
-        Reply::Answer(Answer::Table(chart, cards)) => Ok(Some(Sighting { chart, cards, file: None })),
+        Reply::Answer(Answer::Table(chart, cards)) => {
+            // Rounds that fit a mailbox also stay in the processor's cache.
+            let is_near = matches!(&cards[..], [only] if chart.ranges.len() == 1 && matches!(access.host.direct_way(only), Located::Local(_)));
+            let round_bytes = if is_near { Mailbox::CAPACITY / 8 * 7 } else { ROUND_BYTES };
+            Ok(Some(Sighting { chart, cards, round_bytes, file: None }))
+        }
         Reply::Answer(other) => Err(unexpected(&other)),
         Reply::NoServer => Ok(None),
         Reply::NotYet => {
@@ -104,7 +111,12 @@ fn in_directory(access: &Access, name: &str, entry: TableEntry) -> Result<Sighti
         warning: None,
         ranges,
     };
-    Ok(Sighting { chart: chart.into(), cards: Vec::new(), file: Some((entry, file.into())) })
+    Ok(Sighting {
+        chart: chart.into(),
+        cards: Vec::new(),
+        round_bytes: ROUND_BYTES,
+        file: Some((entry, file.into())),
+    })
 }
 
 /// Finds the table as it is, with no change. The last sighting will do if the directory has not changed since.
@@ -284,6 +296,10 @@ impl client::Port for Port<'_> {
 
     fn ticket(&mut self) -> Ticket {
         self.courier.ticket()
+    }
+
+    fn round_bytes(&self) -> usize {
+        self.sighting.round_bytes
     }
 }
 

@@ -6,15 +6,16 @@ use millpond_model::{
     table::{Record, Tag, VALUE_BYTES_MAX},
     units::format_bytes,
 };
-use millpond_protocol::table::client::{Expect, Row, write_rows};
+use millpond_protocol::table::{
+    call::weight,
+    client::{Expect, ROUND_BYTES, Row, write_rows},
+};
 
 use super::{
     Put, Table,
     port::{run, stamps},
 };
 
-/// A bulk call copies so much of its values at a time.
-const BATCH_BYTES: usize = 2 << 20;
 /// Rows with keys in unique indexes commit so many at a time.
 pub(super) const TRANSACTED_ROWS_MAX: usize = 4096;
 
@@ -71,15 +72,18 @@ impl Table {
         }
         let mut columns = self.columns(index, count)?;
         let is_unique = columns.iter().any(|column| column.as_slice().first().is_some_and(|tag| tag.unique));
-        let rows_max = if is_unique { TRANSACTED_ROWS_MAX } else { usize::MAX };
+        let (rows_max, bytes_max) = match is_unique {
+            true => (TRANSACTED_ROWS_MAX, ROUND_BYTES),
+            false => (usize::MAX, if count > 1 { self.finder.last()?.round_bytes } else { 0 }),
+        };
         let (mut rows, mut bytes) = (Vec::new(), 0);
         for (left, (key, value)) in (0..count).rev().zip(keys.into_iter().zip(values)) {
             let tags = columns.iter_mut().filter_map(Iterator::next).collect();
             let cell = Record { tags, value: value.as_ref() }.encode();
-            bytes += key.len() + cell.len();
+            bytes += weight(&key, &cell);
             rows.push(Row { key, cell: Some(cell) });
             // A transaction takes all of a call or none.
-            if left == 0 || (self.transacted.is_none() && (bytes >= BATCH_BYTES || rows.len() >= rows_max)) {
+            if left == 0 || (self.transacted.is_none() && (bytes >= bytes_max || rows.len() >= rows_max)) {
                 self.write(std::mem::take(&mut rows), expect, is_unique)?;
                 bytes = 0;
             }

@@ -192,15 +192,24 @@ impl Ask {
 }
 
 pub fn page(view: &mut dyn View, span: &Span, reverse: bool, limit: u32) -> Result<Page> {
-    let (mut page, mut bytes) = (Page { cells: Vec::new(), done: true }, 0);
+    let (mut all, mut lens, mut done) = (Vec::new(), Vec::new(), true);
     view.scan(span, reverse, &mut |key, value| {
-        let mut cell = Bytes::from([key, value].concat());
-        page.cells.push((cell.split_to(key.len()), cell));
-        bytes += weight(key, value);
-        page.done = bytes < PAGE_BYTES && page.cells.len() < limit as usize;
-        page.done
+        if lens.is_empty() {
+            all.reserve(
+                weight(key, value).saturating_mul(limit as usize).min(PAGE_BYTES + weight(key, value)),
+            );
+        }
+        all.extend_from_slice(key);
+        all.extend_from_slice(value);
+        lens.push((key.len(), value.len()));
+        done = all.len() + lens.len() * CELL_BYTES < PAGE_BYTES && lens.len() < limit as usize;
+        done
     })?;
-    Ok(page)
+    let mut all = Bytes::from(all);
+    Ok(Page {
+        cells: lens.into_iter().map(|(key, value)| (all.split_to(key), all.split_to(value))).collect(),
+        done,
+    })
 }
 
 impl Page {

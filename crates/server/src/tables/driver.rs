@@ -117,7 +117,7 @@ impl<'a> Driver<'a> {
             self.tables.advance();
             self.act();
             self.wait(&mut events, is_active);
-            events.iter().for_each(|event| self.read(event.token()));
+            events.iter().for_each(|event| self.read(event.token(), event.is_read_closed()));
             self.watched.clone().into_iter().for_each(|token| self.look_in_mailbox(token));
         }
     }
@@ -164,7 +164,7 @@ impl<'a> Driver<'a> {
     fn take(&mut self, connection: Connection, mailbox: Option<Mailbox>, kind: Kind) {
         if let Some(token) = self.add(connection, kind) {
             self.posts.entry(token).and_modify(|(post, _)| post.mailbox = mailbox);
-            self.read(token);
+            self.read(token, true);
         }
     }
 
@@ -176,7 +176,8 @@ impl<'a> Driver<'a> {
         Some(token)
     }
 
-    fn read(&mut self, token: Token) {
+    /// Unless it must read `to_end`, it spares the read that would find nothing.
+    fn read(&mut self, token: Token, to_end: bool) {
         let Some((post, kind)) = self.posts.get_mut(&token) else { return };
         self.unflushed.insert(token);
         loop {
@@ -189,7 +190,12 @@ impl<'a> Driver<'a> {
                 }
             };
             match arrival {
-                Ok(Some(arrival)) => self.arrivals.push(arrival),
+                Ok(Some(arrival)) => {
+                    self.arrivals.push(arrival);
+                    if !to_end && post.connection.is_spent() {
+                        return;
+                    }
+                }
                 Ok(None) => return self.look_in_mailbox(token),
                 Err(_) => return self.hang_up(token),
             }

@@ -166,7 +166,7 @@ impl Draft {
         intentions: &[Intention],
     ) -> Result<Option<Objection>> {
         let mut objection = None;
-        for round in rounds(intentions.iter().map(Intention::bytes)) {
+        for round in rounds(port.round_bytes(), intentions.iter().map(Intention::bytes)) {
             let ticket = port.ticket();
             let ask = |items: &[usize]| {
                 let intentions = items.iter().map(|&item| intentions[item].clone()).collect();

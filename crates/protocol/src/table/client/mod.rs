@@ -25,8 +25,10 @@ use super::{
 
 /// A write is repeated for no longer, since its receipts do not last for ever.
 pub const RETRY_TIME_MAX: Duration = Duration::from_secs(600);
-/// A round of calls has at most so many bytes, and one cell more.
-const ROUND_BYTES: usize = 2 * PAGE_BYTES;
+pub const ROUND_BYTES: usize = 2 * PAGE_BYTES;
+/// Many keys are read in their order, which suits the engines, but in so many stripes at once, which suits the servers.
+const STRIPES_MAX: usize = 16;
+const STRIPE_KEYS: usize = 64;
 
 /// One caller's way to one table.
 #[allow(async_fn_in_trait)]
@@ -37,6 +39,10 @@ pub trait Port {
     /// Sends all, and gives their answers in order. A server that does not answer counts as [`Told::Stale`].
     async fn exchange(&mut self, calls: Vec<(Holder, Call)>) -> Result<Vec<Result<Told>>>;
     fn ticket(&mut self) -> Ticket;
+    /// A round of calls has at most so many bytes, and one cell more.
+    fn round_bytes(&self) -> usize {
+        ROUND_BYTES
+    }
 }
 
 fn unexpected() -> Error {
@@ -99,11 +105,11 @@ fn divide<'a>(
 }
 
 /// Cuts items of these sizes into rounds.
-fn rounds(sizes: impl ExactSizeIterator<Item = usize>) -> Vec<std::ops::Range<usize>> {
+fn rounds(round_bytes: usize, sizes: impl ExactSizeIterator<Item = usize>) -> Vec<std::ops::Range<usize>> {
     let (mut rounds, mut start, mut bytes, count) = (Vec::new(), 0, 0, sizes.len());
     for (end, size) in (1..).zip(sizes) {
         bytes += size;
-        if bytes >= ROUND_BYTES || end == count {
+        if bytes >= round_bytes || end == count {
             rounds.push(start..end);
             (start, bytes) = (end, 0);
         }
@@ -112,20 +118,42 @@ fn rounds(sizes: impl ExactSizeIterator<Item = usize>) -> Vec<std::ops::Range<us
 }
 
 async fn get_cells(port: &mut impl Port, keys: &[Bytes], patient: bool) -> Result<Vec<Option<Bytes>>> {
-    let mut cells = vec![None; keys.len()];
-    // The keys that do not fit an answer are sent again, so a round has few.
-    for round in rounds(keys.iter().map(|key| 8 * weight(key, &[]))) {
+    let (mut cells, mut order) = (vec![None; keys.len()], (0..keys.len()).collect::<Vec<_>>());
+    if keys.len() > STRIPE_KEYS {
+        order = striped(keys, port.chart(0).await?.ranges.len().min(STRIPES_MAX));
+    }
+    // The keys that do not fit an answer are sent again, so a round has as many as fitted the last.
+    let (mut start, mut count) = (0, STRIPE_KEYS);
+    while start < keys.len() {
+        let (round, mut bytes) = (start..keys.len().min(start + count), 0);
         let ask = |items: &[usize]| Ask::Get {
-            keys: items.iter().map(|&item| keys[item].clone()).collect(),
+            keys: items.iter().map(|&item| keys[order[item]].clone()).collect(),
             patient,
         };
         let take = |items: &[usize], told| {
             let Told::Values(values) = told else { return Err(unexpected()) };
-            Ok(items.iter().zip(values).map(|(&item, value)| cells[item] = value).count())
+            let taken = items.iter().map(|&item| order[item]).zip(values).map(|(position, value)| {
+                bytes += weight(&keys[position], value.as_deref().unwrap_or_default());
+                cells[position] = value;
+            });
+            Ok(taken.count())
         };
-        scatter(port, round, |item| &keys[item], ask, take).await?;
+        scatter(port, round.clone(), |item| &keys[order[item]], ask, take).await?;
+        (start, count) = (round.end, (round.len() * port.round_bytes() / bytes).clamp(1, 4 * count));
     }
     Ok(cells)
+}
+
+/// The positions of the keys, in the order in which to read them.
+fn striped(keys: &[Bytes], stripes: usize) -> Vec<usize> {
+    // Comparing these numbers spares most looks at the keys, and so most cache misses.
+    let head = |key: &Bytes| u128::from_be_bytes(std::array::from_fn(|at| key.get(at).copied().unwrap_or(0)));
+    let mut sorted: Vec<_> = keys.iter().map(head).zip(0..).collect();
+    sorted.sort_unstable_by(|a: &(u128, usize), b| a.0.cmp(&b.0).then_with(|| keys[a.1].cmp(&keys[b.1])));
+    let runs: Vec<_> = sorted.chunks(STRIPE_KEYS).collect();
+    let depth = runs.len().div_ceil(stripes);
+    let across = (0..depth).flat_map(|first| runs[first..].iter().step_by(depth));
+    across.flat_map(|run| run.iter().map(|own| own.1)).collect()
 }
 
 /// The values of these records.

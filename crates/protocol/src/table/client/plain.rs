@@ -87,7 +87,9 @@ pub(super) fn removal_of(record: &[u8], tag: &Tag) -> (Bytes, Write) {
 
 async fn write(port: &mut impl Port, writes: &[(Bytes, Write)]) -> Result<(Vec<Bytes>, Vec<(Bytes, Tag)>)> {
     let (mut all_refused, mut all_displaced) = (Vec::new(), Vec::new());
-    for round in rounds(writes.iter().map(|(key, write)| weight(key, &[]) + write.bytes())) {
+    for round in
+        rounds(port.round_bytes(), writes.iter().map(|(key, write)| weight(key, &[]) + write.bytes()))
+    {
         let ticket = port.ticket();
         let ask = |items: &[usize]| Ask::Write {
             ticket,
