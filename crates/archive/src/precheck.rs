@@ -27,7 +27,11 @@ pub(crate) fn check<F: Fs>(
     let mut checked = BTreeSet::new();
     for change in changes {
         match change {
-            Change::Mark(_) | Change::MarkStep(..) | Change::Joint(..) | Change::Discard(_) => {}
+            Change::Mark(_)
+            | Change::MarkStep(..)
+            | Change::Joint(..)
+            | Change::Discard(_)
+            | Change::Death(_) => {}
             // What would keep it from its place should abort it now, while that is possible.
             Change::Prepare(step) => {
                 check_stream(directory, &step.stream, contents.streams.contains_key(&step.stream), device)?;

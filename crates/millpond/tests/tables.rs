@@ -211,3 +211,15 @@ fn bad_input_changes_nothing() {
     assert!(store.tables().unwrap().is_empty() && !place.path("out/t.db").exists());
     store.close().unwrap();
 }
+
+#[test]
+fn a_reader_can_write_after_the_servers_that_it_knew_have_stopped() {
+    let place = Place::new();
+    let (first, second) = (place.open("out"), place.open("out"));
+    first.table_with("t", &ints()).unwrap().put(1, b"one").unwrap();
+    let table = second.table("t").unwrap();
+    first.close().unwrap();
+    table.put(2, b"two").unwrap();
+    assert_eq!(table.get_many([1, 2]).unwrap(), [Some("one".into()), Some("two".into())]);
+    second.close().unwrap();
+}

@@ -186,6 +186,9 @@ pub struct Contents {
     pub prepared: BTreeSet<StepKey>,
     #[serde(default)]
     pub tables: BTreeMap<String, TableEntry>,
+    /// A catalog with an earlier serial may be that of a server which the others went on without.
+    #[serde(default)]
+    pub death: Serial,
 }
 
 /// A journal record is a list of changes that happen together. They are carried out in their order, and
@@ -223,6 +226,7 @@ pub enum Change {
     Discard(StepKey),
     /// Replaces a table's file, or removes it.
     Table(String, Option<TableEntry>),
+    Death(Serial),
 }
 
 impl Change {
@@ -240,7 +244,7 @@ impl Change {
 
     pub fn stream(&self) -> Option<&str> {
         match self {
-            Self::Mark(_) | Self::Joint(..) | Self::Table(..) => None,
+            Self::Mark(_) | Self::Joint(..) | Self::Table(..) | Self::Death(_) => None,
             Self::MarkStep(step, _) | Self::Prepare(step) | Self::Discard(step) => Some(&step.stream),
             Self::Stream { name, .. } | Self::RemoveStream { name } => Some(name),
             Self::Publish { step, .. } | Self::Retract { step, .. } => Some(&step.stream),
@@ -282,6 +286,7 @@ impl Contents {
             Change::Joint(id, None) => drop(self.joints.remove(id)),
             Change::Table(name, Some(entry)) => drop(self.tables.insert(name.clone(), entry.clone())),
             Change::Table(name, None) => drop(self.tables.remove(name)),
+            Change::Death(serial) => self.death = *serial,
             Change::Prepare(step) => drop(self.prepared.insert(step.clone())),
             Change::Discard(step) => drop(self.prepared.remove(step)),
             Change::RemoveStream { name } => {

@@ -68,10 +68,10 @@ fn seeds_that_found_faults_pass() {
 
 /// A holder comes back to servers that first heard of its table while it was taken for dead. A recovery goes on from
 /// a catalog that has missed a whole generation. A shelf is damaged while its table is being loaded. A writer
-/// closes while a primary still reports its intents.
+/// closes while a primary still reports its intents. A server that was taken for dead comes back without a majority.
 #[test]
 fn seeds_that_found_faults_in_tables_pass() {
-    for seed in [293, 573, 1248, 3693, 4863] {
+    for seed in [293, 573, 1248, 3693, 4863, 5883, 6263] {
         assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
     }
 }

@@ -3,7 +3,10 @@
 use std::{
     collections::BTreeMap,
     pin::pin,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     task::{Context, Poll, Waker},
     time::{Duration, Instant},
 };
@@ -43,6 +46,8 @@ pub(super) struct Finder {
     pub name: String,
     pub key: KeyType,
     last: Mutex<Arc<Sighting>>,
+    /// It has been seen by a writer, for which the servers stay.
+    is_held: AtomicBool,
 }
 
 /// Where a table was when somebody last looked.
@@ -179,7 +184,13 @@ impl Finder {
         let sighting = alter(store, name, &change, found)?;
         sighting.chart.warning.iter().for_each(warn);
         let key = sighting.chart.schema.key.clone();
-        Ok(Self { store: store.clone(), name: name.to_owned(), key, last: sighting.into() })
+        Ok(Self {
+            store: store.clone(),
+            name: name.to_owned(),
+            key,
+            last: sighting.into(),
+            is_held: false.into(),
+        })
     }
 
     pub fn client(&self) -> Result<&Client> {
@@ -215,6 +226,9 @@ impl Finder {
     pub fn port(&self, writes: bool) -> Result<Port<'_>> {
         if writes {
             self.store.writer()?.attach(Role::Writer)?;
+            if !self.is_held.load(Ordering::Acquire) {
+                self.refresh(true).map(|_| self.is_held.store(true, Ordering::Release))?;
+            }
         }
         let client = self.client()?;
         client.settle_tables()?;

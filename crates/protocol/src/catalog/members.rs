@@ -15,7 +15,7 @@ const FALLEN_MAX: usize = 8;
 pub struct Members {
     pub all: BTreeMap<BufferId, Member>,
     seats_made: u64,
-    copies: Option<u32>,
+    pub(super) copies: Option<u32>,
     pub placement: Placement,
     /// The names of the last members that were declared dead.
     pub fallen: Vec<String>,

@@ -12,6 +12,8 @@ mod roster;
 mod services;
 mod stream;
 mod tables;
+#[cfg(test)]
+mod tests;
 pub mod wire;
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
@@ -40,6 +42,8 @@ const LOSSES_MAX: usize = 64;
 pub struct Catalog {
     /// The newest commit's.
     pub serial: Serial,
+    /// The serial of the last death that the journal has to know of.
+    pub death: Serial,
     pub members: Members,
     pub roster: Roster,
     pub streams: BTreeMap<String, Stream>,
@@ -114,7 +118,14 @@ impl Catalog {
             }
             Command::Enlist(entrants) => entrants.iter().for_each(|entrant| self.members.enlist(entrant)),
             Command::Seat(member) => self.members.seat(member),
-            Command::Dismiss { member, dead } => self.members.dismiss(member, dead),
+            Command::Dismiss { member, dead } => {
+                self.members.dismiss(member, dead);
+                // With more copies than a majority, its own catalog cannot tell it that it was left behind.
+                if dead && self.members.copies() > 2 {
+                    self.serial.count += 1;
+                    self.death = self.serial;
+                }
+            }
             Command::Admit(arrivals) => arrivals.into_iter().for_each(|arrival| self.roster.admit(arrival)),
             Command::Become(client, role) => self.roster.promote(client, role),
             Command::Close { client, clean } => {
@@ -302,6 +313,7 @@ impl Catalog {
         let is_ahead = |stored: &StreamContents| stored.steps.values().any(|step| step.serial > newest);
         let outdated = self.members.go_on_with(leader, survivors)
             || contents.mark.as_ref().is_some_and(is_later)
+            || contents.death > newest
             || contents.streams.values().any(is_ahead)
             || contents.tables.values().any(|entry| entry.serial > newest)
             || contents.joints.keys().any(|id| !self.joints.contains_key(id));

@@ -28,8 +28,9 @@ pub(super) struct Search {
     watch: Option<Watch>,
     /// With the time of each answer.
     pub polls: BTreeMap<BufferId, (Duration, Poll)>,
-    /// When it began to ask the others.
-    polled_at: Option<Duration>,
+    /// The epoch that it would win, and when it began to ask the others since the last had ended. An earlier answer or
+    /// silence says nothing of what they have now.
+    polled_at: Option<(u64, Duration)>,
     urged_at: Option<Duration>,
 }
 
@@ -100,7 +101,7 @@ impl Node {
         self.office.generation = self.office.generation.max(mark.map_or(0, |mark| mark.generation));
         let next = epoch.as_ref().map_or(1, |epoch| epoch.number + 1);
         if epoch.is_some_and(|epoch| self.may_have_root(&epoch)) || self.keeper.is_standby() {
-            return;
+            return self.search.polled_at = None;
         }
         match marked {
             None => self.claim(Claim::Found { epoch: next }, Vec::new()),
@@ -143,7 +144,8 @@ impl Node {
     /// No root lives. The server with the newest catalog goes on, if somebody wants that and no election will do.
     fn consider_recovery(&mut self, cluster: ClusterId, epoch: u64, others: &[Card]) {
         let (limit, now) = (self.config.failure_timeout, self.now);
-        let since = *self.search.polled_at.get_or_insert(now);
+        self.search.polled_at.take_if(|polled| polled.0 != epoch);
+        let (_, since) = *self.search.polled_at.get_or_insert((epoch, now));
         let poll_of = |card: &Card| {
             self.search.polls.get(&card.buffer).filter(|poll| poll.0 >= since).map(|poll| poll.1)
         };

@@ -55,6 +55,9 @@ impl Root {
         if changes.is_empty() && self.drain.trouble.is_some() {
             changes.extend(self.drain.changed.iter().flat_map(|name| self.retractions(name, &[], &staying)));
         }
+        // It goes ahead of all that the others did without that server.
+        let death = self.catalog().death;
+        changes.extend((death > self.drain.directory.death).then_some(Change::Death(death)));
         changes
     }
 

@@ -1,0 +1,34 @@
+use millpond_model::{Field, table::SchemaChange};
+
+use super::{members::Member, *};
+
+/// Of three voters, each with a copy of everything, and one table.
+fn catalog() -> Catalog {
+    let mut catalog = Catalog::default();
+    catalog.members.copies = Some(3);
+    for id in 1..=3 {
+        catalog
+            .members
+            .all
+            .insert(BufferId(id), Member { name: id.to_string(), address: None, seat: Some(id) });
+    }
+    let schema =
+        SchemaChange { key: Some(Field::Int64.into()), ..Default::default() }.applied_to("t", None).unwrap();
+    let load = TableChange::Load { schema, stored: None, ranges: Vec::new() };
+    catalog.apply(Command::Table("t".into(), load), &mut Vec::new());
+    catalog
+}
+
+#[test]
+fn a_last_survivor_keeps_its_tables_unless_the_others_went_on_without_it() {
+    let keeps_table = |mut own: Catalog, survivor, contents: &Contents| {
+        own.recover(BufferId(survivor), 1, &[], contents);
+        own.tables.all.contains_key("t")
+    };
+    let (mut others, mut contents) = (catalog(), Contents::default());
+    assert!(keeps_table(catalog(), 3, &contents));
+    others.apply(Command::Dismiss { member: BufferId(3), dead: true }, &mut Vec::new());
+    contents.apply(&crate::journal::Change::Death(others.death));
+    assert!(!keeps_table(catalog(), 3, &contents));
+    assert!(keeps_table(others, 1, &contents));
+}
