@@ -132,5 +132,5 @@ def db_bench(tmpfs: Path, records: int) -> tuple[float, float]:
         sizes = [f"--num={records}", "--key_size=20", "--value_size=1000", "--compression_type=none"]
         command = ["db_bench", f"--db={folder}", "--benchmarks=filluniquerandom,readrandom", *sizes]
         output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    written, read = map(float, re.findall(r"(\d+) ops/sec", output))
+    written, read = map(float, re.findall(r"micros/op (\d+) ops/sec", output))
     return written, read
