@@ -61,7 +61,7 @@ fn a_broken_rule_of_tables_is_caught() {
 /// comes back after a recovery.
 #[test]
 fn seeds_that_found_faults_pass() {
-    for seed in [241, 721, 1837, 5862, 6529, 8441, 9635, 11265] {
+    for seed in [241, 721, 1837, 4610, 5862, 6529, 8441, 9635, 11265] {
         assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
     }
 }

@@ -6,7 +6,7 @@ use millpond_archive::{Directory, model::ModelFs};
 use millpond_protocol::{journal::TableEntry, table::chart::TableId};
 
 use super::{
-    Checked, Fate,
+    Checked,
     Invariant::{Atomic, CommittedIsKept, Unique, WholeOrAbsent},
     records::{Bond, Rows},
     watcher::{Watcher, blame},
@@ -80,7 +80,7 @@ impl World {
             let history = self.history();
             let commit = history.commit_of(tag);
             let is_there = watcher.stored.iter().any(|step| history.commits[&step.serial].tag == tag);
-            let is_removed = commit.is_some_and(|own| own.doomed || own.fate == Fate::Removed);
+            let is_removed = commit.is_some_and(|own| own.is_removed_by_hand());
             bond.step_drained |= is_there;
             parts.extend((is_there || !(is_removed || bond.step_drained)).then_some(is_there));
         }

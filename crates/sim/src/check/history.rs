@@ -97,6 +97,10 @@ impl Removal {
 }
 
 impl Commit {
+    pub(super) fn is_removed_by_hand(&self) -> bool {
+        self.doomed || self.fate == Fate::Removed
+    }
+
     pub fn strike(&mut self, buffer: BufferId) {
         self.struck.insert(buffer);
         self.damaged |= self.struck.len() >= self.copies;
@@ -148,7 +152,7 @@ impl History {
     }
 
     pub fn is_removed(&self, step: &StepKey) -> bool {
-        self.commits[&step.serial].fate == Fate::Removed
+        self.commits[&step.serial].is_removed_by_hand()
     }
 
     /// Whether `steps` has enough above `step` for its stream's `keep` to displace it.

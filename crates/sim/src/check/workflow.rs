@@ -27,12 +27,6 @@ pub(crate) struct Analysis {
     pub steps: Vec<(usize, usize)>,
 }
 
-impl Commit {
-    fn is_removed_by_hand(&self) -> bool {
-        self.doomed || self.fate == Fate::Removed
-    }
-}
-
 impl World {
     fn look_at<T>(&self, (store, tag): (usize, usize), look: impl FnOnce(&Commit) -> T) -> Option<T> {
         self.all()[store].history().commit_of(tag).map(look)
