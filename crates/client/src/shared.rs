@@ -84,7 +84,9 @@ pub(crate) struct State {
     pub search_failure: Option<Error>,
     /// Reserved blocks, which are concluded once their step is sealed and their pages are protected.
     pub reserved: BTreeMap<DraftId, Vec<(Block, Arc<Pages>)>>,
+    /// Those that no courier has, and how many couriers there are.
     pub satchels: Vec<Satchel>,
+    pub couriers: usize,
     /// Its transactions with writes to tables that may be undecided.
     pub tabled: Vec<DraftId>,
     pub phase: Phase,
@@ -129,6 +131,7 @@ impl Shared {
             search_failure: None,
             reserved: BTreeMap::new(),
             satchels: Vec::new(),
+            couriers: 0,
             tabled: Vec::new(),
             phase: Phase::Open,
         };

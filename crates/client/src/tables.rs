@@ -35,6 +35,8 @@ const IDLE_MAX: usize = 64;
 pub struct Courier {
     shared: Arc<Shared>,
     satchel: Satchel,
+    /// No other thread was calling when it began. Several that spin take the cores from each other and from the server.
+    is_alone: bool,
     pub interrupt: Interrupt,
 }
 
@@ -52,10 +54,12 @@ type Awaited = Vec<(Holder, usize)>;
 
 impl Client {
     pub fn courier(&self) -> Result<Courier> {
-        let (shared, kept) = (self.shared.clone(), self.shared.enter()?.satchels.pop());
+        let (shared, mut state) = (self.shared.clone(), self.shared.enter()?);
+        state.couriers += 1;
+        let (kept, is_alone) = (state.satchels.pop(), state.couriers == 1);
         let satchel =
             kept.unwrap_or_else(|| Satchel { caller: millpond_log::random_id(), ..Satchel::default() });
-        Ok(Courier { interrupt: shared.interrupt, shared, satchel })
+        Ok(Courier { interrupt: shared.interrupt, shared, satchel, is_alone })
     }
 
     /// Waits for the transactions that this process has committed alone and that write tables, so that it reads
@@ -135,7 +139,7 @@ impl Courier {
                 .for_each(|own| own.set_awake(awake));
         };
         set_awake(posts, awaited, true);
-        if spin.until(|| collect(posts, awaited, answers, false)) {
+        if self.is_alone && spin.until(|| collect(posts, awaited, answers, false)) {
             return Ok(());
         }
         set_awake(posts, awaited, false);
@@ -199,10 +203,9 @@ fn take_replies(
 
 impl Drop for Courier {
     fn drop(&mut self) {
-        if let Ok(mut state) = self.shared.enter()
-            && state.satchels.len() < IDLE_MAX
-            && state.phase != Phase::Closed
-        {
+        let Ok(mut state) = self.shared.enter() else { return };
+        state.couriers -= 1;
+        if state.satchels.len() < IDLE_MAX && state.phase != Phase::Closed {
             state.satchels.push(std::mem::take(&mut self.satchel));
         }
     }
