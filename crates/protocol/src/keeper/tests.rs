@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use millpond_model::{BufferId, ClientId, ClusterId, GroupId, RecordId, ServerId};
+use millpond_model::{BufferId, ClientId, ClusterId, Extent, GroupId, RecordId, ServerId};
 
 use super::{Entry, Keeper, State};
 use crate::{
     catalog::{LaneKey, TxKey},
     journal::Card,
     line::Packet,
-    message::{Hello, Role, ToServer},
+    message::{Hello, Need, Role, ToServer},
     node::{Config, Received, Report},
     peer::{Item, Message, Order, Peer, Pressure, Relief, ToKeeper},
     vote::Seq,
@@ -63,12 +63,30 @@ fn order(keeper: &mut Keeper, number: u64, message: ToKeeper) {
     keeper.advance();
 }
 
-/// Of a record that fills the pool.
-fn copy(number: u64) -> ToKeeper {
+fn hello() -> Hello {
+    Hello {
+        client: CLIENT,
+        pid: 1,
+        role: Role::Keeper,
+        join: None,
+        visit: 1,
+        holds: Vec::new(),
+        pins: Vec::new(),
+        placement: None,
+        recover: false,
+        roaming: false,
+    }
+}
+
+/// A record that fills the pool.
+fn item(number: u64) -> Item {
     let tx = TxKey::new(LaneKey { group: GroupId(1), stream: "s".into() }, Seq::default());
-    let item = Item { tx, id: RecordId { client: CLIENT, number }, len: POOL_BYTES, anchor: 0 };
+    Item { tx, id: RecordId { client: CLIENT, number }, len: POOL_BYTES, anchor: 0 }
+}
+
+fn copy(number: u64) -> ToKeeper {
     ToKeeper::Copy(Order {
-        item,
+        item: item(number),
         from: vec![Peer { buffer: ROOT, address: None }],
         urgent: true,
         priority: 0,
@@ -101,19 +119,27 @@ fn a_shortage_that_begins_just_as_pressure_ends_is_relieved() {
 }
 
 #[test]
+fn a_record_that_awaits_its_checksums_spills_with_no_early_drain() {
+    let earlier = vec![
+        Entry::Greeted { hello: Box::new(hello()), local: true },
+        Entry::Leased { client: CLIENT, id: 1, extents: vec![Extent { offset: 0, len: POOL_BYTES }] },
+        Entry::Handed { item: item(1), offset: 0, viewed: false },
+    ];
+    let mut keeper = keeper(false, earlier);
+    keeper.handle_peer(ROOT, Message::Call { cluster: ClusterId(1), epoch: 1, broken: None });
+    let need = Need { bytes_min: 64, bytes_wanted: 64, contiguous: false, ahead: false, step_bytes: 64 };
+    keeper.ask_lease(CLIENT, 2, need).unwrap();
+    keeper.handle_time(Duration::from_secs(1));
+    keeper.advance();
+    order(&mut keeper, 0, ToKeeper::Relief(Relief { draining: true, elsewhere: false }));
+    assert_eq!((keeper.pressure(), keeper.state.files.len()), (Pressure::Short, 0));
+    finish_job(&mut keeper, Report::Checksums(vec![0]));
+    assert_eq!((keeper.pressure(), keeper.state.files.len()), (Pressure::Short, 1));
+}
+
+#[test]
 fn a_server_that_a_closed_keeper_starts_leaves_at_once() {
-    let hello = Hello {
-        client: CLIENT,
-        pid: 1,
-        role: Role::Keeper,
-        join: None,
-        visit: 1,
-        holds: Vec::new(),
-        pins: Vec::new(),
-        placement: None,
-        recover: false,
-        roaming: false,
-    };
+    let hello = hello();
     let earlier = vec![Entry::Greeted { hello: Box::new(hello.clone()), local: true }, Entry::Closed(CLIENT)];
     let mut keeper = keeper(true, earlier);
     assert!(!keeper.is_leaving());

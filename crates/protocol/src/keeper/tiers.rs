@@ -84,6 +84,10 @@ impl Keeper {
         if self.spill_room() > 0 {
             while self.tiers.moving.len() < MOVES_MAX && self.move_out(Tier::Spill) {}
             self.divert_intakes(Some(Tier::Spill), self.tiers.moving.is_empty());
+            // A record can spill as soon as it has its checksums.
+            if self.jobs.values().any(|(purpose, _)| matches!(purpose, Purpose::Checksum)) {
+                return;
+            }
         }
         if self.stirred || !self.tiers.moving.is_empty() {
             return;
