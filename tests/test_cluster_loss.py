@@ -92,11 +92,11 @@ def test_three_copies_outlive_two_of_three_after_recover(cluster, victims):
 
 @pytest.mark.parametrize("spill", ["0", "1G"])
 def test_a_server_is_lost_in_a_step_larger_than_memory(cluster, spill):
-    ranks = cluster.start(3, memory="16M", spill=spill).writers([0, 1], {"drain": "lazy"})
+    ranks = cluster.start(3, memory="8M", spill=spill).writers([0, 1], {"drain": "lazy"})
     late = reach("write", ranks, size=96 * MIB)
-    # A rank that was sent elsewhere has the step in its own pool, and servers pull it later.
-    wait_for(lambda: cluster.status(0)["overflow_used" if spill == "0" else "spill_used"] > 0)
-    cluster.lose(0)
+    # The half that is written exceeds the pools of all servers and ranks, so some server has it in a file.
+    used = "overflow_used" if spill == "0" else "spill_used"
+    cluster.lose(wait_for(lambda: [number for number in range(3) if cluster.status(number)[used]])[0])
     go_on(ranks, late)
 
 

@@ -273,8 +273,9 @@ def wait_for_progress(ranks):
 
 
 def kill_all(ranks):
-    for rank in ranks:
-        os.kill(rank.pid, signal.SIGKILL)
+    # A rank that saw another die would end by itself.
+    for sent, rank in itertools.product([signal.SIGSTOP, signal.SIGKILL], ranks):
+        os.kill(rank.pid, sent)
     assert [rank.reap() for rank in ranks] == [-signal.SIGKILL] * len(ranks)
 
 
