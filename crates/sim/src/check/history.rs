@@ -108,7 +108,7 @@ impl Commit {
 
     /// Whether a user or a fault may have done away with it.
     pub fn is_forfeit(&self) -> bool {
-        self.damaged || self.doomed || matches!(self.fate, Fate::Removed | Fate::Consumed | Fate::Lost)
+        self.damaged || self.is_removed_by_hand() || matches!(self.fate, Fate::Consumed | Fate::Lost)
     }
 
     pub fn has_rank(&self, rank: u32) -> bool {

@@ -131,8 +131,8 @@ impl History {
         // A step that is written again gives up its place in the directory.
         let is_forfeit = self.is_rewritten(step)
             || commit.damaged
-            || commit.doomed
-            || matches!(commit.fate, Fate::Removed | Fate::Lost);
+            || commit.is_removed_by_hand()
+            || commit.fate == Fate::Lost;
         let excused = is_forfeit
             // No server answers, or none can start in a full directory.
             || matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Full)

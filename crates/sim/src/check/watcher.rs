@@ -62,6 +62,11 @@ fn open(fs: ModelFs, root: &Path) -> Checked<Option<(Directory<ModelFs>, Journal
 }
 
 impl Watcher {
+    pub fn newest_epoch(&self) -> Option<u64> {
+        let (directory, _) = self.directory.as_ref()?;
+        Some(directory.newest_epoch().expect("nothing changes it meanwhile")?.number)
+    }
+
     pub fn contents(&self) -> Option<&Contents> {
         self.directory.as_ref().map(|(_, journal)| journal.contents())
     }

@@ -204,10 +204,7 @@ impl World {
     /// What is in the directory that should not be.
     fn leftovers(&self) -> Vec<PathBuf> {
         let (root, watcher) = (self.root(), self.watcher.borrow());
-        let files = self.disk.borrow().dump();
-        let epochs = root.join(".millpond/epochs");
-        let won = files.keys().filter_map(|path| path.strip_prefix(&epochs).ok()?.to_str()?.parse().ok());
-        let newest: Option<u64> = won.max();
+        let newest = watcher.newest_epoch();
         // The server that stops cannot tell whether the claimant of a later epoch still lives.
         let is_later = |name: &str| name.split_once('-').and_then(|(epoch, _)| epoch.parse().ok()) > newest;
         let is_left = |path: &PathBuf| {
@@ -224,7 +221,7 @@ impl World {
                 _ => false,
             }
         };
-        let mut left: Vec<_> = files.into_keys().filter(is_left).collect();
+        let mut left: Vec<_> = self.disk.borrow().dump().into_keys().filter(is_left).collect();
         left.extend(
             watcher.contents().and_then(|contents| Some(contents.mark.as_ref()?.card.folder.clone())),
         );
