@@ -49,6 +49,12 @@ def watch(condition, what):
         time.sleep(0.0005)
 
 
+def freeze(ranks):
+    for rank in ranks:
+        os.kill(rank.pid, signal.SIGSTOP)
+    watch(lambda: all(thread_states(rank.pid) <= set("TZ") for rank in ranks), "the victims to stop")
+
+
 class Rank:
     def __init__(self, ask, events, **plan):
         events.touch()
@@ -224,9 +230,7 @@ class Campaign:
 
     def strike(self, victims, host):
         """Kill those that still run. They are frozen first, to see what the kill falls in."""
-        for rank in victims:
-            os.kill(rank.pid, signal.SIGSTOP)
-        watch(lambda: all(thread_states(rank.pid) <= set("TZ") for rank in victims), "the victims to stop")
+        freeze(victims)
         struck = [rank for rank in victims if not rank.has_ended()]
         self.tally["host"] += host in struck
         self.tally["drain"] += host in struck and is_draining()
@@ -274,8 +278,9 @@ def wait_for_progress(ranks):
 
 def kill_all(ranks):
     # A rank that saw another die would end by itself.
-    for sent, rank in itertools.product([signal.SIGSTOP, signal.SIGKILL], ranks):
-        os.kill(rank.pid, sent)
+    freeze(ranks)
+    for rank in ranks:
+        os.kill(rank.pid, signal.SIGKILL)
     assert [rank.reap() for rank in ranks] == [-signal.SIGKILL] * len(ranks)
 
 
