@@ -11,7 +11,7 @@ import millpond
 from mishaps import KIB, checked, commit, content, resumed, snapshot, whole_steps
 from support import cli, drained_steps, listed_steps
 
-pytest_plugins = ["puppets"]
+pytest_plugins = ["puppets", "clusters"]
 
 
 def flip_bit(path, offset):
@@ -114,8 +114,8 @@ def test_a_damaged_journal_is_an_error_and_removes_no_step(drained, harm):
     assert snapshot("out/s") == steps
 
 
-def flip_in_pool(memory_dir, number):
-    (pool,) = memory_dir.glob("*/pool")
+def flip_in_pool(memory_dir, number, folder="*"):
+    (pool,) = memory_dir.glob(f"{folder}/pool")
     with pool.open("rb") as file:
         flip_bit(pool, file.read(8 << 20).index(content(number)[500:508].tobytes()))
 
@@ -150,6 +150,28 @@ def test_a_flipped_bit_in_the_buffer_is_harmless_once_the_step_is_drained(puppet
     if crashed:
         writer.kill()
     assert resumed() == 1 and whole_steps() == [0, 1]
+
+
+@pytest.mark.parametrize("servers", [1, 3])
+def test_a_flipped_bit_in_a_sub_transaction_fails_its_checksum(cluster, memory_dir, servers):
+    (writer,) = cluster.start(servers).writers([0])
+    writer("w = s.write(0)\nwith w.sub('fine', [0]) as sub: sub.put('x', content(0))\nsub.wait()")
+    flip_in_pool(memory_dir, 0, cluster.folder(0).name)
+    if servers == 1:
+        with pytest.raises(millpond.Corrupt, match=r'step 0 of "s".*checksum'):
+            writer("w.commit(); w.wait('drained')")
+    else:
+        writer("w.commit(); w.wait('drained')")
+    assert whole_steps() == drained_steps("out", "s") == ([] if servers == 1 else [0])
+
+
+def test_a_transaction_whose_step_is_lost_is_not_called_drained(puppet, memory_dir):
+    writer = puppet().open(stream={"drain": "lazy"})
+    writer("with store.transaction() as tx: tx.write(s, 0).put('x', content(0))\ntx.wait()")
+    flip_in_pool(memory_dir, 0)
+    with pytest.raises(millpond.Corrupt, match=r'step 0 of "s".*checksum'):
+        writer("tx.wait('drained')")
+    assert drained_steps("out", "s") == []
 
 
 def test_a_damaged_ledger_keeps_the_drained_steps_usable(crash, memory_dir, capfd):

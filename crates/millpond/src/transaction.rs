@@ -365,7 +365,11 @@ impl Transaction {
 fn await_drains(branches: &[Arc<Branch>], left: impl Fn() -> Option<Duration>) -> Result<()> {
     let mut interrupt = branches[0].access.interrupt;
     loop {
-        branches.iter().try_for_each(|branch| branch.access.await_drain(None, left()))?;
+        for branch in branches {
+            branch.access.await_drain(None, left())?;
+            // A step that was lost meanwhile no longer holds up the drain.
+            branch.access.client()?.report()?;
+        }
         let removals = branches.iter().map(|branch| branch.is_removing()).collect::<Result<Vec<_>>>()?;
         if !removals.contains(&true) {
             return Ok(());

@@ -2,7 +2,7 @@ use std::time::{Duration, Instant};
 
 use millpond_client::{Reserved, Transaction};
 use millpond_log::ArrayView;
-use millpond_model::{DType, Error, Json, Result, error};
+use millpond_model::{DType, Error, ErrorKind, Json, Result, error};
 use millpond_protocol::{
     session::Layout,
     vote::{Likeness, Party},
@@ -132,7 +132,13 @@ impl Writer {
                 (self.stream.name().to_owned(), self.number),
                 timeout.map(|all| all.saturating_sub(began.elapsed())),
             );
-            self.stream.store().access.await_drain(Some(step), left).map_err(|error| self.own(error))?;
+            let access = &self.stream.store().access;
+            let drained = access.await_drain(Some(step), left);
+            // The server takes a step that was lost for a removed one, but has told of the loss before.
+            if drained.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+                access.client()?.report()?;
+            }
+            drained.map_err(|error| self.own(error))?;
         }
         Ok(())
     }
