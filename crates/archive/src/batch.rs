@@ -14,7 +14,7 @@ use millpond_model::{ErrorKind, Result, ServerId, StepKey};
 use millpond_protocol::journal::{Change, Contents};
 
 use crate::{
-    Directory,
+    Directory, files,
     fs::{Fs, FsExt, IoResult, is_taken},
     journal::{Record, staged_name},
     layout::{HIDDEN, Layout, ZARR_JSON, head_in, number_in},
@@ -84,6 +84,8 @@ impl<'a, F: Fs> Batch<'a, F> {
                         self.fs.shift(&place, &bin)?;
                     }
                 }
+                Change::Files(filing) => files::place(self.fs, self.layout, &self.folder, filing)?,
+                Change::Mark(None) => self.clear_transient()?,
                 Change::Discard(step) => self.fs.shift(&self.layout.prepared(step), &self.bin(index))?,
                 &Change::Publish { ref step, prepared, .. } => {
                     if prepared {
@@ -118,6 +120,7 @@ impl<'a, F: Fs> Batch<'a, F> {
                         self.fs.shift(&place, &bin)?;
                     }
                 }
+                Change::Files(filing) => files::remove(self.fs, self.layout, &self.folder, filing)?,
                 Change::RemoveStream { name } if !self.contents.streams.contains_key(name) => {
                     self.remove_group(index, name)?;
                 }
@@ -133,6 +136,16 @@ impl<'a, F: Fs> Batch<'a, F> {
             self.fs.flush(self.layout.root())?;
         }
         self.trim_journal()
+    }
+
+    fn clear_transient(&self) -> Result<()> {
+        for (index, folder) in self.layout.transient().iter().enumerate() {
+            let bin = self.folder.join(format!("transient-{index}"));
+            if self.fs.exists(folder)? && !self.fs.exists(&bin)? {
+                self.fs.shift(folder, &bin)?;
+            }
+        }
+        Ok(())
     }
 
     fn sync_if_present(&self, folder: &Path) -> Result<()> {

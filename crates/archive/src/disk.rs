@@ -148,7 +148,7 @@ fn stat_of(metadata: &Metadata) -> Stat {
 
 /// Lets the device work while the next file is gathered. It is a hint: the sync reports any failure.
 #[allow(unsafe_code)]
-fn start_writeback(file: &File) {
+pub(crate) fn start_writeback(file: &File) {
     // SAFETY: the descriptor is open, and the call touches none of our memory.
     unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
 }

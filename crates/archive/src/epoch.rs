@@ -162,8 +162,8 @@ impl<F: Fs> Epoch<F> {
             return Ok(());
         }
         precheck::check(&self.directory, self.contents(), changes, &self.gate())?;
-        let record = self.journal.draft(self.number, self.server, changes);
-        if let Err(error) = self.stage(&record, source).and_then(|()| self.append(&record)) {
+        let mut record = self.journal.draft(self.number, self.server, changes);
+        if let Err(error) = self.stage(&mut record, source).and_then(|()| self.append(&record)) {
             if !self.has_unfinished() {
                 let _ = self.directory.fs.remove_tree(&record.batch(&self.directory.layout));
                 let _ = self.directory.fs.remove_file(&self.gate().join("record"));
@@ -180,7 +180,7 @@ impl<F: Fs> Epoch<F> {
         self.staging.join(GATE)
     }
 
-    fn stage(&self, record: &Record, source: &mut dyn StepSource) -> Result<()> {
+    fn stage(&self, record: &mut Record, source: &mut dyn StepSource) -> Result<()> {
         let fs = &self.directory.fs;
         let folder = record.batch(&self.directory.layout);
         // A failed attempt may have been unable to clear up.
@@ -203,6 +203,13 @@ impl<F: Fs> Epoch<F> {
             }
         }
         stager.sync()?;
+        // Last, so that little time passes between its look at the files' places and their renames.
+        for change in &mut record.changes {
+            if let Change::Files(filing) = change {
+                filing.places = source.write_files(&folder)?;
+                fs.flush(&folder)?;
+            }
+        }
         fs.flush(&self.staging)
     }
 

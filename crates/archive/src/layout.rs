@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use millpond_model::{BufferId, ServerId, StepKey, names::TABLE_SUFFIX};
+use millpond_model::{BufferId, FilePath, ServerId, StepKey, names::TABLE_SUFFIX};
 
 /// The store's own folder in the root, and the manifest in a step.
 pub(crate) const HIDDEN: &str = ".millpond";
@@ -86,6 +86,15 @@ impl Layout {
 
     pub fn joints(&self) -> PathBuf {
         self.hidden().join("joint")
+    }
+
+    /// Folders that matter only while servers run: of the files that are open and have no name, and of locks.
+    pub fn transient(&self) -> [PathBuf; 2] {
+        ["open", "locks"].map(|name| self.hidden().join(name))
+    }
+
+    pub fn file(&self, path: &FilePath) -> PathBuf {
+        self.0.join(path.as_path())
     }
 
     pub fn damaged(&self) -> PathBuf {

@@ -2,12 +2,13 @@
 //! `docs/format-directory.md` gives the format and the rules that make it safe against crashes.
 //!
 //! All I/O goes through [`Fs`], and nothing here has a thread, a clock or randomness, so the simulator
-//! runs this very code.
+//! runs this very code. Only `files` needs the real disk.
 
 mod batch;
 mod directory;
 mod disk;
 mod epoch;
+mod files;
 mod fs;
 mod grid;
 mod heart;
@@ -27,6 +28,7 @@ mod zarr;
 pub use directory::Directory;
 pub use disk::Disk;
 pub use epoch::Epoch;
+pub use files::{Domains, FileSource, stamp_at, stamp_of};
 pub use fs::{FileKind, Fs, Stat};
 pub use heart::Heart;
 pub use journal::Journal;

@@ -31,7 +31,8 @@ pub(crate) fn check<F: Fs>(
             | Change::MarkStep(..)
             | Change::Joint(..)
             | Change::Discard(_)
-            | Change::Death(_) => {}
+            | Change::Death(_)
+            | Change::Files(_) => {}
             // What would keep it from its place should abort it now, while that is possible.
             Change::Prepare(step) => {
                 check_stream(directory, &step.stream, contents.streams.contains_key(&step.stream), device)?;

@@ -9,7 +9,10 @@ use std::{
 
 use crc_fast::Digest;
 use millpond_model::{Attrs, CHECKSUM_SPAN_BYTES, Region, Result, StepKey, StepMeta, bail, table::Schema};
-use millpond_protocol::bulk::{Domain, Share};
+use millpond_protocol::{
+    bulk::{Domain, Share},
+    file::Placed,
+};
 
 use crate::{
     Directory,
@@ -39,6 +42,11 @@ pub trait StepSource {
     /// Makes a table's file at `path`, which is free.
     fn write_table(&mut self, name: &str, _schema: &Schema, _path: &Path) -> Result<()> {
         unreachable!("the table {name:?} is not in this record")
+    }
+
+    /// Calls [`Directory::stage_files`].
+    fn write_files(&mut self, _batch: &Path) -> Result<Vec<Placed>> {
+        unreachable!("no file is in this record")
     }
 
     /// Has other servers begin [`Directory::stage_share`] in `batch`. Returns the domains that they have taken.

@@ -7,6 +7,7 @@
 
 mod bell;
 mod client;
+mod files;
 mod link;
 mod locator;
 mod pact;
@@ -19,6 +20,7 @@ mod transaction;
 mod worker;
 
 pub use client::Client;
+pub use files::Tries;
 pub use locator::{Located, Locator, Wish};
 pub use pact::Claimed;
 pub use request::{Asked, Reply};

@@ -21,15 +21,27 @@ use crate::{Asked, Client, shared::Attachment};
 
 /// The program may interrupt a read after each this many bytes.
 const INTERRUPT_BYTES: u64 = 16 << 20;
-const RETRY_DELAY: Duration = Duration::from_millis(50);
+pub(crate) const RETRY_DELAY: Duration = Duration::from_millis(50);
 /// Each try finds a damaged copy, which the servers then drop.
-const DAMAGED_TRIES_MAX: u32 = 3;
+pub(crate) const DAMAGED_TRIES_MAX: u32 = 3;
 
 /// Where some records of a step can be read while this lives.
-struct Found {
-    origins: Vec<Origin>,
+pub(crate) struct Found {
+    pub origins: Vec<Origin>,
     attachment: Option<Arc<Attachment>>,
     _holds: [Option<Asked>; 2],
+}
+
+impl Found {
+    /// Gives its records their holders, but for its home if they can be read there.
+    fn with(mut self, located: Vec<Located>) -> Self {
+        let home = self.attachment.as_ref().map(|own| own.buffer);
+        for (origin, mut located) in self.origins.iter_mut().zip(located) {
+            located.holders.retain(|holder| origin.here.is_none() || Some(holder.buffer) != home);
+            origin.located = located;
+        }
+        self
+    }
 }
 
 impl Client {
@@ -109,7 +121,7 @@ impl Client {
         verified.map(|()| true)
     }
 
-    fn reader<'a>(&'a self, found: &'a Found) -> Result<Reader<'a>> {
+    pub(crate) fn reader<'a>(&'a self, found: &'a Found) -> Result<Reader<'a>> {
         let local =
             found.attachment.as_ref().map(|attachment| Records::new(&attachment.pool, &attachment.files));
         let is_remote = found.origins.iter().any(|origin| !origin.located.holders.is_empty());
@@ -125,39 +137,40 @@ impl Client {
         if !self.attach(Role::Reader)? {
             return Ok(None);
         }
+        let nowhere = |&id: &RecordId| Located { id, len: 0, holders: Vec::new() };
+        let near = (!everywhere).then(|| self.pin(records.iter().map(nowhere).collect())).transpose()?;
+        if near.as_ref().is_some_and(|near| near.origins.iter().all(|origin| origin.here.is_some())) {
+            return Ok(near);
+        }
+        let Some((Answer::Located(Some(located)), hold)) =
+            self.request(Request::Locate { step: step.clone(), records: records.to_vec() })?
+        else {
+            return Ok(None);
+        };
+        let mut found = match near {
+            Some(near) => near.with(located),
+            None => self.pin(located)?,
+        };
+        found._holds[1] = Some(hold);
+        Ok(Some(found))
+    }
+
+    /// Has its home keep those of the records that it has where they are.
+    pub(crate) fn pin(&self, located: Vec<Located>) -> Result<Found> {
         let state = self.shared.enter()?;
         let attachment = state.attachment.clone().filter(|_| state.session.is_resident());
         drop(state);
-        let pin =
-            || match attachment.as_ref().map(|_| self.request(Request::Pin(records.to_vec()))).transpose()? {
-                // Were its home another by now, the places would be in another pool.
-                Some(Some((Answer::Pinned(places), pin))) if self.is_at(attachment.as_ref()) => {
-                    Ok((places, Some(pin)))
-                }
-                _ => Result::Ok((vec![None; records.len()], None)),
-            };
-        let (mut places, mut pinned) = if everywhere { Default::default() } else { pin()? };
-        let nowhere = |&id: &RecordId| Located { id, len: 0, holders: Vec::new() };
-        let (mut located, mut hold): (Vec<_>, _) = (records.iter().map(nowhere).collect(), None);
-        if everywhere || places.iter().any(Option::is_none) {
-            let Some((Answer::Located(Some(found)), asked)) =
-                self.request(Request::Locate { step: step.clone(), records: records.to_vec() })?
-            else {
-                return Ok(None);
-            };
-            (located, hold) = (found, Some(asked));
-        }
-        if everywhere {
-            (places, pinned) = pin()?;
-        }
-        let origin = |(here, mut located): (Option<_>, Located)| {
-            located.holders.retain(|holder| {
-                here.is_none() || attachment.as_ref().is_none_or(|own| own.buffer != holder.buffer)
-            });
-            Origin { here, located }
+        let pin = || self.request(Request::Pin(located.iter().map(|record| record.id).collect()));
+        let (places, pinned) = match attachment.as_ref().map(|_| pin()).transpose()? {
+            // Were its home another by now, the places would be in another pool.
+            Some(Some((Answer::Pinned(places), pin))) if self.is_at(attachment.as_ref()) => {
+                (places, Some(pin))
+            }
+            _ => (vec![None; located.len()], None),
         };
-        let origins = places.into_iter().zip(located).map(origin).collect();
-        Ok(Some(Found { origins, attachment, _holds: [pinned, hold] }))
+        let origin = |(here, located): (_, &Located)| Origin { here, located: located.clone() };
+        let origins = places.into_iter().zip(&located).map(origin).collect();
+        Ok(Found { origins, attachment, _holds: [pinned, None] }.with(located))
     }
 
     fn is_at(&self, attachment: Option<&Arc<Attachment>>) -> bool {

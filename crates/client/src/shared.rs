@@ -166,6 +166,10 @@ impl Shared {
         }
     }
 
+    pub fn has_own_pool(&self) -> bool {
+        self.own_pool.get().is_some()
+    }
+
     pub fn dialler(&self) -> Result<&Dialler> {
         match self.dialler.get() {
             Some(dialler) => Ok(dialler),

@@ -122,7 +122,7 @@ impl Transaction {
         Ok(())
     }
 
-    fn declare(&self, name: &str, array: &ArrayView, layout: Layout) -> Result<Block> {
+    pub(crate) fn declare(&self, name: &str, array: &ArrayView, layout: Layout) -> Result<Block> {
         let shared = &self.client.shared;
         let mut state = shared.enter()?;
         let alone = state.session.welcome().filter(|welcome| !welcome.company);
@@ -192,15 +192,19 @@ impl Transaction {
         Ok(shared.wait(Some(limit), shared.interrupt, |state| state.session.poll_outcome(self.id))?.is_some())
     }
 
+    /// With no `limit`, other ranks get the `timeout` setting.
+    pub fn await_outcome(&self, limit: Option<Duration>) -> Result<()> {
+        let limit = limit.unwrap_or(self.client.shared.timeout);
+        if self.outcome_within(limit)? { Ok(()) } else { Err(self.client.undecided(self.id, limit)) }
+    }
+
     /// The outcome, or else another failure that the program has not seen.
     pub fn wait_decided(&self, limit: Option<Duration>) -> Result<()> {
-        let (shared, limit) = (&self.client.shared, limit.unwrap_or(self.client.shared.timeout));
+        let shared = &self.client.shared;
         shared.enter()?.session.check_ended(self.id)?;
         // A drain that begins to fail during this wait is for the next call, whose step it may be.
         let troubled = shared.enter()?.session.has_trouble();
-        if !self.outcome_within(limit)? {
-            return Err(self.client.undecided(self.id, limit));
-        }
+        self.await_outcome(limit)?;
         self.client.report()?;
         if troubled { shared.enter()?.session.take_trouble().map_or(Ok(()), Err) } else { Ok(()) }
     }
@@ -219,7 +223,7 @@ impl Drop for Transaction {
     }
 }
 
-fn copy(
+pub(crate) fn copy(
     shared: &Shared,
     attachment: Option<&Attachment>,
     block: &mut Block,

@@ -26,7 +26,9 @@ pub use ledger::Ledger;
 pub use limits::{memory_bytes, own_pool_bytes};
 pub use pool::{Pool, page_bytes};
 pub use private::{create_private, replace_private};
-pub use process::{Pace, fork_generation, host_name, node_name, random_id, set_pace, spawn, warn};
+pub use process::{
+    Pace, fork_generation, host_name, is_own_thread, node_name, random_id, set_pace, spawn, warn,
+};
 pub use records::Records;
 pub use seat::Seat;
 pub use spill::{remove_orphaned_spills, spill_bytes};

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::{
+    cell::Cell,
     fmt::Display,
     hash::{BuildHasher, RandomState},
     mem::MaybeUninit,
@@ -70,6 +71,14 @@ pub enum Pace {
     Background,
 }
 
+thread_local!(static IS_OWN: Cell<bool> = const { Cell::new(false) });
+
+/// Whether [`spawn`] started this thread.
+#[inline]
+pub fn is_own_thread() -> bool {
+    IS_OWN.get()
+}
+
 /// Starts a thread that never receives a signal meant for the application.
 pub fn spawn(name: &str, pace: Pace, f: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     share_arenas();
@@ -77,6 +86,7 @@ pub fn spawn(name: &str, pace: Pace, f: impl FnOnce() + Send + 'static) -> Resul
     // A thread inherits its mask, so blocking here leaves no moment at which it is open.
     let _blocked = BlockedSignals::new();
     let run = move || {
+        IS_OWN.set(true);
         set_pace(pace);
         f();
     };

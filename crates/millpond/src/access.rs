@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Mutex, OnceLock, PoisonError,
+        Arc, Mutex, OnceLock, PoisonError,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -18,7 +18,7 @@ use millpond_protocol::{
 };
 use millpond_server::Site;
 
-use crate::host::Host;
+use crate::{file::Desk, host::Host};
 
 /// Dropping it closes the store.
 pub(crate) struct Access {
@@ -32,15 +32,19 @@ pub(crate) struct Access {
     /// Serves the handles that go on reading after `close`.
     late_reader: OnceLock<Client>,
     journal: Mutex<Option<Journal>>,
+    desk: OnceLock<Arc<Desk>>,
     generation: u64,
 }
 
 impl Access {
     pub fn new(site: Site, join: Option<Join>, read_only: bool, interrupt: Interrupt) -> Self {
+        Self::at(Host::new(site, join.as_ref().map(|join| join.rank)), join, read_only, interrupt)
+    }
+
+    pub fn at(host: Host, join: Option<Join>, read_only: bool, interrupt: Interrupt) -> Self {
         let seat = join.as_ref().map(|join| (join.rank, join.size));
-        let host = Host::new(site, seat.map(|seat| seat.0));
         let client = Client::new(Box::new(host.clone()), join, &host.site.settings, interrupt);
-        let (closed, late_reader, journal) = Default::default();
+        let (closed, late_reader, journal, desk) = Default::default();
         Self {
             host,
             read_only,
@@ -50,6 +54,7 @@ impl Access {
             closed,
             late_reader,
             journal,
+            desk,
             generation: fork_generation(),
         }
     }
@@ -84,6 +89,12 @@ impl Access {
         Ok(())
     }
 
+    #[inline]
+    pub fn desk(&self) -> Result<&Arc<Desk>> {
+        self.check_open()?;
+        Ok(self.desk.get_or_init(|| Desk::new(self.client.clone(), self.directory().clone())))
+    }
+
     /// The client to change the store with.
     pub fn writer(&self) -> Result<&Client> {
         self.check_open()?;
@@ -101,10 +112,11 @@ impl Access {
         if self.is_inherited() || self.closed.swap(true, Ordering::AcqRel) {
             return Ok(());
         }
+        let files_closed = self.desk.get().map_or(Ok(()), |desk| desk.shut(clean));
         self.host.dismiss();
         let closed = self.client.close(clean);
         self.host.reap(closed.is_ok());
-        closed
+        files_closed.and(closed)
     }
 
     /// Looks at what the directory holds now.

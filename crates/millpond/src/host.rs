@@ -20,6 +20,7 @@ const REDIAL_PERIOD: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 pub(crate) struct Host {
     pub site: Site,
+    pub may_start: bool,
     /// Spread clients over this node's servers, and over other nodes'.
     spread: [u64; 2],
     state: Arc<Mutex<State>>,
@@ -38,7 +39,12 @@ struct State {
 impl Host {
     pub fn new(site: Site, rank: Option<u32>) -> Self {
         let spread = rank.map_or([0, millpond_log::random_id()], |rank| [rank.into(); 2]);
-        Self { site, spread, state: Arc::default() }
+        Self { site, may_start: true, spread, state: Arc::default() }
+    }
+
+    /// For a program that does not know of Millpond, and may end or exec at any moment.
+    pub fn without_servers(self) -> Self {
+        Self { may_start: false, ..self }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -72,6 +78,13 @@ impl Host {
 
     /// Starts a server for each of these slots, or for the first if there is none.
     fn start<'a>(&self, slots: impl Iterator<Item = &'a Slot>) -> Result<Located> {
+        if !self.may_start {
+            bail!(
+                Unavailable,
+                "the servers of {} are lost; `millpond recover` brings back what they held",
+                self.describe()
+            );
+        }
         let ended: Vec<_> = self.state().servers.extract_if(.., |server| !server.is_running()).collect();
         for server in ended {
             // One that could not join may have ended before it could say why.

@@ -31,6 +31,7 @@ mod access;
 #[doc(hidden)]
 pub mod admin;
 mod afar;
+mod file;
 mod follow;
 mod host;
 mod open;
@@ -42,6 +43,9 @@ mod table;
 mod transaction;
 mod writer;
 
+#[doc(hidden)]
+pub use file::overlay;
+pub use file::{File, FileInfo, FileOptions};
 pub use follow::{Follow, Follower};
 pub use millpond_client::Reserved;
 pub use millpond_log::{ArrayView, ArrayViewMut};

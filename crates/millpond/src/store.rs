@@ -91,13 +91,14 @@ impl Store {
     /// Returns when all that is committed, this process's pending steps included, is in the directory.
     pub fn drain(&self) -> Result<()> {
         let client = self.writer()?;
+        self.access.desk()?.publish()?;
         client.settle(false)?;
         self.access.await_drain(None, None)?;
         client.report()
     }
 
     /// Waits for this process's transactions, and returns any failure that has not been reported. A step
-    /// that is still open aborts. With an embedded server, the last writer's close also drains.
+    /// that is still open aborts, and a file is closed. With an embedded server, the last writer's close also drains.
     ///
     /// Streams and steps from this store can still be read afterwards.
     pub fn close(&self) -> Result<()> {

@@ -1,6 +1,7 @@
 //! General transactions: any steps, claims and changes of resources, in one store or several.
 
 use std::{
+    path::Path,
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
     time::{Duration, Instant},
 };
@@ -14,7 +15,8 @@ use millpond_protocol::{
 };
 
 use crate::{
-    Step, Store, Stream, Table, Until, Writer, access::Access, service::endpoint, table::Transacted,
+    File, Step, Store, Stream, Table, Until, Writer, access::Access, file::TransactedFiles,
+    service::endpoint, table::Transacted,
 };
 
 /// How long an abort in the first store waits to hear why another caused it.
@@ -79,6 +81,7 @@ struct Branch {
     last_claim: Mutex<Option<Claiming>>,
     removals: Mutex<Vec<Deed>>,
     tables: Mutex<Vec<Arc<Transacted>>>,
+    files: Mutex<Option<Arc<TransactedFiles>>>,
     access: Arc<Access>,
 }
 
@@ -94,12 +97,19 @@ impl Branch {
             last_claim: Mutex::default(),
             removals: Mutex::default(),
             tables: Mutex::default(),
+            files: Mutex::default(),
             access: access.clone(),
         }))
     }
 
-    /// Leaves its intents at its tables' servers.
+    /// Puts its files in its vote, and leaves its intents at its tables' servers.
     fn lodge(&self, is_joint: bool) -> Result<()> {
+        if let Some(files) = lock(&self.files).clone().filter(|_| self.part.is_open()) {
+            if is_joint {
+                bail!(Invalid, "a transaction with files cannot use a second store");
+            }
+            files.lodge(&self.access, &self.part)?;
+        }
         let tables = lock(&self.tables).clone();
         tables.iter().filter(|_| self.part.is_open()).try_for_each(|table| table.lodge(&self.part, is_joint))
     }
@@ -212,6 +222,19 @@ impl Transaction {
         let branch = self.branch_in(table.access())?;
         branch.part.check_open()?;
         table.among(&mut lock(&branch.tables))
+    }
+
+    /// A new file in the transaction's own store, which takes the place of any other at the commit. Every member that
+    /// calls this may write to it at offsets, and where they overlap the highest rank wins. It needs no closing.
+    pub fn file(&self, name: impl AsRef<Path>) -> Result<File> {
+        let (Branch { part, files, access, .. }, name) = (&*self.first, name.as_ref());
+        access.writer()?;
+        let mut known = lock(files);
+        let files = known.clone().map_or_else(|| TransactedFiles::begin(part), Ok)?;
+        known
+            .insert(files)
+            .open(access, name)
+            .map_err(|error| error.context(format_args!("cannot open {name:?}")))
     }
 
     /// A claimant that stalled finds the result of the one that took over. That is no mistake of the program's.

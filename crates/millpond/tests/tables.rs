@@ -1,41 +1,17 @@
 //! Tables through the public API, with an embedded server.
 
-use std::{collections::BTreeMap, path::PathBuf};
+mod support;
+
+use std::collections::BTreeMap;
 
 use millpond::{
     ArrayView, Bytes, Engine, ErrorKind, Field, Key, KeyType, Layout, OpenOptions, Put, Result, ScanOptions,
     Store, Table, TableOptions, Until,
 };
-use tempfile::TempDir;
-
-struct Place(TempDir);
-
-impl Place {
-    fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn open(&self, name: &str) -> Store {
-        let folder = self.0.path().to_str().unwrap();
-        let settings =
-            [("memory_dir", folder), ("spill_dir", folder), ("table_memory", "1M"), ("timeout", "60s")];
-        let options = settings
-            .iter()
-            .fold(OpenOptions::new(), |options, (name, value)| options.set(name, value).unwrap());
-        options.open(self.path(name)).unwrap()
-    }
-}
+use support::{Place, kind};
 
 fn ints() -> TableOptions {
     TableOptions::new().key(Field::Int64)
-}
-
-fn kind<T>(result: Result<T>) -> Option<ErrorKind> {
-    result.err().map(|error| error.kind())
 }
 
 /// A value, and a key in the index.

@@ -153,6 +153,7 @@ fn lay_out(name: &str, all: &Gathered, lacking: bool) -> Result<VariableMeta, St
                 ));
             }
         }
+        Form::Ranges => {}
         Form::Blocks => {
             if let Some((a, b)) = overlap::find(&blocks.iter().map(|block| &block.region).collect::<Vec<_>>())
             {
@@ -216,7 +217,7 @@ pub fn is_well_formed(contribution: &Contribution, record_len: impl Fn(u64) -> O
                 *rows = *count;
             }
             block.region.fits(&bounds)
-                && (*form == Form::Blocks || block.region.count == bounds)
+                && (matches!(form, Form::Blocks | Form::Ranges) || block.region.count == bounds)
                 && block.pieces.iter().all(piece_fits)
                 && byte_count(*dtype, &block.region.count)
                     == Ok(block.pieces.iter().map(|piece| piece.len).sum())

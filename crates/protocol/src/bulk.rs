@@ -7,7 +7,12 @@ use std::path::{Path, PathBuf};
 use millpond_model::{BufferId, RecordId, Region, StepKey, cells::Span};
 use serde::{Deserialize, Serialize};
 
-use crate::{node::Source, peer::Peer, table::orders::SnapshotKey};
+use crate::{
+    file::FileMap,
+    node::{Located, Source},
+    peer::Peer,
+    table::orders::SnapshotKey,
+};
 
 /// A connection's first frame.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +46,9 @@ pub enum Errand {
     ReadStored { step: StepKey, variable: usize, region: Region },
     /// → `Result<Page>`, with a checksum: the first cells of a snapshot in the span.
     Page(SnapshotKey, Span),
+    /// → an empty frame for each part, and then `Result<()>`. Writes domains of files that the root has made, whose
+    /// paths are relative to the staging folders.
+    Fill(Vec<(PathBuf, FileMap)>),
 }
 
 /// The largest box of an [`Errand::ReadStored`].
@@ -66,9 +74,27 @@ pub struct Domain {
 /// A smaller step is written sooner than it is shared out.
 const SHARED_BYTES_MIN: u64 = 2 << 20;
 
+/// Shares out pieces of work evenly, each to a server that has its first record if one has room in its share. A piece
+/// is its size and that record. The result has a position in `servers` for each.
+pub fn assign(pieces: &[(u64, Option<&Located>)], servers: &[Peer]) -> Vec<usize> {
+    let total: u64 = pieces.iter().map(|piece| piece.0).sum();
+    let (fair, mut loads) = (total.div_ceil(servers.len() as u64), vec![0; servers.len()]);
+    let choose = |&(bytes, first): &(u64, Option<&Located>)| {
+        let is_near = |server: usize| first.is_some_and(|first| first.holders.contains(&servers[server]));
+        let cost = |&server: &usize| (loads[server] >= fair, !is_near(server), loads[server]);
+        let server = (0..servers.len()).min_by_key(cost).expect("there are servers");
+        loads[server] += bytes;
+        server
+    };
+    pieces.iter().map(choose).collect()
+}
+
+pub fn is_worth_dividing(bytes: u64) -> bool {
+    bytes >= SHARED_BYTES_MIN
+}
+
 impl Source {
-    /// Shares out a step's chunks evenly, each to a server that has its first record if one has room in its share.
-    /// What the result leaves out is for the first of `servers`, the root.
+    /// Shares out a step's chunks. What the result leaves out is for the first of `servers`, the root.
     pub fn divide(
         &self,
         step: &StepKey,
@@ -76,31 +102,25 @@ impl Source {
         domains: &[(Domain, Region)],
         servers: &[Peer],
     ) -> Vec<(Peer, Share)> {
-        let bytes = |(domain, region): &(Domain, Region)| {
-            region.elements() * self.manifest.meta.variables[domain.variable].dtype.size() as u64
+        let piece = |(domain, region): &(Domain, Region)| {
+            let bytes = region.elements() * self.manifest.meta.variables[domain.variable].dtype.size() as u64;
+            let first = self.manifest.records_in(domain.variable, region).first().copied();
+            (bytes, first.map(|record| &self.records[record]))
         };
-        let fair = domains.iter().map(bytes).sum::<u64>().div_ceil(servers.len() as u64);
-        let mut shares = vec![(0, Vec::new()); servers.len()];
-        for domain in domains.iter().filter(|_| servers.len() > 1) {
-            let first = self
-                .manifest
-                .records_in(domain.0.variable, &domain.1)
-                .first()
-                .map(|&record| &self.records[record]);
-            let is_near = |server: usize| first.is_some_and(|first| first.holders.contains(&servers[server]));
-            let cost = |&server: &usize| (shares[server].0 >= fair, !is_near(server), shares[server].0);
-            let server = (0..servers.len()).min_by_key(cost).expect("there are servers");
-            shares[server].0 += bytes(domain);
-            shares[server].1.push(domain.0);
-        }
-        let share = |(&server, (_, domains)): (&Peer, (u64, Vec<Domain>))| {
+        let pieces: Vec<_> = domains.iter().filter(|_| servers.len() > 1).map(piece).collect();
+        let mut shares = vec![Vec::new(); servers.len()];
+        assign(&pieces, servers)
+            .into_iter()
+            .zip(domains)
+            .for_each(|(server, own)| shares[server].push(own.0));
+        let share = |(&server, domains): (&Peer, Vec<Domain>)| {
             let folder = batch.join(format!("part-{}-{}", server.buffer, step.serial));
             (server, Share { step: step.clone(), source: self.clone(), folder, domains })
         };
-        servers.iter().zip(shares).skip(1).filter(|(_, share)| !share.1.is_empty()).map(share).collect()
+        servers.iter().zip(shares).skip(1).filter(|(_, share)| !share.is_empty()).map(share).collect()
     }
 
     pub fn is_worth_dividing(&self) -> bool {
-        self.manifest.meta.bytes() >= SHARED_BYTES_MIN
+        is_worth_dividing(self.manifest.meta.bytes())
     }
 }

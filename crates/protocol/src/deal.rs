@@ -6,6 +6,7 @@ use millpond_model::{BufferId, StepKey, StoreId};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    file::Written,
     journal::StepEntry,
     table::{
         call::{Intention, Owner},
@@ -24,6 +25,7 @@ pub enum Deed {
     AddServer(BufferId, String),
     RetireServer(BufferId, String),
     Table(Box<Lodged>),
+    File(Box<Written>),
 }
 
 /// A member has left intents in this life of a table.
@@ -48,6 +50,10 @@ impl Deed {
 
     pub fn lodged(&self) -> Option<&Lodged> {
         if let Self::Table(lodged) = self { Some(lodged) } else { None }
+    }
+
+    pub fn written(&self) -> Option<&Written> {
+        if let Self::File(written) = self { Some(written) } else { None }
     }
 
     /// The table that it writes.

@@ -11,7 +11,7 @@ use millpond_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{deal::Joint, peer::Peer};
+use crate::{deal::Joint, file::Filing, peer::Peer};
 
 /// How to find a server and its buffer. Each server keeps its own in the directory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -189,6 +189,9 @@ pub struct Contents {
     /// A catalog with an earlier serial may be that of a server which the others went on without.
     #[serde(default)]
     pub death: Serial,
+    /// The last, which a new root's catalog may lack. The journal keeps no list of files.
+    #[serde(default)]
+    pub filing: Filing,
 }
 
 /// A journal record is a list of changes that happen together. They are carried out in their order, and
@@ -227,6 +230,8 @@ pub enum Change {
     /// Replaces a table's file, or removes it.
     Table(String, Option<TableEntry>),
     Death(Serial),
+    /// A record has at most one.
+    Files(Filing),
 }
 
 impl Change {
@@ -244,7 +249,7 @@ impl Change {
 
     pub fn stream(&self) -> Option<&str> {
         match self {
-            Self::Mark(_) | Self::Joint(..) | Self::Table(..) | Self::Death(_) => None,
+            Self::Mark(_) | Self::Joint(..) | Self::Table(..) | Self::Death(_) | Self::Files(_) => None,
             Self::MarkStep(step, _) | Self::Prepare(step) | Self::Discard(step) => Some(&step.stream),
             Self::Stream { name, .. } | Self::RemoveStream { name } => Some(name),
             Self::Publish { step, .. } | Self::Retract { step, .. } => Some(&step.stream),
@@ -287,6 +292,7 @@ impl Contents {
             Change::Table(name, Some(entry)) => drop(self.tables.insert(name.clone(), entry.clone())),
             Change::Table(name, None) => drop(self.tables.remove(name)),
             Change::Death(serial) => self.death = *serial,
+            Change::Files(filing) => self.filing = filing.clone(),
             Change::Prepare(step) => drop(self.prepared.insert(step.clone())),
             Change::Discard(step) => drop(self.prepared.remove(step)),
             Change::RemoveStream { name } => {

@@ -6,6 +6,7 @@ pub mod bulk;
 mod catalog;
 pub mod codec;
 pub mod deal;
+pub mod file;
 pub mod follow;
 pub mod journal;
 mod keeper;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use millpond_model::{Missing, RecordId, Region, Result, StepMeta};
 use serde::{Deserialize, Serialize};
 
-use crate::{ring, vote::Pieces};
+use crate::{file::FILE_BYTES_MAX, ring, vote::Pieces};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -35,6 +35,14 @@ pub(crate) fn edition(Missing { ranks, subs }: &Missing) -> u64 {
 impl Manifest {
     pub(crate) fn edition(&self) -> u64 {
         edition(&self.meta.missing)
+    }
+
+    /// Of a patch, what it writes. Of any other step, its variables as dense arrays.
+    pub(crate) fn bytes(&self) -> u64 {
+        match self.meta.variables.first().is_some_and(|variable| variable.shape[..] == [FILE_BYTES_MAX]) {
+            true => self.pieces.iter().flatten().flatten().map(|piece| piece.len).sum(),
+            false => self.meta.bytes(),
+        }
     }
 
     fn blocks_in(&self, variable: usize, region: &Region) -> impl Iterator<Item = (&Region, &Pieces)> {

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     deal::Endpoint,
+    file::{FileAnswer, FileRequest, PATCHES},
     journal::{Card, Cursor, Flow, StepEntry, StreamState},
     manifest::Manifest,
     node::Located,
@@ -161,6 +162,10 @@ impl Lane {
         Self { stream: format!("{JOINED}{store}{lane}"), alone: false }
     }
 
+    pub(crate) fn of_patches() -> Self {
+        Self { stream: PATCHES.to_owned(), alone: true }
+    }
+
     pub fn is_labelled(&self) -> bool {
         self.stream.starts_with('/')
     }
@@ -284,6 +289,10 @@ pub enum Request {
     /// → `Names`.
     ListTables,
     RemoveTable(String),
+    /// → `File`.
+    File(Box<FileRequest>),
+    /// As `Doubt`, for the file of this handle.
+    DoubtFile(u64),
 
     /// Everything, or one step.
     Drain {
@@ -430,6 +439,7 @@ pub enum Answer {
     /// With the cards of its primaries.
     Table(Arc<Chart>, Vec<Card>),
     Names(Vec<String>),
+    File(FileAnswer),
 }
 
 impl Answer {
@@ -515,6 +525,8 @@ pub struct ServerStatus {
     /// Every member answers, the catalog has all its voters, and every record has its copies in their places.
     pub steady: bool,
     pub undrained_bytes: u64,
+    /// How often a file has been opened to write since the servers began.
+    pub files_written: u64,
     pub drain_error: Option<String>,
     /// What the oldest undecided transactions, and a stop, wait for.
     pub pending: Vec<String>,

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use crate::{
     deal::{Deed, Partners},
+    file::PATCHES,
     message::Lane,
     ring,
 };
@@ -121,7 +122,7 @@ pub fn part_of(lane: &str, stream: &str, number: u64) -> u64 {
 impl Vote {
     /// Its step's number, if it has just one.
     pub fn number(&self) -> Option<u64> {
-        if let [step] = &self.steps[..] { Some(step.number) } else { None }
+        if let [step] = &self.steps[..] { Some(step.number).filter(|_| step.stream != PATCHES) } else { None }
     }
 
     pub fn writes(&self, stream: &str) -> bool {
@@ -137,7 +138,8 @@ impl Vote {
     pub(crate) fn check(&self, lane: &Lane) -> Result<()> {
         let is_sound = |step: &StepVote| {
             let mut bodies = step.subs.iter().filter_map(|sub| sub.body.as_ref().ok()).chain([&step.body]);
-            names::check_stream(&step.stream).is_ok()
+            let is_patch = step.stream == PATCHES && step.number == 0 && self.terms.partners.is_none();
+            (is_patch || names::check_stream(&step.stream).is_ok())
                 && step.number <= STEP_NUMBER_MAX
                 && bodies.all(|body| body.records.is_sorted_by(|a, b| a < b))
         };
@@ -151,7 +153,11 @@ impl Vote {
 
 /// `step` is the transaction's first.
 pub(crate) fn title(lane: &str, step: Option<(&str, u64)>) -> String {
-    let step = step.map(|(stream, number)| format!("step {number} of {stream:?}"));
+    if lane == PATCHES {
+        return "a write to files".to_owned();
+    }
+    let step =
+        step.filter(|step| step.0 != PATCHES).map(|(stream, number)| format!("step {number} of {stream:?}"));
     let Some(label) = lane.strip_prefix('/') else {
         return step.unwrap_or_else(|| format!("a step of {lane:?}"));
     };
@@ -204,6 +210,8 @@ pub enum Form {
     Blocks,
     Whole,
     Appended,
+    /// Of a file. Later blocks cover earlier ones.
+    Ranges,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -23,6 +23,7 @@ use millpond_protocol::{
 use millpond_transfer::{Parcel, Source, seal, send_no_parcel, send_parcel};
 
 use crate::{
+    filing::Patches,
     jobs::{Storage, lock, received},
     lender::Call,
 };
@@ -105,6 +106,17 @@ fn give_way(bytes: u64) {
     }
 }
 
+/// Does a part of a drain, and gives signs of life meanwhile.
+fn write_share<T: serde::Serialize>(
+    stream: &mut Blocking,
+    write: impl FnOnce(&mut dyn FnMut() -> Result<()>) -> Result<T>,
+) -> io::Result<()> {
+    stream.send(&[])?;
+    millpond_log::set_pace(Pace::Background);
+    let written = write(&mut || stream.send(&[]).map_err(|cause| error!(Unavailable, "{cause}")));
+    stream.send(&codec::encode(&written))
+}
+
 impl Shared {
     fn report(&self, job: JobId, received: Received) {
         self.storage.caller.call(Call::Report(job, Box::new(Report::Received(received))));
@@ -135,12 +147,12 @@ impl Shared {
             Errand::Read { record, from_byte, len } => self.read(stream, record, from_byte, len),
             Errand::Push(record) => self.take(stream, record),
             Errand::Stage(share) => {
-                stream.send(&[])?;
-                millpond_log::set_pace(Pace::Background);
-                let mut progress = || stream.send(&[]).map_err(|cause| error!(Unavailable, "{cause}"));
-                let staged = self.storage.stage(&share, &self.stopping, &mut progress);
-                stream.send(&codec::encode(&staged))
+                write_share(stream, |progress| self.storage.stage(&share, &self.stopping, progress))
             }
+            Errand::Fill(domains) => write_share(stream, |progress| {
+                let mut patches = Patches::new(&self.storage, Vec::new(), &self.stopping, progress);
+                self.storage.site.directory.fill_files(&domains, &mut patches)
+            }),
             Errand::Page(snapshot, span) => {
                 millpond_log::set_pace(Pace::Background);
                 stream.send(&seal(&self.storage.snapshots.page(snapshot, &span)))

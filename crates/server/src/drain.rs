@@ -17,6 +17,7 @@ use millpond_model::{
 use millpond_protocol::{
     bulk::{Domain, Errand, Share},
     codec,
+    file::{Order, Placed},
     journal::Change,
     node::{Drained, Source},
     peer::Peer,
@@ -24,21 +25,26 @@ use millpond_protocol::{
 };
 use millpond_table::file::TableWriter;
 use millpond_transfer::{Reader, Wire, unseal};
+use serde::de::DeserializeOwned;
 
-use crate::jobs::{Storage, lock};
+use crate::{
+    filing::Patches,
+    jobs::{Storage, lock},
+};
 
 struct Steps<'a> {
     storage: &'a Storage,
     reader: Reader<'a>,
     sources: &'a BTreeMap<Serial, Source>,
     tables: &'a BTreeMap<String, Vec<Part>>,
+    files: &'a [Order],
     /// Those that have not failed in this drain.
     servers: Vec<Peer>,
     cancelled: &'a Arc<AtomicBool>,
     at_work: Vec<(Peer, Share, Wire)>,
     /// Called before each chunk.
     progress: &'a mut dyn FnMut() -> Result<()>,
-    /// The step that could not be read, or `None` for a table.
+    /// The step that could not be read, or `None` for a table or a file.
     unreadable: Option<Option<Serial>>,
     doubted: BTreeSet<Serial>,
 }
@@ -57,6 +63,7 @@ impl Storage {
             reader,
             sources,
             tables,
+            files: &[],
             servers,
             cancelled,
             at_work,
@@ -71,23 +78,39 @@ impl Storage {
         changes: &[Change],
         sources: &BTreeMap<Serial, Source>,
         tables: &BTreeMap<String, Vec<Part>>,
+        files: &[Order],
         servers: &[Peer],
         cancelled: &Arc<AtomicBool>,
     ) -> Drained {
         let mut progress = || Ok(());
-        let mut steps =
-            Steps { servers: servers.to_vec(), tables, ..self.steps(sources, cancelled, &mut progress) };
+        let mut steps = Steps {
+            servers: servers.to_vec(),
+            tables,
+            files,
+            ..self.steps(sources, cancelled, &mut progress)
+        };
         let mut epoch = lock(&self.epoch);
         let epoch = epoch.as_mut().expect("only a root drains");
         match (epoch.commit(changes, &mut steps), steps.unreadable) {
             (Ok(()), _) => Drained::Journaled {
                 unfinished: epoch.has_unfinished(),
                 doubted: steps.doubted.into_iter().collect(),
+                filing: (!files.is_empty()).then(|| epoch.contents().filing.clone()),
             },
             (Err(_), _) if cancelled.load(Ordering::Relaxed) => Drained::Cancelled,
             (Err(error), Some(step)) => Drained::Unreadable(step, error),
             (Err(error), None) => Drained::Failed(error),
         }
+    }
+
+    /// What another server says once it has written its share. `None` if it has not.
+    pub fn await_share<T: DeserializeOwned>(&self, mut wire: Wire) -> Option<T> {
+        // Its last sync is one long silence.
+        wire.stream.patience = self.site.settings.failure_timeout();
+        let answer = std::iter::from_fn(|| wire.stream.receive().ok()).find(|frame| !frame.is_empty())?;
+        let done = codec::decode::<Result<T>>("a server's share", &answer).ok()?.ok()?;
+        self.dialler.keep(wire);
+        Some(done)
     }
 
     pub fn stage(
@@ -134,6 +157,13 @@ impl StepSource for Steps<'_> {
         write().map(drop).map_err(|error| error.context(format_args!("cannot write the table {name:?}")))
     }
 
+    fn write_files(&mut self, batch: &Path) -> Result<Vec<Placed>> {
+        let mut patches = Patches::new(self.storage, self.servers.clone(), self.cancelled, self.progress);
+        let placed = self.storage.site.directory.stage_files(batch, self.files, &mut patches);
+        self.unreadable = patches.is_unreadable.then_some(None);
+        placed
+    }
+
     fn meta(&mut self, step: &StepKey) -> Result<Arc<StepMeta>> {
         Ok(self.sources[&step.serial].manifest.meta.clone())
     }
@@ -173,16 +203,10 @@ impl StepSource for Steps<'_> {
 
     fn gather(&mut self) -> Vec<(Share, Vec<ChunkSum>)> {
         let mut done = Vec::new();
-        for (server, share, mut wire) in std::mem::take(&mut self.at_work) {
-            // Its last sync is one long silence.
-            wire.stream.patience = self.storage.site.settings.failure_timeout();
-            let answer = std::iter::from_fn(|| wire.stream.receive().ok()).find(|frame| !frame.is_empty());
-            match answer.map(|frame| codec::decode::<Result<Vec<ChunkSum>>>("a server's share", &frame)) {
-                Some(Ok(Ok(chunks))) => {
-                    self.storage.dialler.keep(wire);
-                    done.push((share, chunks));
-                }
-                _ => self.servers.retain(|other| *other != server),
+        for (server, share, wire) in std::mem::take(&mut self.at_work) {
+            match self.storage.await_share(wire) {
+                Some(chunks) => done.push((share, chunks)),
+                None => self.servers.retain(|other| *other != server),
             }
         }
         done

@@ -84,8 +84,8 @@ impl Storage {
                 )
             }
             Job::Open(claim) => Report::Opened(self.open(claim)),
-            Job::Drain { changes, sources, tables, servers } => {
-                Report::Drained(self.drain(&changes, &sources, &tables, &servers, cancelled))
+            Job::Drain { changes, sources, tables, files, servers } => {
+                Report::Drained(self.drain(&changes, &sources, &tables, &files, &servers, cancelled))
             }
             Job::Resign => Report::Finished(self.resign()),
         }

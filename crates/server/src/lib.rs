@@ -5,6 +5,7 @@ mod bulk;
 mod contact;
 mod drain;
 mod event_loop;
+mod filing;
 mod heartbeat;
 mod jobs;
 pub mod leftovers;

@@ -362,7 +362,7 @@ impl Machine {
                 Report::Opened(Ok(Some(Opening { epoch: 1, cluster, contents, waiters, unfinished: false })))
             }
             Job::Drain { .. } => {
-                Report::Drained(Drained::Journaled { unfinished: false, doubted: Vec::new() })
+                Report::Drained(Drained::Journaled { unfinished: false, doubted: Vec::new(), filing: None })
             }
             other => panic!("without a fault there is no {}", crate::client::brief(&other)),
         }

@@ -7,7 +7,7 @@ use std::{
 
 use millpond_log::{ArrayViewMut, Records};
 use millpond_model::{CHECKSUM_SPAN_BYTES, Error, ErrorKind, RecordId, Region, Result, StoredRecord, error};
-use millpond_protocol::{bulk::Errand, codec, manifest::Manifest, node::Located, peer::Peer};
+use millpond_protocol::{bulk::Errand, codec, file::Run, manifest::Manifest, node::Located, peer::Peer};
 
 use crate::{Dialler, Parcel, Source, parcel::broken, send_parcel};
 
@@ -69,6 +69,32 @@ impl<'a> Reader<'a> {
                 to_byte += bytes.len() as u64;
             })
         })
+    }
+
+    /// Reads runs of a file into `out`, which begins at its byte `start`. `origins` are of the runs' records.
+    pub fn read_runs(&mut self, runs: &[Run], origins: &[Origin], start: u64, out: &mut [u8]) -> Result<()> {
+        let mut runs = runs.to_vec();
+        runs.sort_unstable_by_key(|run| (run.record, run.from_byte));
+        // Runs that interleave in the file are neighbours in their records, and so are fetched together.
+        let is_near = |a: &Run, b: &Run| {
+            a.record == b.record && b.from_byte <= a.from_byte + a.len + CHECKSUM_SPAN_BYTES
+        };
+        for mut group in runs.chunk_by(is_near) {
+            let (first, last) = (group[0], group[group.len() - 1]);
+            let mut from = first.from_byte;
+            self.visit(&origins[first.record], from, last.from_byte + last.len - from, &mut |bytes| {
+                let end = from + bytes.len() as u64;
+                for run in group.iter().take_while(|run| run.from_byte < end) {
+                    let (low, high) = (run.from_byte.max(from), (run.from_byte + run.len).min(end));
+                    let part = &bytes[(low - from) as usize..(high - from) as usize];
+                    out[(run.at - start + low - run.from_byte) as usize..][..part.len()]
+                        .copy_from_slice(part);
+                }
+                group = &group[group.partition_point(|run| run.from_byte + run.len <= end)..];
+                from = end;
+            })?;
+        }
+        Ok(())
     }
 
     /// Shows `f` some bytes of a record, in order and verified.

@@ -126,6 +126,21 @@ fn existing(path: &Path, settings: &Settings, read_only: bool) -> Result<Store> 
     ))
 }
 
+/// Loads files of the directory, and those in folders, into its running servers. Returns how many, and their bytes.
+pub fn stage(path: &Path, settings: &Settings, names: &[PathBuf]) -> Result<(u64, u64)> {
+    let store = existing(path, settings, false)?;
+    if !store.live() {
+        check_no_server(&store)?;
+        bail!(
+            Unavailable,
+            "{} has no server to hold the files; start one with `millpond up`",
+            path.display()
+        );
+    }
+    let staged = store.stage(names)?;
+    store.close().map(|()| staged)
+}
+
 fn check_no_server(store: &Store) -> Result<()> {
     store.access.client()?.search_failure().map_or(Ok(()), Err)
 }

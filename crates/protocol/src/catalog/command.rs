@@ -3,7 +3,7 @@
 use millpond_model::{BufferId, ClientId, GroupId, Result, Serial, StepKey, StreamChange};
 use serde::{Deserialize, Serialize};
 
-use super::{Arrival, Claimed, Deal, LaneKey, Phase, ServiceChange, TableChange, TxKey};
+use super::{Arrival, Claimed, Deal, FileCommand, LaneKey, Phase, ServiceChange, TableChange, TxKey};
 use crate::{
     deal::Endpoint,
     journal::{Cursor, Flow, Marks, StepEntry},
@@ -130,6 +130,7 @@ pub enum Command {
     /// The servers need no longer keep these steps.
     Drop(Vec<Serial>),
     Table(String, TableChange),
+    Files(Box<FileCommand>),
 }
 
 /// What a command did, for those who keep the steps' data.
@@ -147,4 +148,8 @@ pub enum Effect {
     Moved(String),
     /// A table has come, changed or gone.
     Tables,
+    /// No file needs this patch.
+    Unused(Serial),
+    /// For the user.
+    Notice(String),
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Buffered, Catalog, Cause, Effect, LaneKey, Outcome, TxKey};
 use crate::{
     deal::{Deed, Joint, Partners},
+    file::{FileId, PATCHES},
     journal::{Contents, Flow, Marks, StepEntry},
     vote::{Delivery, Failure, Seq},
 };
@@ -47,8 +48,9 @@ pub struct Unit {
     /// Those that are about steps.
     pub deeds: Vec<Deed>,
     pub joint: Option<u64>,
-    /// The tables that it writes and, with any, a serial that is its own.
+    /// The tables that it writes and the files that it makes. With any, it has a serial that is its own.
     pub tables: BTreeSet<String>,
+    pub files: Vec<FileId>,
     pub serial: Serial,
 }
 
@@ -112,7 +114,9 @@ impl Catalog {
         for NewStep { part, stream, number, bytes, edition, partial, delivery, .. } in steps {
             self.serial.count += 1;
             let (key, tx) = (StepKey { stream, number, serial: self.serial }, tx.with_part(part));
-            self.note_tolerance(tx.lane.group, &key.stream, tolerant, effects);
+            if key.stream != PATCHES {
+                self.note_tolerance(tx.lane.group, &key.stream, tolerant, effects);
+            }
             effects.push(Effect::Buffered(key.serial, tx.clone()));
             entries.push((key.clone(), StepEntry { serial: key.serial, bytes, partial }));
             if let Some(Delivery { store, serial, .. }) = delivery {
@@ -182,11 +186,14 @@ impl Catalog {
 
     fn enact(
         &mut self,
-        steps: Vec<(StepKey, StepEntry)>,
+        mut steps: Vec<(StepKey, StepEntry)>,
         deeds: &BTreeSet<Deed>,
         joint: Option<u64>,
         effects: &mut Vec<Effect>,
     ) {
+        let patch = steps.extract_if(.., |(step, _)| step.stream == PATCHES).next();
+        let written = deeds.iter().filter_map(Deed::written);
+        let files = patch.map(|(patch, _)| self.edit_files(effects).take_patch(patch.serial, written));
         let tables = self.commit_to_tables(deeds);
         self.serial.count += u64::from(!tables.is_empty());
         let unit = Unit {
@@ -194,9 +201,13 @@ impl Catalog {
             deeds: deeds.iter().filter(|deed| deed.step().is_some()).cloned().collect(),
             joint,
             tables,
+            files: files.unwrap_or_default(),
             serial: self.serial,
         };
-        if unit.steps.len() + unit.tables.len() > 1 || !unit.deeds.is_empty() || joint.is_some() {
+        if unit.steps.len() + unit.tables.len() + unit.files.len() > 1
+            || !unit.deeds.is_empty()
+            || joint.is_some()
+        {
             self.units_made += 1;
             self.units.insert(self.units_made, unit);
         }
@@ -220,7 +231,7 @@ impl Catalog {
                 Deed::RetireService(endpoint) if !deeds.contains(&Deed::AddService(endpoint.clone())) => {
                     self.services.retire(endpoint)
                 }
-                Deed::RetireService(_) | Deed::Table(_) => {}
+                Deed::RetireService(_) | Deed::Table(_) | Deed::File(_) => {}
                 Deed::AddServer(server, _) => self.members.invite(*server),
                 Deed::RetireServer(server, _) => self.members.retire(*server),
             }
@@ -289,7 +300,7 @@ impl Catalog {
         effects: &mut Vec<Effect>,
     ) -> bool {
         let found = self.units.extract_if(.., |_, unit| is_it(unit) && unit.joint.is_none()).next();
-        let Some((_, Unit { steps, deeds, tables, .. })) = found else { return false };
+        let Some((_, Unit { steps, deeds, tables, files, .. })) = found else { return false };
         for deed in &deeds {
             let step = deed.step().expect("a unit has no others");
             // The root lists it again, if the directory has it.
@@ -300,6 +311,7 @@ impl Catalog {
         }
         steps.iter().for_each(|step| _ = self.lose(step, cause, effects));
         tables.iter().for_each(|name| self.lose_table(name, cause, effects));
+        files.into_iter().for_each(|file| self.edit_files(effects).lose(file, cause));
         true
     }
 

@@ -4,6 +4,7 @@
 mod command;
 pub mod consensus;
 mod deals;
+mod files;
 mod lane;
 mod members;
 mod raft_log;
@@ -20,6 +21,7 @@ use std::{collections::BTreeMap, ops::RangeInclusive};
 
 pub use command::{Command, Effect};
 pub use deals::{Claimed, Deal, FENCED, NewStep, Phase, Shared, Unit};
+pub use files::{Demand, Edit, File, FileCommand, What};
 pub use lane::{LaneKey, LaneState, Outcome, Turned, TxKey};
 pub use members::{Members, VOTERS_MAX};
 use millpond_model::{BufferId, ClientId, GroupId, Serial, StepKey};
@@ -60,6 +62,7 @@ pub struct Catalog {
     pub claims: BTreeMap<(TxKey, u32), Claimed>,
     pub services: services::Services,
     pub tables: tables::Tables,
+    pub files: files::Files,
     /// Committed steps that were lost, for the next `resume` to name.
     pub losses: Vec<Loss>,
 }
@@ -131,6 +134,7 @@ impl Catalog {
             Command::Close { client, clean } => {
                 self.roster.depart(client, if clean { Fate::Closed } else { Fate::Died }, effects);
                 self.services.see_off(client);
+                self.files.see_off(client);
             }
             Command::Gone(clients) => clients.into_iter().for_each(|client| self.see_off(client, effects)),
             Command::Disband(group) => self.roster.disband(group),
@@ -220,6 +224,7 @@ impl Catalog {
                 }
             }
             Command::Table(name, change) => self.change_table(name, change, effects),
+            Command::Files(command) => self.change_files(*command, effects),
             Command::Restore { step, entry, marks } => {
                 self.change(&step.stream, effects, |stream| stream.restore(step.number, entry, &marks))
             }
@@ -300,6 +305,7 @@ impl Catalog {
             }
         }
         cause.iter().for_each(|cause| self.restart_tables(contents, cause));
+        self.files = files::Files::after(&contents.filing);
         self.adopt_joints(contents);
     }
 
@@ -314,6 +320,7 @@ impl Catalog {
         let outdated = self.members.go_on_with(leader, survivors)
             || contents.mark.as_ref().is_some_and(is_later)
             || contents.death > newest
+            || contents.filing.serial > newest
             || contents.streams.values().any(is_ahead)
             || contents.tables.values().any(|entry| entry.serial > newest)
             || contents.joints.keys().any(|id| !self.joints.contains_key(id));
@@ -326,6 +333,8 @@ impl Catalog {
         }
         self.lanes.values_mut().for_each(LaneState::fence);
         let cause = "more nodes were lost than there were copies";
+        self.files = files::Files::after(&contents.filing);
+        self.units.values_mut().for_each(|unit| unit.files.clear());
         self.restart_tables(contents, cause);
         for (name, stored) in &contents.streams {
             if is_ahead(stored) || !self.streams.contains_key(name) {
@@ -350,6 +359,7 @@ impl Catalog {
     fn see_off(&mut self, client: ClientId, effects: &mut Vec<Effect>) {
         self.roster.depart(client, Fate::Died, effects);
         self.services.see_off(client);
+        self.files.see_off(client);
         let Some(alone) = self.roster.clients.remove(&client).map(|gone| gone.seats.alone) else { return };
         if self.lanes_of(alone).next().is_none() {
             self.roster.disband(alone);

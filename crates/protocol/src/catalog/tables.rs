@@ -94,7 +94,7 @@ fn lodged_in<'a>(deeds: &'a BTreeSet<Deed>, table: &'a str) -> impl Iterator<Ite
 impl Unit {
     pub fn is_shown_in(&self, contents: &Contents) -> bool {
         let has_it = |name| contents.tables.get(name).is_some_and(|entry| entry.serial >= self.serial);
-        self.tables.iter().any(has_it)
+        self.tables.iter().any(has_it) || (!self.files.is_empty() && contents.filing.serial >= self.serial)
     }
 }
 

@@ -86,12 +86,15 @@ impl Buffer {
         {
             *lots.entry(&record.item.tx).or_default() += record.item.len;
         }
-        lots.extend(self.kept.manifests.iter().map(|(tx, manifest)| (tx, manifest.meta.bytes())));
+        lots.extend(self.kept.manifests.iter().map(|(tx, manifest)| (tx, manifest.bytes())));
         let Some(catalog) = self.replica.as_ref().map(|replica| &replica.catalog) else {
             return lots.into_values().collect();
         };
         let committed = catalog.buffered.values().filter(|step| lots.contains_key(&step.tx));
-        let committed = committed.filter(|step| catalog.lists(&step.key) && !contents.has(&step.key));
+        let committed = committed.filter(|step| {
+            catalog.files.patches.contains_key(&step.key.serial)
+                || (catalog.lists(&step.key) && !contents.has(&step.key))
+        });
         let may_commit = |tx: &TxKey| {
             let yes = self
                 .kept
@@ -103,6 +106,8 @@ impl Buffer {
                     || yes.count() == catalog.roster.groups[&tx.lane.group].size as usize)
         };
         let voted = lots.iter().filter(|(tx, _)| may_commit(tx)).map(|(_, &bytes)| bytes);
-        committed.map(|step| step.bytes).chain(voted).collect()
+        // A rename, a removal or an empty file has no patch.
+        let names = catalog.files.due.first().filter(|_| catalog.files.patches.is_empty()).map(|_| 0);
+        committed.map(|step| step.bytes).chain(voted).chain(names).collect()
     }
 }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     deal::{Partners, Stance, Verdict},
+    file::{Filing, Order},
     journal::{Card, Change, Contents, EpochState, Mark, Reign, Waiter},
     manifest::Manifest,
     peer::Peer,
@@ -57,6 +58,7 @@ pub enum Job {
         changes: Vec<Change>,
         sources: BTreeMap<Serial, Source>,
         tables: BTreeMap<String, Vec<Part>>,
+        files: Vec<Order>,
         servers: Vec<Peer>,
     },
     /// Stops the heartbeat and ends the epoch, if there is one. → `Finished`
@@ -145,9 +147,11 @@ pub enum Drained {
     Journaled {
         unfinished: bool,
         doubted: Vec<Serial>,
+        /// As it was journaled, if there was one among the changes.
+        filing: Option<Filing>,
     },
     Cancelled,
-    /// A record of this step could not be had whole from any of its holders. With `None`, a table's snapshot.
+    /// A record of this step could not be had whole from any of its holders. With `None`, a table's snapshot or a file's patch.
     Unreadable(Option<Serial>, Error),
     Failed(Error),
 }

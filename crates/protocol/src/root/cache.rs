@@ -46,7 +46,7 @@ impl Root {
                 highest || held.contains(&serial) || (may_be_held && !in_directory && pressed.is_empty());
             let in_the_way = lot.is_some_and(|lot| pressed.iter().any(|&keeper| lot.is_at(keeper)));
             let is_expendable = in_directory && (in_the_way || self.cause_of_loss(&buffered.tx).is_some());
-            if (is_wanted && !is_expendable) || self.drain.is_publishing(serial) {
+            if (is_wanted && !is_expendable) || self.is_draining(serial) {
                 self.cache.spare.insert(serial);
             } else {
                 assert!(in_directory || !catalog.lists(step), "{step} has no other copy");
@@ -58,9 +58,10 @@ impl Root {
 
     pub(super) fn relieve_keepers(&mut self) {
         for keeper in self.pressed().collect::<Vec<_>>() {
-            let undrained = self.drain.undrained.values().flat_map(|steps| steps.keys());
+            let steps = self.drain.undrained.values().flat_map(|steps| steps.keys().copied());
+            let undrained = steps.chain(self.drainable_patches());
             let mut lots =
-                undrained.filter_map(|serial| self.lots.all.get(&self.catalog().buffered[serial].tx));
+                undrained.filter_map(|serial| self.lots.all.get(&self.catalog().buffered[&serial].tx));
             let has_room = |other: &BufferId| {
                 let load = self.lines.all[other].load;
                 load.pressure == Pressure::None && load.memory_room >= load.capacity / 8
@@ -71,6 +72,7 @@ impl Root {
                 elsewhere: self.lines.takers.iter().filter(|other| has_room(other)).count()
                     >= self.copies_needed(),
             };
+            drop(lots);
             if self.line(keeper).relief.replace(relief) != Some(relief) {
                 self.tell(keeper, ToKeeper::Relief(relief));
             }

@@ -220,7 +220,9 @@ impl Root {
     /// What must be decided or drained first. The error is the reason to abort.
     fn precedent_of(&self, deal: &Deal, vote: &vote::Vote) -> Result<Option<String>, String> {
         let (catalog, group) = (self.catalog(), deal.tx.lane.group);
-        if self.drain.backlog_steps() + catalog.units.len() >= UNDRAINED_MAX {
+        // Patches of an open file cannot drain, so they count only while the drain fails.
+        let patches = self.drain.trouble.as_ref().map_or(0, |_| catalog.files.patches.len());
+        if self.drain.backlog_steps() + catalog.units.len() + patches >= UNDRAINED_MAX {
             return Ok(Some("the drain to catch up".to_owned()));
         }
         if let Some(hindrance) = self.hindrance_of_tables(deal) {

@@ -312,7 +312,7 @@ impl Root {
 
     /// Whether a running job was told where its records are.
     pub(super) fn is_being_read(&self, tx: &TxKey) -> bool {
-        self.lots.steps.get(tx).is_some_and(|&serial| self.drain.is_publishing(serial))
+        self.lots.steps.get(tx).is_some_and(|&serial| self.is_draining(serial))
             || self.jobs.values().any(|purpose| matches!(purpose, Purpose::Digest(own, _) if own == tx))
     }
 

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use millpond_model::{ClientId, Error, Serial, StepKey, error};
+use millpond_model::{ClientId, Error, FilePath, Serial, StepKey, error};
 
 use super::{
     Purpose, Root,
@@ -107,6 +107,10 @@ impl Drain {
         self.changes().iter().any(|change| change.table().is_some())
     }
 
+    pub fn is_changing_files(&self) -> bool {
+        self.changes().iter().any(|change| matches!(change, Change::Files(_)))
+    }
+
     pub fn is_publishing(&self, serial: Serial) -> bool {
         let is_it = |change: &Change| matches!(change, Change::Publish { step, .. } | Change::Prepare(step) if step.serial == serial);
         self.changes().iter().any(is_it)
@@ -129,7 +133,7 @@ impl Drain {
             || (!self.unfinished && self.reached.get(name).is_some_and(|&reached| reached > serial))
     }
 
-    pub fn has_all_reached(&self, serial: Serial) -> bool {
+    fn has_all_reached(&self, serial: Serial) -> bool {
         let busy = self.changes().iter().filter_map(Change::stream);
         let mut streams = self.undrained.keys().chain(&self.changed).map(String::as_str).chain(busy);
         !self.unfinished && streams.all(|name| self.has_reached(name, serial))
@@ -146,12 +150,18 @@ impl Drain {
 }
 
 impl Root {
+    /// Whether the directory has all steps and files as they were at `serial`, or as they were later.
+    pub(super) fn has_all_reached(&self, serial: Serial) -> bool {
+        self.drain.has_all_reached(serial) && self.files_have_reached(&FilePath::default(), serial)
+    }
+
     /// Compares the catalog with the journal, as a new root must.
     pub(super) fn take_stock(&mut self) {
         self.checks.doubted = self.catalog().buffered.keys().copied().collect();
         let prepared =
             self.catalog().in_doubt().flat_map(|shared| &shared.joint.steps).map(|(step, _)| step.serial);
-        self.cache.spare = &self.checks.doubted - &prepared.collect();
+        let needed = prepared.chain(self.catalog().files.patches.keys().copied());
+        self.cache.spare = &self.checks.doubted - &needed.collect();
         self.cache.review_due = true;
         self.guests.note_census();
         let catalog = &self.consensus.replica.catalog;
@@ -276,17 +286,22 @@ impl Root {
             .filter(|&member| member != own && !self.is_suspect(member));
         let servers = [own].into_iter().chain(others).map(|server| self.peer(server)).collect();
         self.drain.begun += 1;
-        let tables = self.drain_cut();
-        let job = self.run(Job::Drain { changes: changes.clone(), sources, tables, servers }, Purpose::Drain);
+        let (tables, files) = (self.drain_cut(), std::mem::take(&mut self.files.orders));
+        let job = self
+            .run(Job::Drain { changes: changes.clone(), sources, tables, files, servers }, Purpose::Drain);
         (self.drain.running, self.drain.units) = (Some((job, changes)), units);
     }
 
     pub(super) fn drained(&mut self, drained: Drained) {
-        let (_, changes) = self.drain.running.take().expect("a drain was running");
+        let (_, mut changes) = self.drain.running.take().expect("a drain was running");
         self.end_cut();
         self.drain.changed.extend(changes.iter().filter_map(Change::stream).map(str::to_owned));
         match drained {
-            Drained::Journaled { unfinished, doubted } => {
+            Drained::Journaled { unfinished, doubted, filing } => {
+                if let Some(filing) = filing {
+                    changes.push(Change::Files(filing));
+                    self.set_trouble(None);
+                }
                 (self.drain.unfinished, self.drain.unreadable) = (unfinished, 0);
                 doubted.into_iter().for_each(|serial| self.doubt(serial));
                 self.cache.review_due = true;
@@ -308,7 +323,13 @@ impl Root {
             Drained::Unreadable(serial, _) if self.drain.unreadable < UNREADABLE_MAX => {
                 self.drain.retry_at = self.now + RETRY_DELAY_MIN * self.drain.unreadable;
                 self.drain.unreadable += 1;
-                serial.into_iter().for_each(|serial| self.doubt(serial));
+                let patches = self.filed_patches().filter(|_| serial.is_none());
+                serial
+                    .into_iter()
+                    .chain(patches)
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .for_each(|own| self.doubt(own));
             }
             Drained::Unreadable(_, error) | Drained::Failed(error) => self.fail_drain(error),
         }
@@ -373,7 +394,7 @@ impl Root {
         let reached = match step {
             None => {
                 self.tables_have_drained(position)
-                    && self.drain.has_all_reached(serial)
+                    && self.has_all_reached(serial)
                     && self.catalog().units.range(..=units_made).next().is_none()
             }
             Some((name, number)) => match self.catalog().find(name, Some(*number)) {

@@ -49,7 +49,7 @@ impl Root {
             self.place_manifest(&tx);
             let lot = &self.lots.all[&tx];
             let bytes =
-                lot.manifest.as_ref().filter(|_| self.has_copies(&lot.keepers)).map(|own| own.meta.bytes());
+                lot.manifest.as_ref().filter(|_| self.has_copies(&lot.keepers)).map(|own| own.bytes());
             steps.extend(bytes.map(|bytes| NewStep {
                 part,
                 stream: stream.clone(),

@@ -9,6 +9,7 @@ mod claims;
 mod commit;
 mod copies;
 mod drain;
+mod files;
 mod followers;
 mod joints;
 mod lines;
@@ -39,7 +40,7 @@ use crate::{
     catalog::{Catalog, Command, Effect, TxKey, consensus::Consensus},
     journal::Waiter,
     message::{Answer, ToClient},
-    node::{Config, JobId, Opening, Outbox, Report, Sabotage},
+    node::{Config, JobId, Opening, Outbox, Output, Report, Sabotage},
     peer::ToKeeper,
 };
 
@@ -83,6 +84,7 @@ pub(crate) struct Root {
     drain: drain::Drain,
     stop: stop::Stop,
     tables: tables::Tables,
+    files: files::Files,
     sabotage: Option<Sabotage>,
 }
 
@@ -122,6 +124,7 @@ impl Root {
             drain: drain::Drain::new(contents, unfinished),
             stop: stop::Stop::default(),
             tables: tables::Tables::new(epoch),
+            files: files::Files::default(),
             sabotage,
         }
     }
@@ -188,6 +191,7 @@ impl Root {
         self.drop_absent_followers()?;
         self.reconcile()?;
         self.tend_tables()?;
+        self.tend_files()?;
         self.serve_waiting();
         self.consensus.is_settled().then_some(())?;
         self.judge_subs();
@@ -240,6 +244,8 @@ impl Root {
                 Effect::Ailing(group) => drop(self.guests.ailing.insert(group, self.now)),
                 Effect::Changed(stream) => drop(self.drain.changed.insert(stream)),
                 Effect::Tables => self.tables.note_change(),
+                Effect::Unused(patch) => _ = self.cache.spare.insert(patch),
+                Effect::Notice(text) => self.outbox.output(Output::Warn(text)),
                 Effect::Moved(stream) => drop(self.drain.moved.insert(stream)),
             }
         }

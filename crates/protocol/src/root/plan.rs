@@ -62,6 +62,7 @@ impl Root {
     }
 
     fn record(&mut self, batch: &[StepKey], units: &[u64]) -> Vec<Change> {
+        let files = self.plan_files(units, self.needs_everything());
         let touched = self.deeds_of(units).filter_map(Deed::step).chain(batch).map(|step| &step.stream);
         let streams: BTreeSet<_> = self.drain.changed.iter().chain(touched).collect();
         let mut changes: Vec<_> = streams.iter().filter_map(|name| self.state_change(name, batch)).collect();
@@ -75,6 +76,7 @@ impl Root {
             }
         }));
         changes.extend(self.table_changes());
+        changes.extend(files);
         changes.extend(self.marks(units, batch));
         // After the publishes: an old step leaves only when what displaces it, or was made from it, has arrived.
         let staying = self.spoken_for(units);
@@ -110,15 +112,20 @@ impl Root {
         changes
     }
 
-    /// The oldest undrained steps of the streams that are due, in commit order, and the units among them.
-    fn batch(&self) -> (Vec<StepKey>, Vec<u64>) {
+    /// Whether what is lazy must drain too.
+    fn needs_everything(&self) -> bool {
         let needs_drain = |line: &super::lines::Line| {
             line.load.pressure == Pressure::Full
                 || (line.entrant.card.embedded && matches!(line.leave, Leave::Asked(..)))
         };
-        let everything = self.is_stopping()
+        self.is_stopping()
             || self.lines.all.values().any(needs_drain)
-            || self.drain.backlog_steps() > LAZY_STEPS_MAX;
+            || self.drain.backlog_steps() > LAZY_STEPS_MAX
+    }
+
+    /// The oldest undrained steps of the streams that are due, in commit order, and the units among them.
+    fn batch(&self) -> (Vec<StepKey>, Vec<u64>) {
+        let everything = self.needs_everything();
         let asked = |name: &String| {
             self.waiting.iter().any(|waiting| match &*waiting.request {
                 Request::Drain { step } => step.as_ref().is_none_or(|(stream, _)| stream == name),
@@ -159,6 +166,10 @@ impl Root {
     /// is lost.
     fn readable(&mut self, mut batch: Vec<StepKey>, units: Vec<u64>) -> (Vec<StepKey>, Vec<u64>) {
         let Some(position) = batch.iter().position(|step| !self.is_ready(step)) else {
+            if units.iter().any(|id| !self.catalog().units[id].files.is_empty()) && !self.can_file_all() {
+                self.leave_out(&mut batch, &units, None);
+                return (batch, Vec::new());
+            }
             return (batch, units);
         };
         if let Some(cause) = self.cause_of_loss(&self.catalog().buffered[&batch[position].serial].tx) {

@@ -122,11 +122,14 @@ impl Root {
 
     pub fn describe(&self, status: ServerStatus) -> ServerStatus {
         let (members, buffered) = (&self.catalog().members, &self.catalog().buffered);
+        let edits = self.catalog().files.all.values().flat_map(|file| &file.edits);
+        let patches = &edits.filter_map(|edit| edit.patch()).collect::<BTreeSet<_>>();
         let undrained = self
             .drain
             .undrained
             .values()
             .flat_map(|steps| steps.keys())
+            .chain(patches)
             .filter_map(|serial| buffered.get(serial));
         let oldest = self.commits.pending.iter().filter_map(|(lane, all)| {
             Some(self.explain(lane, *all.range(self.next_in(lane).seq..).next()?.0))
@@ -150,6 +153,7 @@ impl Root {
                 && self.lots.later.is_empty()
                 && !self.lots.all.values().any(is_busy),
             undrained_bytes: undrained.fold(0, |sum, step| sum.saturating_add(step.bytes)),
+            files_written: self.catalog().files.opened_to_write,
             drain_error: self.drain.trouble.as_ref().map(ToString::to_string),
             pending: oldest.take(PENDING_SHOWN_MAX).chain(stop).collect(),
             in_doubt: shared.map(|shared| self.explain_doubt(shared)).take(PENDING_SHOWN_MAX).collect(),

@@ -7,6 +7,7 @@ use millpond_model::{ClientId, Result, Serial, error, names};
 use super::Root;
 use crate::{
     catalog::Command,
+    file::FileRequest,
     message::{Answer, Attempt, Claiming, Request},
 };
 
@@ -28,6 +29,8 @@ pub(super) struct Waiting {
     pub era: Option<Serial>,
     /// It is not served before this round has shown that the root still leads, so no answer is stale.
     round: u64,
+    /// The first roll call that began after it arrived.
+    pub roll: u64,
     answered: bool,
 }
 
@@ -52,6 +55,7 @@ impl Root {
             Request::Announce(batch) => return self.await_copies(client, id, batch, true),
             &Request::Release { id: held } => self.release(client, held),
             Request::Doubt { step } => self.doubt(step.serial),
+            &Request::DoubtFile(handle) => self.doubt_file(client, handle),
             _ => return self.park(client, id, request),
         }
         self.reply(client, id, Ok(Answer::Done));
@@ -61,14 +65,17 @@ impl Root {
         if let Err(error) = check(&request) {
             return self.reply(client, id, Err(error));
         }
-        if matches!(
-            *request,
-            Request::Close { .. }
-                | Request::Drain { .. }
-                | Request::Turn { .. }
-                | Request::Remove { .. }
-                | Request::RemoveTable(_)
-        ) {
+        let settles = matches!(&*request, Request::File(own) if matches!(**own, FileRequest::Settle(_)));
+        if settles
+            || matches!(
+                *request,
+                Request::Close { .. }
+                    | Request::Drain { .. }
+                    | Request::Turn { .. }
+                    | Request::Remove { .. }
+                    | Request::RemoveTable(_)
+            )
+        {
             self.drain.hurry();
         }
         let (serial, drains_begun, round) =
@@ -85,6 +92,7 @@ impl Root {
             wants_drain: false,
             era: None,
             round,
+            roll: self.guests.next_roll(),
         });
     }
 
@@ -163,10 +171,13 @@ impl Root {
             Request::Table { name, change } => return self.open_table(name, change),
             Request::ListTables => return Some(Ok(self.list_tables())),
             Request::RemoveTable(name) => return self.remove_table(position, name),
+            Request::File(request) => return Some(self.serve_file(position, request)?.map(Answer::File)),
             Request::Drain { step } => return self.await_drain(position, step.as_ref()),
             Request::Remove { stream, number } => return self.remove(position, stream, *number),
             &Request::Close { clean } => return self.close(position, clean),
             Request::Attempt(attempt) => {
+                // The next attempt must not find a file that the last one left half written.
+                self.knows_dead_writers(position).then_some(())?;
                 let retrying = *attempt == Attempt::Retried;
                 if retrying != self.catalog().roster.retrying {
                     self.propose(Command::Retrying(retrying))?;

@@ -70,6 +70,15 @@ impl Guests {
         !self.unheard.is_empty()
     }
 
+    /// The catalog's clients that no keeper has.
+    pub fn absent(&self) -> impl Iterator<Item = &ClientId> {
+        self.absent.keys()
+    }
+
+    pub fn next_roll(&self) -> u64 {
+        self.rolls_begun + 1
+    }
+
     pub fn note_census(&mut self) {
         self.recount = true;
     }
@@ -92,7 +101,7 @@ impl Root {
         self.forget_connection(client);
         self.let_all_go(client);
         self.guests.holds.extend(hello.holds.drain(..).map(|(id, step)| ((client, id), step)));
-        let greeting = greeting.then(|| (self.consensus.next_round(), self.guests.rolls_begun + 1));
+        let greeting = greeting.then(|| (self.consensus.next_round(), self.guests.next_roll()));
         self.guests.all.insert(client, Guest { home, hello, local, greeting });
         self.guests.arriving.insert(client);
         self.guests.absent.remove(&client);
@@ -220,6 +229,11 @@ impl Root {
         {
             return None;
         }
+        self.has_rolled(roll).then_some(verdict)
+    }
+
+    /// Whether every keeper has looked for dead clients in this roll call, which it begins if need be.
+    pub(super) fn has_rolled(&mut self, roll: u64) -> bool {
         let lines = self.catalog().members.all.keys().map(|member| (*member, self.lines.all[member].rolled));
         let behind: Vec<_> = lines.filter(|line| line.1 < roll).map(|line| line.0).collect();
         self.guests.rolls_begun = self.guests.rolls_begun.max(roll);
@@ -229,7 +243,7 @@ impl Root {
                 self.tell(member, ToKeeper::Roll(roll));
             }
         }
-        behind.is_empty().then_some(verdict)
+        behind.is_empty()
     }
 
     pub(super) fn tell_of_trouble(&mut self, client: ClientId, role: Role) {

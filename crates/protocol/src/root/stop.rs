@@ -125,7 +125,7 @@ impl Root {
                 // The nodes of a job are about to end, so their data had better be in the directory than on the last.
                 Leave::Asked(serial, begun)
                     if line.entrant.card.embedded
-                        && !self.drain.has_all_reached(serial)
+                        && !self.has_all_reached(serial)
                         && self.drain.failure_after(begun).is_none() => {}
                 Leave::Asked(..) => (self.line(keeper).leave, self.stirred) = (Leave::Evacuating, true),
                 _ if keeper == self.config.card.buffer => return self.hand_over(),
@@ -204,7 +204,7 @@ impl Root {
                 ))))
             });
         } else if has_successor {
-            if self.drain.has_all_reached(serial) {
+            if self.has_all_reached(serial) {
                 self.end(|_| Ending::Keep(Ok(())));
             }
         } else if self.commits.pending.is_empty() && self.catalog().lanes.is_empty() {
@@ -238,6 +238,8 @@ impl Root {
             Some("the drain".to_owned())
         } else if let Some(name) = catalog.tables.all.keys().chain(&catalog.tables.removed).next() {
             Some(format!("the drain of the table {name:?}"))
+        } else if let Some(hindrance) = self.hindrance_of_files() {
+            Some(hindrance)
         } else {
             (!self.joints_are_at_rest()).then(|| "transactions with other stores".to_owned())
         }

@@ -223,7 +223,9 @@ impl Root {
             } else if lot.is_some_and(|lot| lot.is_whole()) {
                 return Some(Ok(()));
             } else if !self.drain.directory.has(step) {
-                let is_held = self.drain.is_publishing(step.serial) || self.drain.is_changing_tables();
+                let is_held = self.drain.is_publishing(step.serial)
+                    || self.drain.is_changing_tables()
+                    || self.is_filing_any();
                 let cause = self.cause_of_loss(&tx).filter(|_| !is_held)?;
                 return self
                     .propose(Command::Lose { step: step.clone(), cause: cause.to_string() })

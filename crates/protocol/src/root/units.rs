@@ -27,6 +27,7 @@ impl Root {
         let is_wanted = |unit: &Unit| {
             unit.joint.is_some()
                 || !unit.deeds.is_empty()
+                || !unit.files.is_empty()
                 || (unit.tables.is_empty() && !unit.steps.iter().any(|step| self.is_undrained(step)))
                 || unit.steps.iter().any(|step| due(&step.stream))
         };
@@ -48,6 +49,11 @@ impl Root {
         loop {
             let is_begun = |unit: &Unit| unit.steps.iter().any(|step| batch.contains(&step.serial));
             joining.extend(left.iter().filter(|(_, unit)| is_begun(unit)).map(|(&id, _)| id));
+            // Those with files drain all together.
+            let has_files = |id: &u64| !self.catalog().units[id].files.is_empty();
+            if joining.iter().any(has_files) {
+                joining.extend(left.keys().copied().filter(has_files));
+            }
             if joining.is_empty() {
                 return units;
             }

@@ -18,7 +18,8 @@ use crate::{
 
 /// Records are checksummed in parallel and moved whole, so none but a reserved array is larger.
 const RECORD_BYTES_MAX: u64 = 64 << 20;
-/// Those that go over the network are smaller, and leave while the next is written.
+/// Those that go over the network are smaller, and leave while the next is written. So are a patch's, since
+/// closing a file waits for their checksums.
 const TRAVELLING_RECORD_BYTES_MAX: u64 = 8 << 20;
 /// What one rank's names, boxes and attributes in one step may come to. It keeps a vote within a frame.
 const DESCRIPTION_BYTES_MAX: usize = 128 << 20;
@@ -184,7 +185,7 @@ impl Session {
         self.get(block.draft).filled(block);
         std::task::ready!(self.poll_lease(ticket))?;
         let left = block.bytes - block.placed_bytes;
-        let (own, bytes_max) = (!self.is_resident() || self.lease.elsewhere, self.record_bytes_max());
+        let (own, bytes_max) = (self.writes_own_pool(), self.record_bytes_max(block.draft));
         if bytes_max < RECORD_BYTES_MAX && self.drafts[&block.draft].unhanded_bytes >= bytes_max {
             self.hand_over_written();
         }
@@ -215,8 +216,12 @@ impl Session {
         Poll::Pending
     }
 
-    fn record_bytes_max(&self) -> u64 {
-        if self.is_resident() && !self.has_company() {
+    pub fn writes_own_pool(&self) -> bool {
+        !self.is_resident() || self.lease.elsewhere
+    }
+
+    pub(super) fn record_bytes_max(&self, id: DraftId) -> u64 {
+        if self.is_resident() && !self.has_company() && !self.drafts[&id].is_patch() {
             return RECORD_BYTES_MAX;
         }
         let pool = self.capacity().min(self.retention.own_capacity);

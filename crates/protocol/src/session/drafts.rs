@@ -11,6 +11,7 @@ use super::{
     blocks::{Run, complete},
 };
 use crate::{
+    file::PATCHES,
     message::{Answer, Lane, Request},
     vote::{self, Body, Contribution, Failure, Seq, StepVote, SubVote, Vote},
 };
@@ -83,7 +84,11 @@ impl Draft {
     }
 
     pub fn about(&self, error: Error) -> Error {
-        self.step.iter().fold(error, |error, step| error.at_step(step.number))
+        self.step.iter().filter(|_| !self.is_patch()).fold(error, |error, step| error.at_step(step.number))
+    }
+
+    pub fn is_patch(&self) -> bool {
+        self.step.as_ref().is_some_and(|step| step.stream == PATCHES)
     }
 
     pub fn part(&self) -> u64 {

@@ -174,13 +174,18 @@ impl Session {
         Poll::Ready(Ok(()))
     }
 
-    /// `lane` is the stream's. Without a `parent`, the step is a transaction in that lane.
-    pub(super) fn add_step(&mut self, lane: &Lane, number: u64, parent: Option<DraftId>) -> DraftId {
+    /// At the beginning of each step.
+    pub(super) fn take_up_residence(&mut self) {
         self.lease.elsewhere = false;
         if self.residence == Residence::Free {
             let home = self.welcome.as_ref().filter(|welcome| welcome.local);
             self.residence = home.map_or(Residence::Remote, |home| Residence::Local(home.buffer));
         }
+    }
+
+    /// `lane` is the stream's. Without a `parent`, the step is a transaction in that lane.
+    pub(super) fn add_step(&mut self, lane: &Lane, number: u64, parent: Option<DraftId>) -> DraftId {
+        self.take_up_residence();
         let state = self.lane(lane);
         state.highest = state.highest.map(|highest| highest.max(Some(number)));
         let step = Some(StepVote {

@@ -1,6 +1,9 @@
 use millpond_model::{DType, Dims, Region, Result, bail, byte_count, names};
 
-use crate::vote::{Declared, Form};
+use crate::{
+    file::FILE_BYTES_MAX,
+    vote::{Declared, Form},
+};
 
 /// Where a block lies in its variable, and what else is said about the variable.
 #[derive(Clone, Copy, Debug, Default)]
@@ -10,6 +13,7 @@ pub struct Layout<'a> {
     fill: Option<&'a [u8]>,
     dims: Option<&'a [&'a str]>,
     append: bool,
+    range: bool,
 }
 
 impl<'a> Layout<'a> {
@@ -43,6 +47,12 @@ impl<'a> Layout<'a> {
         Self { append: true, ..self }
     }
 
+    /// The block is a range of a file, in a patch.
+    #[doc(hidden)]
+    pub fn range(start: &'a [u64; 1]) -> Self {
+        Self { range: true, ..Self::new().shape(&[FILE_BYTES_MAX]).start(start) }
+    }
+
     pub(super) fn resolve(&self, dtype: DType, count: &[u64]) -> Result<(Declared, Region)> {
         let mut region = Region::whole(count);
         let (form, shape) = match (self.append, self.shape) {
@@ -70,7 +80,7 @@ impl<'a> Layout<'a> {
                 if !region.fits(shape) {
                     bail!(Invalid, "the block {region} lies outside the shape {shape:?}");
                 }
-                (Form::Blocks, Dims::from_slice(shape))
+                (if self.range { Form::Ranges } else { Form::Blocks }, Dims::from_slice(shape))
             }
         };
         if let Some(fill) = self.fill.filter(|fill| fill.len() != dtype.size()) {

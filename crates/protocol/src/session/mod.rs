@@ -10,6 +10,7 @@ mod lanes;
 mod layout;
 mod lease;
 mod pacts;
+mod patches;
 mod retention;
 mod subs;
 

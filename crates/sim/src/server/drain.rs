@@ -128,7 +128,7 @@ impl Shared {
             (Ok(()), _) => {
                 let unfinished = epoch.has_unfinished();
                 (
-                    Drained::Journaled { unfinished, doubted: steps.doubted },
+                    Drained::Journaled { unfinished, doubted: steps.doubted, filing: None },
                     unfinished.then_some(Probe::DrainUnfinished),
                 )
             }

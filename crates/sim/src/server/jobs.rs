@@ -121,7 +121,7 @@ impl Shared {
                 stored.check(Depth::Contents).pop().map_or(Ok(()), Err)
             })()),
             Job::Open(claim) => Report::Opened(self.open(*claim)),
-            Job::Drain { changes, sources, tables, servers } => {
+            Job::Drain { changes, sources, tables, servers, .. } => {
                 Report::Drained(self.drain(changes, sources, tables, servers, cancelled))
             }
             Job::Resign => {

@@ -1,0 +1,174 @@
+//! A store's calls on files.
+
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    ffi::OsString,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use millpond_archive::{stamp_at, stamp_of};
+use millpond_model::{Error, ErrorKind, FilePath, Result, bail};
+use millpond_protocol::{
+    file::{Opening, Use},
+    message::Role,
+};
+
+use super::{File, FileInfo, FileOptions, Inner, names::Sight, read::read_stored, resolve};
+use crate::Store;
+
+const STAGING_BYTES: usize = 4 << 20;
+
+impl Store {
+    /// Opens a file as `fopen` would. Its name is relative to the store's directory, and its folder must exist.
+    pub fn file(&self, name: impl AsRef<Path>, mode: &str) -> Result<File> {
+        self.file_with(name, &FileOptions::from_mode(mode)?)
+    }
+
+    pub fn file_with(&self, name: impl AsRef<Path>, options: &FileOptions) -> Result<File> {
+        let name = name.as_ref();
+        let open = || {
+            let path = self.file_path(name, true, options.changes())?;
+            match self.access.open_file(&path, options.opening(), options.read)? {
+                Ok(handle) => Ok(Inner::Buffered(handle)),
+                Err(reason) if options.changes() => Err(reason),
+                Err(_) => open_stored(&self.path().join(path.as_path())).map(Inner::Stored),
+            }
+        };
+        let inner = open().map_err(|error| error.context(format_args!("cannot open {name:?}")))?;
+        Ok(File::new(&self.access, name, options, inner))
+    }
+
+    fn file_path(&self, name: &Path, follow: bool, changes: bool) -> Result<FilePath> {
+        self.check_open()?;
+        let path = resolve(&self.access, name, follow)?;
+        path.check_usable()?;
+        if changes {
+            self.writer()?.attach(Role::Writer)?;
+        }
+        Ok(path)
+    }
+
+    /// `None` if there is no regular file of that name, in the buffer or in the directory.
+    pub fn file_info(&self, name: impl AsRef<Path>) -> Result<Option<FileInfo>> {
+        let path = self.file_path(name.as_ref(), true, false)?;
+        match self.access.look(&path)? {
+            Sight::Buffered(info) => Ok(Some(info)),
+            Sight::Absent => Ok(None),
+            Sight::Directory => info_at(&self.path().join(path.as_path())),
+        }
+    }
+
+    /// The regular files in one folder, sorted. `""` is the store's directory.
+    pub fn files(&self, folder: impl AsRef<Path>) -> Result<Vec<(OsString, FileInfo)>> {
+        self.check_open()?;
+        let folder = resolve(&self.access, folder.as_ref(), true)?;
+        let mut all: BTreeMap<_, _> = self.access.list_files(&folder)?.into_iter().collect();
+        let place = self.path().join(folder.as_path());
+        let failed = |cause| Error::io(format_args!("cannot list {}", place.display()), cause);
+        for entry in std::fs::read_dir(&place).map_err(failed)? {
+            let entry = entry.map_err(failed)?;
+            if let Entry::Vacant(slot) = all.entry(entry.file_name()) {
+                slot.insert(info_at(&entry.path())?);
+            }
+        }
+        Ok(all.into_iter().filter_map(|(name, info)| Some((name, info?))).collect())
+    }
+
+    /// Replaces any file of the new name, in one step whatever crashes. What the file holds now counts as whole.
+    pub fn rename_file(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
+        let (from, to) = (from.as_ref(), to.as_ref());
+        let rename = || {
+            self.access.rename_file(
+                &self.file_path(from, false, true)?,
+                &self.file_path(to, false, true)?,
+                true,
+            )?
+        };
+        rename().map_err(|error| error.context(format_args!("cannot rename {from:?} to {to:?}")))
+    }
+
+    /// It leaves the directory only after the files that were closed before have arrived there.
+    pub fn remove_file(&self, name: impl AsRef<Path>) -> Result<()> {
+        let name = name.as_ref();
+        let remove = || self.access.remove_file(&self.file_path(name, false, true)?)?;
+        remove().map_err(|error| error.context(format_args!("cannot remove {name:?}")))
+    }
+
+    /// Copies files of the directory, and those in folders, into the buffer. Returns how many, and their bytes.
+    pub(crate) fn stage(&self, names: &[PathBuf]) -> Result<(u64, u64)> {
+        let mut left: Vec<_> =
+            names.iter().map(|name| resolve(&self.access, name, true)).collect::<Result<_>>()?;
+        let (mut count, mut bytes) = (0, 0);
+        while let Some(path) = left.pop() {
+            let place = self.path().join(path.as_path());
+            let failed = |cause| Error::io(format_args!("cannot stage {}", place.display()), cause);
+            if place.is_dir() {
+                for entry in std::fs::read_dir(&place).map_err(failed)? {
+                    let entry = entry.map_err(failed)?;
+                    let inner = FilePath::new(&path.as_path().join(entry.file_name()))?;
+                    let kind = entry.file_type().map_err(failed)?;
+                    left.extend(
+                        Some(inner).filter(|inner| !inner.is_hidden() && (kind.is_dir() || kind.is_file())),
+                    );
+                }
+            } else {
+                bytes += self
+                    .stage_file(&path)
+                    .map_err(|error| error.context(format_args!("cannot stage {path}")))?;
+                count += 1;
+            }
+        }
+        Ok((count, bytes))
+    }
+
+    fn stage_file(&self, path: &FilePath) -> Result<u64> {
+        self.access.settle(path)?;
+        let (desk, how) = (self.access.desk()?, Opening { purpose: Use::Stage, ..Opening::default() });
+        let handle = self.access.open_file(path, how, true)??;
+        let copy = || {
+            let state = crate::transaction::lock(&handle.state).clone();
+            let (stored, mut buffer, mut done) = (open_stored(&desk.place(path))?, vec![0; STAGING_BYTES], 0);
+            let is_unchanged = || {
+                let stamp = stored.metadata().map(|metadata| stamp_of(&metadata));
+                stamp.is_ok_and(|stamp| {
+                    Some(stamp.inode) == state.plain && stamp.attributes == state.attributes
+                })
+            };
+            loop {
+                let len = read_stored(&stored, &mut buffer, done)?;
+                if !is_unchanged() {
+                    bail!(Conflict, "it is being changed");
+                } else if len == 0 {
+                    return Ok(done);
+                }
+                desk.write(&handle, &buffer[..len], Some(done))?;
+                done += len as u64;
+            }
+        };
+        let copied = copy();
+        desk.close(&handle, true).and(copied)
+    }
+}
+
+fn open_stored(place: &Path) -> Result<std::fs::File> {
+    let failed = |cause| Error::io(place.display(), cause);
+    // Opening a named pipe would otherwise wait for a writer.
+    let no_wait = rustix::fs::OFlags::NONBLOCK.bits() as i32;
+    let file = std::fs::File::options().read(true).custom_flags(no_wait).open(place).map_err(failed)?;
+    if !file.metadata().map_err(failed)?.is_file() {
+        bail!(Invalid, "it is no regular file");
+    }
+    Ok(file)
+}
+
+fn info_at(place: &Path) -> Result<Option<FileInfo>> {
+    match stamp_at(place)
+        .map_err(|cause| Error::io(format_args!("cannot examine {}", place.display()), cause))
+    {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        found => {
+            Ok(found?.filter(|(_, metadata)| metadata.is_file()).map(|(stamp, _)| FileInfo::stored(stamp)))
+        }
+    }
+}
