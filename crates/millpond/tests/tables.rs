@@ -5,8 +5,8 @@ mod support;
 use std::collections::BTreeMap;
 
 use millpond::{
-    ArrayView, Bytes, Engine, ErrorKind, Field, Key, KeyType, Layout, OpenOptions, Put, Result, ScanOptions,
-    Store, Table, TableOptions, Until,
+    ArrayView, Bytes, Engine, ErrorKind, Field, Key, KeyType, Layout, Put, Result, ScanOptions, Table,
+    TableOptions, Until,
 };
 use support::{Place, kind};
 
