@@ -40,7 +40,14 @@ pub const KNOWN: [(&str, &str); 15] = [
 ];
 
 /// Variables that Millpond sets for a program, and that are no settings.
-const OUTPUT_VARIABLES: [&str; 1] = ["MILLPOND_ATTEMPT"];
+const OUTPUT_VARIABLES: [&str; 6] = [
+    "MILLPOND_ATTEMPT",
+    "MILLPOND_POSIX",
+    "MILLPOND_POSIX_INCLUDE",
+    "MILLPOND_POSIX_EXCLUDE",
+    "MILLPOND_POSIX_WHOLE",
+    "MILLPOND_POSIX_DRAIN",
+];
 
 /// The catalog has at most this many voters, and an outcome is on `copies` of them.
 pub const COPIES_MAX: u32 = 5;

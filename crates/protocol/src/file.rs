@@ -83,6 +83,8 @@ pub enum FileRequest {
     Settle(FilePath),
     /// A client has one open at a time, and its outcome stays in the catalog until the next.
     Change(FileChange),
+    /// → `Listed`, of all folders, as things stand. It waits for no dead writer to be dealt with.
+    Survey,
 }
 
 /// Those that name a path may be answered `Again`.

@@ -27,7 +27,7 @@ use serde::Serialize;
 pub(crate) use servers::statuses;
 pub use servers::{SLOT_TAKEN, Server, await_steady, vacant_slots};
 
-use crate::{Store, access::Access, open};
+use crate::{FileInfo, Store, access::Access, open};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Status {
@@ -68,6 +68,11 @@ impl Inspection {
 
     pub fn list(&self, stream: Option<&str>) -> Result<Vec<StreamListing>> {
         self.0.access.list(stream, true)
+    }
+
+    /// The files that the servers hold, sorted.
+    pub fn files(&self) -> Result<Vec<(PathBuf, FileInfo)>> {
+        self.0.access.survey_files()
     }
 
     pub fn store(&self) -> &Store {

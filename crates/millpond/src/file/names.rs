@@ -1,6 +1,13 @@
 //! What a name stands for, between the catalog and the directory, and the calls that go by name.
 
-use std::{ffi::OsString, fs::Metadata, io, os::unix::fs::MetadataExt, path::Path, sync::Arc};
+use std::{
+    ffi::OsString,
+    fs::Metadata,
+    io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use millpond_archive::stamp_at;
 use millpond_model::{Error, FilePath, Result, Serial, bail, error};
@@ -110,11 +117,7 @@ impl Access {
     pub(super) fn list_files(&self, folder: &FilePath) -> Result<Vec<(OsString, Option<FileInfo>)>> {
         let desk = self.desk()?;
         desk.publish()?;
-        let names = match self.ask_file(FileRequest::List(folder.clone()))? {
-            Some(FileAnswer::Listed(names)) => names,
-            Some(other) => return Err(unexpected(&other)),
-            None => Vec::new(),
-        };
+        let names = self.listed(FileRequest::List(folder.clone()))?;
         let entry = |(path, overlaid): (FilePath, Overlaid)| {
             let info = match Self::sight_of(desk, &overlaid) {
                 Sight::Directory => return None,
@@ -124,6 +127,26 @@ impl Access {
             Some((path.as_path().file_name()?.to_owned(), info))
         };
         Ok(names.into_iter().filter_map(entry).collect())
+    }
+
+    /// The files in all folders that are open, staged or undrained.
+    pub(crate) fn survey_files(&self) -> Result<Vec<(PathBuf, FileInfo)>> {
+        let (desk, names) = (self.desk()?, self.listed(FileRequest::Survey)?);
+        let entry = |(path, overlaid): (FilePath, Overlaid)| match overlaid {
+            Overlaid::File(state) if !path.is_hidden() => {
+                Some((path.as_path().to_owned(), FileInfo::of(&state, desk.stored(&state))))
+            }
+            _ => None,
+        };
+        Ok(names.into_iter().filter_map(entry).collect())
+    }
+
+    fn listed(&self, request: FileRequest) -> Result<Vec<(FilePath, Overlaid)>> {
+        match self.ask_file(request)? {
+            Some(FileAnswer::Listed(names)) => Ok(names),
+            Some(other) => Err(unexpected(&other)),
+            None => Ok(Vec::new()),
+        }
     }
 
     pub(super) fn settle(&self, path: &FilePath) -> Result<()> {

@@ -110,6 +110,10 @@ impl Root {
                 let entry = |path: &FilePath| (path.clone(), files.overlaid(path, self.is_filing(path)));
                 (!self.is_in_doubt(inside())).then(|| FileAnswer::Listed(inside().map(entry).collect()))?
             }
+            FileRequest::Survey => {
+                let entry = |path: &FilePath| (path.clone(), files.overlaid(path, self.is_filing(path)));
+                FileAnswer::Listed(files.names.keys().map(entry).collect())
+            }
             &FileRequest::Inspect(handle) => {
                 let id = or_answer!(files.file_of(*client, handle));
                 FileAnswer::State(files.state_of(id, self.is_filing(&files.all[&id].name)))
