@@ -34,3 +34,17 @@ def write_step(stream, number, **arrays):
             w.put(name, array)
     w.wait()
     return w
+
+
+def noise(size, seed=0):
+    return np.random.default_rng(seed).bytes(size)
+
+
+def write_file(store, name, data, **options):
+    with store.file(name, "w", **options) as f:
+        f.write(data)
+
+
+def read_file(store, name):
+    with store.file(name) as f:
+        return f.read()

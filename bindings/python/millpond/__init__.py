@@ -34,6 +34,8 @@ __all__ = [
     "Denied",
     "Error",
     "Exists",
+    "File",
+    "FileInfo",
     "Follower",
     "Full",
     "Index",
@@ -59,6 +61,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from ._file import File, FileInfo
     from ._service import Server, Service
     from ._step import Block, Missing, Step, Variable
     from ._store import Store, open
@@ -70,6 +73,8 @@ else:
     # These need NumPy, which the command must not wait for, so they are imported at first use.
     _MODULE_OF = {
         "Block": "._step",
+        "File": "._file",
+        "FileInfo": "._file",
         "Follower": "._stream",
         "Index": "._table",
         "Missing": "._step",

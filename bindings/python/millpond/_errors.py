@@ -24,7 +24,7 @@ class Exists(Error):
 
 
 class NotFound(Error, KeyError):
-    """There is no such store, step, variable, table or index."""
+    """There is no such store, step, variable, table, index or file."""
 
 
 class Full(Error):
@@ -62,6 +62,11 @@ class InvalidIndex(Invalid, IndexError):
 _BY_KIND = {"Error": Error} | {kind.__name__: kind for kind in Error.__subclasses__()}
 for _kind in _BY_KIND.values():
     _kind.__module__ = "millpond"
+
+
+def is_failure(error: BaseException | None) -> bool:
+    """Whether a `with` block that ends with this has failed. `sys.exit(0)` is no failure."""
+    return error is not None and not (isinstance(error, SystemExit) and error.code in (None, 0))
 
 
 def from_native(kind: str, message: str, step: int | None) -> Error:

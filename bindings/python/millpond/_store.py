@@ -11,7 +11,8 @@ from typing import Any, Literal, Protocol, runtime_checkable
 
 from . import _arguments, _exit, _native
 from ._arguments import RANK_MAX, Setting, choice, integer, text
-from ._errors import Invalid
+from ._errors import Invalid, is_failure
+from ._file import File, FileInfo, Name, as_os_errors, file_name
 from ._records import Key, KeyType
 from ._service import Server, Service
 from ._stream import Stream
@@ -161,8 +162,53 @@ class Store:
         """The names of the tables, sorted."""
         return self._native.tables()
 
+    def file(
+        self,
+        name: Name,
+        mode: str = "r",
+        *,
+        whole: bool = False,
+        drain: Literal["eager", "lazy"] | None = None,
+        permissions: int = 0o666,
+    ) -> File:
+        """Open a binary file, in the buffer or the directory. Not collective.
+
+        Args:
+            name: Its path from the store. Its folder must exist.
+            mode: "r", "w", "a" or "x", as for the built-in `open`, with "+" to both read and write.
+            whole: It never grows in place, however long it is open.
+            drain: "lazy" drains only when asked, when room is needed, or when the servers stop.
+            permissions: Those of a new file, less the umask.
+        """
+        name, mode = file_name("a file's name", name), text("mode", mode)
+        lazy = drain is not None and choice("drain", drain, ("eager", "lazy")) == 1
+        permissions = integer("permissions", permissions, most=0o7777)
+        with as_os_errors():
+            return File(self._native.file(name, mode, bool(whole), lazy, permissions), name, mode, self)
+
+    def file_info(self, name: Name) -> FileInfo | None:
+        """A file's size and state, or None if no regular file has that name."""
+        with as_os_errors():
+            info = self._native.file_info(file_name("a file's name", name))
+        return None if info is None else FileInfo(*info)
+
+    def files(self, folder: Name = "") -> dict[str, FileInfo]:
+        """The regular files in one folder, buffered or not, sorted by name."""
+        with as_os_errors():
+            return {name: FileInfo(*info) for name, info in self._native.files(file_name("folder", folder))}
+
+    def rename_file(self, old: Name, new: Name) -> None:
+        """Give a file another name, in place of any file that has it. This is atomic, also in a crash."""
+        with as_os_errors():
+            self._native.rename_file(file_name("the old name", old), file_name("the new name", new))
+
+    def remove_file(self, name: Name) -> None:
+        """Remove a file. The directory loses it only after the files that were closed before have arrived."""
+        with as_os_errors():
+            self._native.remove_file(file_name("a file's name", name))
+
     def transaction(self, label: str | None = None, *, partial: bool = False) -> Transaction:
-        """Begin a transaction over any streams and tables, of this store or others. Collective.
+        """Begin a transaction over any streams, tables and files, of this store or others. Collective.
 
         Args:
             label: What the members know it by. They begin those of one label in the same order, and those
@@ -216,10 +262,10 @@ class Store:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
-            self.close()
-        else:
+        if is_failure(error):
             self.abandon()
+        else:
+            self.close()
 
     def __repr__(self) -> str:
         return f"<millpond.Store {str(self.path)!r}, rank {self.rank} of {self.size}>"

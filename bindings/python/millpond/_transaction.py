@@ -1,4 +1,4 @@
-"""A transaction over any streams, tables, stores, services and servers."""
+"""A transaction over any streams, tables, files, stores, services and servers."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal, SupportsIndex
 from . import _native
 from ._arguments import Time, choice, integer, text, time_limit
 from ._errors import Invalid
+from ._file import File, Name, as_os_errors, file_name
 from ._scope import Scope, Scoped, abort_reason
 from ._service import Server
 from ._step import Step
@@ -57,6 +58,15 @@ class Transaction(Scoped):
             raise Invalid(f"table must come from store.table(name), and is {reprlib.repr(table)}")
         self._other_stores.add(table.store)
         return Table(self._native.table(table._native), table.store, table.name, self)
+
+    def file(self, name: Name) -> File:
+        """A new, empty file of the transaction's own store, which replaces any of that name at the commit.
+
+        Every member that calls this may write to it, and none can read it. It needs no close.
+        """
+        name = file_name("a file's name", name)
+        with as_os_errors():
+            return File(self._native.file(name), name, "w", self)
 
     def claim(
         self,

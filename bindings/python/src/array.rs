@@ -93,6 +93,16 @@ impl<'py> Array<'py> {
         }
     }
 
+    pub fn bytes_mut(&mut self) -> PyResult<&mut [u8]> {
+        let &Interface { data, flags, .. } = self.interface();
+        match self.bytes()?.len() {
+            0 => Ok(&mut []),
+            _ if flags & WRITEABLE == 0 => Err(invalid("the array to read into is not writable".into())),
+            // SAFETY: as for `bytes`, and NumPy says that the memory is writable.
+            len => Ok(unsafe { slice::from_raw_parts_mut(data.cast(), len) }),
+        }
+    }
+
     pub fn view_mut(&mut self) -> PyResult<ArrayViewMut<'_>> {
         let &Interface { data, strides, flags, .. } = self.interface();
         if flags & WRITEABLE == 0 {

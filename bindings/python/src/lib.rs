@@ -3,6 +3,7 @@
 
 mod array;
 mod call;
+mod file;
 mod key;
 mod read;
 mod scan;
@@ -20,6 +21,7 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        file::File,
         read::{Follower, Step, Variable},
         scan::Scan,
         service::Service,

@@ -1,10 +1,11 @@
-use std::path::PathBuf;
+use std::{ffi::OsString, path::PathBuf};
 
-use millpond::{DrainMode, Follow, Keep, OpenOptions, StreamChange};
+use millpond::{DrainMode, FileOptions, Follow, Keep, OpenOptions, StreamChange};
 use pyo3::prelude::*;
 
 use crate::{
     call::{self, Handle, blocking, quietly},
+    file::{self, File, Info},
     read::{Follower, Step},
     service::Service,
     table::{Declaration, Table},
@@ -92,6 +93,40 @@ impl Store {
 
     fn tables(&self, py: Python<'_>) -> PyResult<Vec<String>> {
         blocking(py, || self.0.tables())
+    }
+
+    fn file(
+        &self,
+        py: Python<'_>,
+        name: PathBuf,
+        mode: &str,
+        whole: bool,
+        lazy: bool,
+        permissions: u32,
+    ) -> PyResult<File> {
+        let drain = if lazy { DrainMode::Lazy } else { DrainMode::Eager };
+        let file = blocking(py, || {
+            let options = FileOptions::from_mode(mode)?.whole(whole).drain(drain).permissions(permissions);
+            self.0.file_with(name, &options)
+        })?;
+        Ok(File(file.into()))
+    }
+
+    fn file_info(&self, py: Python<'_>, name: PathBuf) -> PyResult<Option<Info>> {
+        Ok(blocking(py, || self.0.file_info(name))?.map(file::info))
+    }
+
+    fn files(&self, py: Python<'_>, folder: PathBuf) -> PyResult<Vec<(OsString, Info)>> {
+        let files = blocking(py, || self.0.files(folder))?.into_iter();
+        Ok(files.map(|(name, info)| (name, file::info(info))).collect())
+    }
+
+    fn rename_file(&self, py: Python<'_>, old: PathBuf, new: PathBuf) -> PyResult<()> {
+        blocking(py, || self.0.rename_file(old, new))
+    }
+
+    fn remove_file(&self, py: Python<'_>, name: PathBuf) -> PyResult<()> {
+        blocking(py, || self.0.remove_file(name))
     }
 
     fn transaction(&self, py: Python<'_>, label: Option<&str>, partial: bool) -> PyResult<Transaction> {

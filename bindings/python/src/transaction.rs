@@ -1,8 +1,11 @@
+use std::path::PathBuf;
+
 use millpond::Claim;
 use pyo3::prelude::*;
 
 use crate::{
     call::{self, Handle, blocking},
+    file::File,
     read::Step,
     store::Stream,
     table::Table,
@@ -20,6 +23,10 @@ impl Transaction {
 
     fn table(&self, py: Python<'_>, table: &Table) -> PyResult<Table> {
         Ok(Table(blocking(py, || self.0.table(&table.0))?.into()))
+    }
+
+    fn file(&self, py: Python<'_>, name: PathBuf) -> PyResult<File> {
+        Ok(File(blocking(py, || self.0.file(name))?.into()))
     }
 
     fn claim(
