@@ -32,7 +32,8 @@ pub(crate) fn check<F: Fs>(
             | Change::Joint(..)
             | Change::Discard(_)
             | Change::Death(_)
-            | Change::Files(_) => {}
+            | Change::Files(_)
+            | Change::HasFiles => {}
             // What would keep it from its place should abort it now, while that is possible.
             Change::Prepare(step) => {
                 check_stream(directory, &step.stream, contents.streams.contains_key(&step.stream), device)?;

@@ -192,6 +192,9 @@ pub struct Contents {
     /// The last, which a new root's catalog may lack. The journal keeps no list of files.
     #[serde(default)]
     pub filing: Filing,
+    /// The marked cluster has written files, so that its loss may be theirs.
+    #[serde(default)]
+    pub has_files: bool,
 }
 
 /// A journal record is a list of changes that happen together. They are carried out in their order, and
@@ -232,6 +235,7 @@ pub enum Change {
     Death(Serial),
     /// A record has at most one.
     Files(Filing),
+    HasFiles,
 }
 
 impl Change {
@@ -249,7 +253,12 @@ impl Change {
 
     pub fn stream(&self) -> Option<&str> {
         match self {
-            Self::Mark(_) | Self::Joint(..) | Self::Table(..) | Self::Death(_) | Self::Files(_) => None,
+            Self::Mark(_)
+            | Self::Joint(..)
+            | Self::Table(..)
+            | Self::Death(_)
+            | Self::Files(_)
+            | Self::HasFiles => None,
             Self::MarkStep(step, _) | Self::Prepare(step) | Self::Discard(step) => Some(&step.stream),
             Self::Stream { name, .. } | Self::RemoveStream { name } => Some(name),
             Self::Publish { step, .. } | Self::Retract { step, .. } => Some(&step.stream),
@@ -260,7 +269,12 @@ impl Change {
 impl Contents {
     pub fn apply(&mut self, change: &Change) {
         match change {
-            Change::Mark(mark) => self.mark = mark.clone(),
+            Change::Mark(mark) => {
+                self.has_files &=
+                    self.mark.as_ref().map(|own| own.cluster) == mark.as_ref().map(|own| own.cluster);
+                self.mark = mark.clone();
+            }
+            Change::HasFiles => self.has_files = true,
             Change::Stream { name, state } => {
                 let stream = self.streams.entry(name.clone()).or_default();
                 for gone in stream.state.claimants.difference(&state.claimants) {

@@ -30,6 +30,11 @@ pub fn has_tables(seed: u64) -> bool {
     seed % 5 == 3
 }
 
+/// Whether it is on files.
+pub fn has_files(seed: u64) -> bool {
+    seed % 20 == 7
+}
+
 /// Whether every node also has a program that reads the records which are served there, and outlasts a long partition.
 fn has_local_readers(seed: u64) -> bool {
     seed % 15 == 13
@@ -47,6 +52,9 @@ pub fn run_sabotaged(seed: u64, traced: bool, sabotage: Option<Sabotage>) -> Rep
             return workload::drive_tables(&world).await;
         }
         faults::unleash(&world);
+        if has_files(seed) {
+            return workload::drive_files(&world).await;
+        }
         match world.rng.one_in(4) {
             true => workload::drive_pipeline(&world).await,
             false => workload::drive(&world).await,

@@ -12,7 +12,7 @@ use std::{
 use clap::{Parser, value_parser};
 use millpond_model::Settings;
 use millpond_sim::{
-    Probe, has_tables, run,
+    Probe, has_files, has_tables, run,
     scale::{Machine, Shape},
 };
 
@@ -33,6 +33,9 @@ struct Arguments {
     /// Of those, run only the ones with tables
     #[arg(long)]
     tables: bool,
+    /// Or only those with files
+    #[arg(long, conflicts_with = "tables")]
+    files: bool,
     /// Run this one seed, and print its trace
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
     seed: Option<u64>,
@@ -51,13 +54,14 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Arguments { seeds, from, tables, seed, ranks, servers, copies, spread } = Arguments::parse();
+    let Arguments { seeds, from, tables, files, seed, ranks, servers, copies, spread } = Arguments::parse();
     if let Some(ranks) = ranks {
         commit_at_scale(Shape { ranks, servers, copies, fan_in: Settings::default().fan_in(), spread });
         return ExitCode::SUCCESS;
     }
     thread::spawn(watch);
-    let batch = (from..from.saturating_add(seeds)).filter(|&seed| !tables || has_tables(seed));
+    let batch = (from..from.saturating_add(seeds))
+        .filter(|&seed| (!tables || has_tables(seed)) && (!files || has_files(seed)));
     let passed = seed.map_or_else(|| run_batch(batch), replay);
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -40,6 +40,8 @@ probes! {
     RangeSplit, RangeCopied, RangeMoved, RangeFailedOver, PrimarySilent, ConnectionReset, ShelfTakenOver, ShelfSummarized,
     KilledSharing, ShelfFull, ShelfFoundDamage, TableCut, TableUnloaded, TableReloaded, TableLost, PutRefused, IntentRefused,
     UniqueKeyTaken, GroupWroteTable, SeveralTables, TablesJoined, StepDrainedWithTable, StepLostWithTable,
+    // Files
+    FileAbandoned, FileGrew, DrainedFileRenamed, LookedAgain, BaseMoved,
 }
 
 impl Probe {

@@ -16,7 +16,7 @@ use millpond_protocol::node::Sabotage;
 
 use crate::{
     Probe, Process,
-    check::{Catalogs, Checked, History, Invariant, Records, Violation, Watcher, Workflow},
+    check::{Catalogs, Checked, History, Invariant, Records, Versions, Violation, Watcher, Workflow},
     faults::Weather,
     machine::Machine,
     rng::Rng,
@@ -109,6 +109,7 @@ pub struct Run {
     pub(crate) disk: RefCell<ModelFs>,
     pub(crate) workflow: RefCell<Workflow>,
     pub(crate) records: RefCell<Records>,
+    pub(crate) versions: RefCell<Versions>,
     worlds: RefCell<Vec<Rc<World>>>,
     violation: RefCell<Option<Violation>>,
     over: Cell<bool>,
@@ -155,6 +156,7 @@ impl World {
             disk: RefCell::default(),
             workflow: RefCell::default(),
             records: RefCell::default(),
+            versions: RefCell::default(),
             worlds: RefCell::default(),
             violation: RefCell::default(),
             over: Cell::new(false),

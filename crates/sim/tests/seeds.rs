@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use millpond_sim::{Probe, Sabotage, has_tables, run, run_sabotaged};
+use millpond_sim::{Probe, Sabotage, has_files, has_tables, run, run_sabotaged};
 
 #[test]
 fn seeds_keep_the_promises_and_reach_every_rare_path() {
@@ -38,7 +38,7 @@ fn a_broken_rule_is_caught() {
         (Preparation, 89),
     ];
     for (sabotage, first) in rules {
-        let mut seeds = (first..first + 1500).filter(|&seed| !has_tables(seed));
+        let mut seeds = (first..first + 1500).filter(|&seed| !has_tables(seed) && !has_files(seed));
         let caught = seeds.any(|seed| run_sabotaged(seed, false, Some(sabotage)).violation.is_some());
         assert!(caught, "no checker notices {sabotage:?}");
     }
@@ -55,6 +55,15 @@ fn a_broken_rule_of_tables_is_caught() {
         let seed = caught.unwrap_or_else(|| panic!("no checker notices {sabotage:?}"));
         assert_eq!(run(seed, false).violation, None, "seed {seed} fails without {sabotage:?}");
     }
+}
+
+#[test]
+fn files_keep_the_promises_and_a_broken_rule_is_caught() {
+    let mut seeds = (300..1000).filter(|&seed| has_files(seed));
+    for seed in seeds.clone() {
+        assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
+    }
+    assert!(seeds.any(|seed| run_sabotaged(seed, false, Some(Sabotage::Retention)).violation.is_some()));
 }
 
 /// Runs with rare orders of events, such as a writer that dies with only the later of two votes in, or a client that

@@ -36,7 +36,7 @@ pub trait FileSource {
 }
 
 /// Where the version for the filing's place at `index` waits in its batch.
-fn staged_name(index: usize) -> String {
+pub fn staged_file(index: usize) -> String {
     format!("file-{index}")
 }
 

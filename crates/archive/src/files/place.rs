@@ -9,7 +9,7 @@ use std::{
 use millpond_model::Result;
 use millpond_protocol::file::{Filing, Stamp};
 
-use super::staged_name;
+use super::staged_file;
 use crate::{
     FileKind, Stat,
     fs::{Fs, FsExt, IoResult},
@@ -41,7 +41,7 @@ pub(crate) fn place(fs: &impl Fs, layout: &Layout, batch: &Path, filing: &Filing
     let mut places = Vec::new();
     for (index, placed) in filing.places.iter().enumerate() {
         let Some(version) = placed.version else { continue };
-        let (staged, place) = (batch.join(staged_name(index)), layout.file(&placed.path));
+        let (staged, place) = (batch.join(staged_file(index)), layout.file(&placed.path));
         let aside = layout.file(&version.aside(&placed.path));
         let is_free = |stat: Option<Stat>| stat.is_none_or(|stat| is_as_found(stat, placed.found));
         if placed.obstacle.is_none() && fs.exists(&staged)? && fs.find(&place).is_ok_and(is_free) {

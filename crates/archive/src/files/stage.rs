@@ -11,7 +11,7 @@ use millpond_model::{Error, Result, bail};
 use millpond_protocol::file::{Base, Content, Order, Placed, Stamp, Version};
 
 use super::{
-    Domains, FileSource, staged_name, stamp_at, stamp_of,
+    Domains, FileSource, staged_file, stamp_at, stamp_of,
     write::{copy_base, open_anyway, set_mode, set_modified, write_in_place, write_runs},
 };
 use crate::{
@@ -53,7 +53,7 @@ impl Directory {
             changed.extend(filer.change_base(index, &orders[index], content, judged[index].1.is_some())?);
         }
         let place = |(index, (order, (mut found, mut obstacle))): (usize, (&Order, (_, Option<String>)))| {
-            let (staged, path) = (batch.join(staged_name(index)), self.layout.file(&order.path));
+            let (staged, path) = (batch.join(staged_file(index)), self.layout.file(&order.path));
             if changed.contains(&path) {
                 found = filer.stamp(&path)?;
             }
@@ -156,7 +156,7 @@ impl Filer<'_> {
         set_modified(draft, content.attributes.modified)?;
         set_mode(draft, content.attributes.mode)?;
         file.sync_all().cannot("sync", draft)?;
-        self.directory.fs.shift(draft, &self.batch.join(staged_name(index)))
+        self.directory.fs.shift(draft, &self.batch.join(staged_file(index)))
     }
 
     /// What is at the order's path, and why that must be left alone.
@@ -217,7 +217,7 @@ impl Filer<'_> {
             &mut self.buffer,
             &may_write,
         )?;
-        let staged = self.batch.join(staged_name(index));
+        let staged = self.batch.join(staged_file(index));
         if (base.path != order.path || is_hindered) && fs.link(&path, &staged).is_err() {
             std::fs::copy(&path, &staged).cannot("copy", &path)?;
             set_modified(&staged, content.attributes.modified)?;

@@ -305,7 +305,7 @@ impl Catalog {
             }
         }
         cause.iter().for_each(|cause| self.restart_tables(contents, cause));
-        self.files = files::Files::after(&contents.filing);
+        self.files = files::Files::after(contents, cause.as_deref());
         self.adopt_joints(contents);
     }
 
@@ -333,7 +333,7 @@ impl Catalog {
         }
         self.lanes.values_mut().for_each(LaneState::fence);
         let cause = "more nodes were lost than there were copies";
-        self.files = files::Files::after(&contents.filing);
+        self.files = files::Files::after(contents, Some(cause));
         self.units.values_mut().for_each(|unit| unit.files.clear());
         self.restart_tables(contents, cause);
         for (name, stored) in &contents.streams {

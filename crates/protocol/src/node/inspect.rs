@@ -74,6 +74,14 @@ impl CatalogView<'_> {
         self.replica.catalog.tables.all.values().map(|table| &table.chart)
     }
 
+    pub fn has_files(&self) -> bool {
+        !self.replica.catalog.files.names.is_empty()
+    }
+
+    pub fn has_client(&self, client: ClientId) -> bool {
+        self.replica.catalog.roster.clients.contains_key(&client)
+    }
+
     pub fn lot_of(&self, step: &StepKey) -> Option<Lot> {
         Some(Lot(self.replica.catalog.buffered.get(&step.serial)?.tx.clone()))
     }

@@ -82,7 +82,7 @@ pub enum Sabotage {
     RootFencing,
     /// A step commits as soon as it has one copy.
     Replicas,
-    /// An old step leaves the directory before what displaces it has arrived.
+    /// An old step or file leaves the directory before what displaces it has arrived.
     Retention,
     /// A step that a transaction removed leaves the directory before the transaction's results have arrived.
     Removal,

@@ -58,6 +58,8 @@ impl Root {
         // It goes ahead of all that the others did without that server.
         let death = self.catalog().death;
         changes.extend((death > self.drain.directory.death).then_some(Change::Death(death)));
+        let has_files = self.catalog().files.opened_to_write > 0;
+        changes.extend((has_files && !self.drain.directory.has_files).then_some(Change::HasFiles));
         changes
     }
 

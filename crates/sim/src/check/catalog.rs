@@ -68,6 +68,7 @@ impl World {
     /// A buffer is gone, or counts no more.
     pub(crate) fn watch_loss_of(&self, buffer: BufferId) {
         self.strike_tables(buffer, None);
+        self.versions.borrow_mut().struck.insert(buffer);
         let watcher = self.watcher.borrow();
         let mut history = self.history();
         history
@@ -113,6 +114,11 @@ impl World {
         let (is_new, recovered) = (before.position.0 == 0, now.position.0 != before.position.0);
         self.watch_members(cluster, &before, &now, recovered);
         let logs = self.machines.iter().filter_map(|machine| machine.log());
+        // A new cluster goes on without the buffers of the last.
+        let is_left_out = |other: &Rc<Log>| {
+            is_new && other.id != log.id && other.shadow.borrow().cluster().is_some_and(|own| own != cluster)
+        };
+        self.versions.borrow_mut().struck.extend(logs.clone().filter(is_left_out).map(|log| log.id));
         logs.filter(|log| view.retiring().any(|own| own == log.id)).for_each(|log| log.was_leaving.set(true));
 
         let listed: BTreeSet<_> = view.steps().collect();
@@ -128,7 +134,12 @@ impl World {
         let new: Vec<_> = listed.iter().filter(|step| !self.history().was_listed(step)).collect();
         self.history().committed(&new)?;
         new.into_iter().try_for_each(|step| self.watch_listing(step))?;
-        self.watch_tables(view, self.staying(&now.members).min(self.setup.copies as usize))?;
+        let copies = self.staying(&now.members).min(self.setup.copies as usize);
+        self.watch_tables(view, copies)?;
+        if view.has_files() {
+            let least = &mut self.versions.borrow_mut().copies_min;
+            *least = Some(least.map_or(copies, |least| least.min(copies)));
+        }
         let (watcher, mut history) = (self.watcher.borrow(), self.history());
         let was_open = |name: &str| {
             watcher

@@ -123,6 +123,7 @@ impl World {
         if std::mem::take(&mut watcher.stale) {
             let before = watcher.stored.clone();
             self.check(watcher.refresh(&self.disk.borrow(), self.root(), &self.history()));
+            self.check(self.watch_versions());
             let changed = watcher.refresh_tables(&self.disk.borrow());
             self.check(changed.and_then(|changed| self.watch_files(&watcher, &changed)));
             before

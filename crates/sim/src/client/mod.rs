@@ -1,6 +1,7 @@
 //! Drives a [`Session`] as the real library does: one thread keeps the connection, takes over a dead
 //! server, and calls wait on the program's threads.
 
+mod file;
 mod link;
 mod pact;
 mod read;

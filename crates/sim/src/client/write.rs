@@ -150,7 +150,7 @@ impl Client {
         left
     }
 
-    async fn copy(&self, block: &mut Block, bytes: &[u8]) -> Result<()> {
+    pub(super) async fn copy(&self, block: &mut Block, bytes: &[u8]) -> Result<()> {
         loop {
             let mut ticket = None;
             let slot = self

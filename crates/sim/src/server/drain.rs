@@ -11,6 +11,7 @@ use millpond_archive::{ChunkSum, StepSource};
 use millpond_model::{Region, Result, Serial, StepKey, StepMeta, bail, error, table::Schema};
 use millpond_protocol::{
     bulk::{Domain, Share},
+    file::{Order, Placed},
     journal::Change,
     node::{Drained, Source},
     peer::Peer,
@@ -24,10 +25,11 @@ struct Steps<'a> {
     server: &'a Shared,
     sources: &'a BTreeMap<Serial, Source>,
     tables: &'a BTreeMap<String, Vec<Part>>,
+    files: &'a [Order],
     servers: &'a [Peer],
     cancelled: &'a Cell<bool>,
     shares: Vec<(Peer, Share)>,
-    /// The step that could not be read, or `None` for a table.
+    /// The step that could not be read, or `None` for a table or a file.
     unreadable: Option<Option<Serial>>,
     doubted: Vec<Serial>,
 }
@@ -55,6 +57,13 @@ impl StepSource for Steps<'_> {
         }
         let file = TableFile { life: parts[0].snapshot.table, cut: parts[0].snapshot.cut, records };
         file.write(&process.fs(|| Some(Point::Draining)), path)
+    }
+
+    fn write_files(&mut self, batch: &Path) -> Result<Vec<Placed>> {
+        let mut unreadable = false;
+        let placed = self.server.write_files(batch, self.files, &mut unreadable);
+        self.unreadable = unreadable.then_some(None);
+        placed
     }
 
     fn meta(&mut self, step: &StepKey) -> Result<Arc<StepMeta>> {
@@ -105,6 +114,7 @@ impl Shared {
             server: self,
             sources,
             tables: const { &BTreeMap::new() },
+            files: &[],
             servers,
             cancelled,
             shares: Vec::new(),
@@ -118,17 +128,19 @@ impl Shared {
         changes: &[Change],
         sources: &BTreeMap<Serial, Source>,
         tables: &BTreeMap<String, Vec<Part>>,
+        files: &[Order],
         servers: &[Peer],
         cancelled: &Cell<bool>,
     ) -> Drained {
         let (mut steps, mut epoch) =
-            (Steps { tables, ..self.steps(sources, servers, cancelled) }, self.epoch.borrow_mut());
+            (Steps { tables, files, ..self.steps(sources, servers, cancelled) }, self.epoch.borrow_mut());
         let epoch = epoch.as_mut().expect("only a root drains");
         let (drained, probe) = match (epoch.commit(changes, &mut steps), steps.unreadable) {
             (Ok(()), _) => {
                 let unfinished = epoch.has_unfinished();
+                let filing = (!files.is_empty()).then(|| epoch.contents().filing.clone());
                 (
-                    Drained::Journaled { unfinished, doubted: steps.doubted, filing: None },
+                    Drained::Journaled { unfinished, doubted: steps.doubted, filing },
                     unfinished.then_some(Probe::DrainUnfinished),
                 )
             }

@@ -121,8 +121,8 @@ impl Shared {
                 stored.check(Depth::Contents).pop().map_or(Ok(()), Err)
             })()),
             Job::Open(claim) => Report::Opened(self.open(*claim)),
-            Job::Drain { changes, sources, tables, servers, .. } => {
-                Report::Drained(self.drain(changes, sources, tables, servers, cancelled))
+            Job::Drain { changes, sources, tables, files, servers } => {
+                Report::Drained(self.drain(changes, sources, tables, files, servers, cancelled))
             }
             Job::Resign => {
                 self.heart.take();

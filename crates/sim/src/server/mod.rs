@@ -1,6 +1,7 @@
 //! Drives a [`Node`] as the real server does: input, `advance`, the log, and only then output.
 
 mod drain;
+mod filing;
 mod jobs;
 mod promises;
 mod start;

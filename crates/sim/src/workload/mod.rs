@@ -10,6 +10,7 @@ mod plan;
 mod rank;
 mod reader;
 mod resources;
+mod scribe;
 mod value;
 
 use std::{cell::Cell, path::PathBuf, rc::Rc, time::Duration};
@@ -20,6 +21,7 @@ use millpond_protocol::message::{Request, Role};
 pub(crate) use office::drive_tables;
 pub(crate) use pipeline::drive_pipeline;
 pub use plan::{DTYPE, Form, Mode, Part, Plan, Sub, Variable};
+pub(crate) use scribe::drive_files;
 pub(crate) use value::{BADGES, COLORS, Value, key_of};
 
 use crate::{

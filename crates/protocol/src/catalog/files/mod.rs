@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Catalog, Effect};
 use crate::file::{Alteration, Base, FileAnswer, FileId, FileState, Filing, Guard, Overlaid, Stamp, Use};
+use crate::journal::Contents;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Files {
@@ -33,7 +34,11 @@ pub struct Files {
     /// When it learnt that a drain had changed a path, by the path's key. It no longer has those up to `forgotten`.
     recent: VecDeque<(Serial, u64)>,
     forgotten: Serial,
+    /// When a file last left a name that it had yet to drain to. Removals that waited for it wait for what came by then.
+    pub superseded: Serial,
     pub opened_to_write: u64,
+    /// Until the user has been told of it.
+    pub loss: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -81,12 +86,17 @@ pub enum FileCommand {
     },
     /// Lets go of all that was staged.
     Unstage,
+    LossTold,
 }
 
 impl Files {
-    /// For a cluster that knows only the directory.
-    pub(super) fn after(filing: &Filing) -> Self {
-        Self { filed: filing.serial, forgotten: filing.serial, ..Self::default() }
+    /// For a cluster that knows only the directory. `cause` is why, unless the last one stopped cleanly.
+    pub(super) fn after(contents: &Contents, cause: Option<&str>) -> Self {
+        let loss = |cause| {
+            format!("any files that were closed and not drained are lost, or as they were before: {cause}")
+        };
+        let (filed, loss) = (contents.filing.serial, cause.filter(|_| contents.has_files).map(loss));
+        Self { filed, forgotten: filed, loss, ..Self::default() }
     }
 
     pub(super) fn see_off(&mut self, client: ClientId) {
@@ -170,6 +180,7 @@ impl Catalog {
             FileCommand::Desert(clients) => clients.into_iter().for_each(|client| editor.desert(client)),
             FileCommand::Filed(filing) => editor.take_filing(&filing),
             FileCommand::Tidy(paths) => editor.tidy(&paths),
+            FileCommand::LossTold => editor.files.loss = None,
             FileCommand::Unstage => editor.unstage_all(),
             FileCommand::Lose { file, cause } => {
                 editor.lose(file, &cause);
@@ -280,6 +291,9 @@ impl Editor<'_> {
     }
 
     fn vacate(&mut self, path: &FilePath) {
+        if self.name(path).since.is_some() {
+            self.files.superseded = *self.serial;
+        }
         (self.name(path).file, self.name(path).vacated) = (None, *self.serial);
         self.review_name(path);
     }

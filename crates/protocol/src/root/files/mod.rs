@@ -20,7 +20,7 @@ use crate::{
     catalog::{Command, Demand, FileCommand, LaneKey},
     file::{FileAnswer, FileChange, FileId, FileRequest, Mapped, Order, PATCHES, Use},
     manifest::Manifest,
-    node::Located,
+    node::{Located, Output},
     peer::Pressure,
 };
 
@@ -47,6 +47,10 @@ impl Root {
 
     pub(super) fn tend_files(&mut self) -> Option<()> {
         self.take_filing()?;
+        if let Some(loss) = self.catalog().files.loss.clone() {
+            self.outbox.output(Output::Warn(loss));
+            self.change_files(FileCommand::LossTold)?;
+        }
         let files = &self.catalog().files;
         let has_votes = |client: &ClientId| {
             let lane = LaneKey { group: files.users[client].group, stream: PATCHES.to_owned() };

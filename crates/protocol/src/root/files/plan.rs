@@ -10,6 +10,7 @@ use crate::{
     file::{Content, FILE_BYTES_MAX, FileId, FileRequest, Filing, Guard, Order},
     journal::Change,
     message::Request,
+    node::Sabotage,
     root::Root,
 };
 
@@ -194,7 +195,8 @@ impl Root {
         let destroys = |path: &FilePath| files.version_at(path).is_none() && files.names[path].heir.is_none();
         let removals =
             || files.due.iter().map(|(_, path)| path).filter(|path| destroys(path) && is_wanted(path));
-        let hurried = removals().filter(|_| urgent).map(|path| files.names[path].vacated).max();
+        let barrier = |path: &FilePath| files.names[path].vacated.max(files.superseded);
+        let hurried = removals().filter(|_| urgent).map(barrier).max();
         let arrivals = || files.due.iter().filter(|(_, path)| !destroys(path));
         // A directory that refused a batch may have room for one file.
         let names_max = if self.drain.trouble.is_some() { 1 } else { BATCH_NAMES_MAX };
@@ -207,8 +209,8 @@ impl Root {
             }
         }
         let left_out = arrivals().find(|(_, path)| !chosen.contains(path) && !self.is_nameless(path));
-        let is_free =
-            |path: &&FilePath| left_out.is_none_or(|(since, _)| files.names[*path].vacated < *since);
+        let left_out = left_out.filter(|_| !self.breaks(Sabotage::Retention));
+        let is_free = |path: &&FilePath| left_out.is_none_or(|(since, _)| barrier(path) < *since);
         chosen.extend(removals().filter(is_free).take(BATCH_NAMES_MAX).cloned());
         chosen
     }
