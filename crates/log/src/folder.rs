@@ -127,9 +127,10 @@ impl Folder {
         &self.0.path
     }
 
-    /// Short enough for a socket's address wherever the folder is. Good in this process, while `self` lives.
+    /// Short enough for a socket's address wherever the folder is. Good while `self` lives, in the threads that share
+    /// its descriptor table, which under the preload library the main thread does not.
     pub fn socket_path(&self, server: ServerId) -> PathBuf {
-        format!("/proc/self/fd/{}/{SOCKET_PREFIX}{server}", self.0.dir.as_raw_fd()).into()
+        format!("/proc/thread-self/fd/{}/{SOCKET_PREFIX}{server}", self.0.dir.as_raw_fd()).into()
     }
 
     /// A folder that was removed and made again is not the same.
