@@ -16,7 +16,7 @@ import pytest
 import millpond
 from support import ROOT, Process
 
-pytest.register_assert_rewrite("sites")
+pytest.register_assert_rewrite("preloading", "sites")
 hypothesis.settings.register_profile(
     "millpond",
     deadline=None,

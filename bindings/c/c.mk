@@ -6,7 +6,7 @@ PREFIX ?= /usr/local
 .PHONY: c install
 
 c:
-	$(CARGO) build --profile $(CARGO_PROFILE) --locked -p millpond-c -p millpond-cli
+	$(CARGO) build --profile $(CARGO_PROFILE) --locked -p millpond-c -p millpond-cli -p millpond-posix
 
 # Paths reach the script as variables, so the shell never reads them as code.
 install: export PREFIX := $(PREFIX)

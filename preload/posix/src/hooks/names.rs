@@ -139,6 +139,7 @@ pub fn rename_at(
             && from.is_bufferable
             && to.is_bufferable
             && !from.is_used_directly()?
+            && !to.is_used_directly()?
         {
             let renamed = agent::call(|overlay| overlay.rename(&from.path, &to.path, flags == 0))?;
             return Ok(renamed.then_some(0));
