@@ -64,11 +64,6 @@ for _kind in _BY_KIND.values():
     _kind.__module__ = "millpond"
 
 
-def is_failure(error: BaseException | None) -> bool:
-    """Whether a `with` block that ends with this has failed. `sys.exit(0)` is no failure."""
-    return error is not None and not (isinstance(error, SystemExit) and error.code in (None, 0))
-
-
 def from_native(kind: str, message: str, step: int | None) -> Error:
     error = _BY_KIND.get(kind, Error)(message)
     error.step = step

@@ -9,15 +9,15 @@ import os
 import reprlib
 import threading
 from collections.abc import Iterator
-from types import TracebackType
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
 
 from . import _exit, _native
 from ._arguments import INTEGER_MAX, integer
-from ._errors import Denied, Exists, Invalid, NotFound, is_failure
+from ._errors import Denied, Exists, Invalid, NotFound
 from ._records import flat_bytes
+from ._scope import Closing
 
 Name: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -83,7 +83,7 @@ class FileInfo(NamedTuple):
         return self.modified_ns / 1e9
 
 
-class File(io.RawIOBase):
+class File(Closing, io.RawIOBase):
     """A binary file, from `Store.file` or `Transaction.file`. Threads may share it.
 
     A write is never short, and a read only at the end. Leaving a `with` block closes it, or abandons it on
@@ -218,14 +218,6 @@ class File(io.RawIOBase):
         if not self.closed:
             super().close()
             self._native.abandon()
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if is_failure(error):
-            self.abandon()
-        else:
-            self.close()
 
     def __del__(self) -> None:
         # The native handle closes itself, and warns of a failure, which the inherited method would hide.

@@ -75,6 +75,24 @@ class Scoped(abc.ABC):
             self.commit()
 
 
+class Closing(abc.ABC):
+    """Leaving a `with` block closes it, or abandons it on any exception but `sys.exit(0)`."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    @abc.abstractmethod
+    def abandon(self) -> None: ...
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is not None and not (isinstance(error, SystemExit) and error.code in (None, 0)):
+            self.abandon()
+        else:
+            self.close()
+
+
 def abort_reason(reason: object) -> str:
     """Short UTF-8 text, whatever `reason` is."""
     return str(reason)[:_REASON_CHARACTERS_MAX].encode(errors="backslashreplace").decode()

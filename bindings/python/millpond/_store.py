@@ -6,14 +6,14 @@ import os
 import reprlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from . import _arguments, _exit, _native
 from ._arguments import RANK_MAX, Setting, choice, integer, text
-from ._errors import Invalid, is_failure
+from ._errors import Invalid
 from ._file import File, FileInfo, Name, as_os_errors, file_name
 from ._records import Key, KeyType
+from ._scope import Closing
 from ._service import Server, Service
 from ._stream import Stream
 from ._table import Table, Unique, declaration
@@ -77,7 +77,7 @@ def _member(comm: object, group: object, rank: int, size: int) -> tuple[str | in
     return (comm.bcast(_native.nonce() if own[0] == 0 else None, root=0), *own)
 
 
-class Store:
+class Store(Closing):
     """A directory with a buffer in front of it, from `open`. Threads may share it.
 
     Leaving a `with` block closes it, or abandons it on an exception. One that is still open is closed when
@@ -258,14 +258,6 @@ class Store:
 
     def __enter__(self) -> Store:
         return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if is_failure(error):
-            self.abandon()
-        else:
-            self.close()
 
     def __repr__(self) -> str:
         return f"<millpond.Store {str(self.path)!r}, rank {self.rank} of {self.size}>"
