@@ -36,7 +36,9 @@ def scenarios(source):
     ]
 
 
-@pytest.mark.parametrize(("source", "scenario"), scenarios("handles.c") + scenarios("protect.c"))
+@pytest.mark.parametrize(
+    ("source", "scenario"), scenarios("handles.c") + scenarios("protect.c") + scenarios("files.c")
+)
 def test_scenario(build, spawn, memory_dir, source, scenario):
     program = spawn([build(source), scenario])
     assert (program.finish(), program.stderr) == ("", "")

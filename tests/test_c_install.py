@@ -30,6 +30,7 @@ C_TYPES = {
     "Record": "millpond_record",
     "ScanHandle": "millpond_scan",
     "Stats": "millpond_stats",
+    "File": "millpond_file",
     "Source": "void const *",
     "Room": "void *",
     "RawBytes": "millpond_bytes const",

@@ -70,6 +70,10 @@ module millpond_m_handles
         type(c_ptr) :: handle = c_null_ptr
     end type
 
+    type :: millpond_file
+        type(c_ptr) :: handle = c_null_ptr
+    end type
+
 contains
 
     type(c_ptr) function handle_of(stream)

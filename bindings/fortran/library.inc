@@ -663,6 +663,86 @@ module millpond_m_library
             import
             type(c_ptr), value :: stats
         end function
+        integer(c_int) function c_file_open(store, name, mode, options, file) &
+                bind(c, name='millpond_file_open')
+            import
+            type(c_ptr), value :: store
+            character(kind=c_char), intent(in) :: name(*), mode(*), options(*)
+            type(c_ptr), intent(inout) :: file
+        end function
+        integer(c_int) function c_transaction_file(transaction, name, file) &
+                bind(c, name='millpond_transaction_file')
+            import
+            type(c_ptr), value :: transaction
+            character(kind=c_char), intent(in) :: name(*)
+            type(c_ptr), intent(inout) :: file
+        end function
+        integer(c_int) function c_file_pwrite(file, address, bytes, offset) &
+                bind(c, name='millpond_file_pwrite')
+            import
+            type(c_ptr), value :: file, address
+            integer(c_int64_t), value :: bytes, offset
+        end function
+        integer(c_int) function c_file_append(file, address, bytes) bind(c, name='millpond_file_append')
+            import
+            type(c_ptr), value :: file, address
+            integer(c_int64_t), value :: bytes
+        end function
+        integer(c_int) function c_file_pread(file, address, bytes, offset, count) &
+                bind(c, name='millpond_file_pread')
+            import
+            type(c_ptr), value :: file, address
+            integer(c_int64_t), value :: bytes, offset
+            integer(c_int64_t), intent(inout), optional :: count
+        end function
+        integer(c_int) function c_file_truncate(file, bytes) bind(c, name='millpond_file_truncate')
+            import
+            type(c_ptr), value :: file
+            integer(c_int64_t), value :: bytes
+        end function
+        integer(c_int) function c_file_size(file, bytes) bind(c, name='millpond_file_size')
+            import
+            type(c_ptr), value :: file
+            integer(c_int64_t), intent(inout) :: bytes
+        end function
+        integer(c_int) function c_file_sync(file) bind(c, name='millpond_file_sync')
+            import
+            type(c_ptr), value :: file
+        end function
+        integer(c_int) function c_file_close(file) bind(c, name='millpond_file_close')
+            import
+            type(c_ptr), value :: file
+        end function
+        integer(c_int) function c_file_abandon(file) bind(c, name='millpond_file_abandon')
+            import
+            type(c_ptr), value :: file
+        end function
+        integer(c_int) function c_file_info(store, name, bytes, permissions, modified, buffered, writing) &
+                bind(c, name='millpond_file_info')
+            import
+            type(c_ptr), value :: store
+            character(kind=c_char), intent(in) :: name(*)
+            integer(c_int64_t), intent(inout) :: bytes
+            integer(c_int), intent(inout) :: permissions, buffered, writing
+            real(c_double), intent(inout) :: modified
+        end function
+        integer(c_int) function c_files(store, folder, names, count) bind(c, name='millpond_files')
+            import
+            type(c_ptr), value :: store
+            character(kind=c_char), intent(in) :: folder(*)
+            type(c_ptr), intent(inout) :: names
+            integer(c_int64_t), intent(inout) :: count
+        end function
+        integer(c_int) function c_rename_file(store, from, to) bind(c, name='millpond_rename_file')
+            import
+            type(c_ptr), value :: store
+            character(kind=c_char), intent(in) :: from(*), to(*)
+        end function
+        integer(c_int) function c_remove_file(store, name) bind(c, name='millpond_remove_file')
+            import
+            type(c_ptr), value :: store
+            character(kind=c_char), intent(in) :: name(*)
+        end function
         integer(c_int) function c_service_open(store, name, address, service) &
                 bind(c, name='millpond_service_open')
             import

@@ -22,6 +22,7 @@ include 'indexes.inc'
 include 'records.inc'
 include 'key_types.inc'
 include 'values.inc'
+include 'files.inc'
 include 'value_types.inc'
 
 module millpond
@@ -30,7 +31,8 @@ module millpond
                                     millpond_fail
     use millpond_m_handles, only: millpond_store, millpond_stream, millpond_writer, millpond_step, &
                                   millpond_follower, millpond_transaction, millpond_service, &
-                                  millpond_table, millpond_record, millpond_scan, millpond_stats
+                                  millpond_table, millpond_record, millpond_scan, millpond_stats, &
+                                  millpond_file
     use millpond_m_stores
     use millpond_m_checkpoints, only: millpond_unprotect, millpond_checkpoint, millpond_checkpoint_wait, &
                                       millpond_put_protected, millpond_resume, millpond_resume_count, &
@@ -56,6 +58,10 @@ module millpond
     use millpond_m_records, only: millpond_scan_next, millpond_scan_close, millpond_record_key, &
                                   millpond_record_index_key, millpond_record_size, millpond_record_close, &
                                   millpond_table_stats, millpond_stats_range, millpond_stats_close
+    use millpond_m_files, only: millpond_file_open, millpond_transaction_file, millpond_file_truncate, &
+                                millpond_file_size, millpond_file_sync, millpond_file_close, &
+                                millpond_file_abandon, millpond_file_info, millpond_files, &
+                                millpond_rename_file, millpond_remove_file
     use millpond_m_int8_keys
     use millpond_m_int32_keys
     use millpond_m_int64_keys

@@ -1,8 +1,8 @@
-! The calls that take a value, for one element type; see value_types.inc. Each comes for three kinds of key,
-! with its body in the file of its name.
+! The calls that take a value or a file's data, for one element type; see value_types.inc. A table's come for
+! three kinds of key, each with its body in the file of its name.
 private
 public :: millpond_table_put, millpond_table_get, millpond_table_put_many, millpond_table_get_many, &
-          millpond_record_value
+          millpond_record_value, millpond_file_pwrite, millpond_file_append, millpond_file_pread
 
 interface millpond_table_put
     module procedure put, put32, put64
@@ -18,6 +18,15 @@ interface millpond_table_get_many
 end interface
 interface millpond_record_value
     module procedure record_value
+end interface
+interface millpond_file_pwrite
+    module procedure file_pwrite
+end interface
+interface millpond_file_append
+    module procedure file_append
+end interface
+interface millpond_file_pread
+    module procedure file_pread
 end interface
 
 contains
@@ -91,6 +100,39 @@ subroutine record_value(record, x, bytes, status)
     integer(int64), intent(out), optional :: bytes
     integer, intent(out), optional :: status
     call read_value(record, memory_of(x), bytes, status)
+end subroutine
+
+subroutine file_pwrite(file, x, offset, status)
+    type(millpond_file), intent(in) :: file
+    dimension :: x(..)
+    contiguous :: x
+    target :: x
+    intent(in) :: x
+    class(*), intent(in) :: offset
+    integer, intent(out), optional :: status
+    call write_file(file, memory_of(x), status, offset)
+end subroutine
+
+subroutine file_append(file, x, status)
+    type(millpond_file), intent(in) :: file
+    dimension :: x(..)
+    contiguous :: x
+    target :: x
+    intent(in) :: x
+    integer, intent(out), optional :: status
+    call write_file(file, memory_of(x), status)
+end subroutine
+
+subroutine file_pread(file, x, offset, bytes, status)
+    type(millpond_file), intent(in) :: file
+    dimension :: x(..)
+    contiguous :: x
+    target :: x
+    intent(inout) :: x
+    class(*), intent(in) :: offset
+    integer(int64), intent(out), optional :: bytes
+    integer, intent(out), optional :: status
+    call read_file(file, memory_of(x), offset, bytes, status)
 end subroutine
 
 ! `x` is contiguous in the caller too, so the address lasts as long as that call.

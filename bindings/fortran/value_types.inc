@@ -1,7 +1,9 @@
-! One module for each type of a table's values. As in elements.inc, implicit statements type `x` and `expect`.
+! One module for each type of a table's values or a file's data.
+! As in elements.inc, implicit statements type `x` and `expect`.
 
 module millpond_m_bool_values
     use millpond_m_values
+    use millpond_m_files, only: write_file, read_file
     implicit logical(c_bool) (e, x)
     logical, parameter :: IS_TEXT = .false.
     include 'value_arrays.inc'
@@ -9,6 +11,7 @@ end module
 
 module millpond_m_logical_values
     use millpond_m_values
+    use millpond_m_files, only: write_file, read_file
     implicit logical (e, x)
     logical, parameter :: IS_TEXT = .false.
     include 'value_arrays.inc'
@@ -16,6 +19,7 @@ end module
 
 module millpond_m_int8_values
     use millpond_m_values
+    use millpond_m_files, only: write_file, read_file
     implicit integer(int8) (e, x)
     logical, parameter :: IS_TEXT = .false.
     include 'value_arrays.inc'
@@ -23,6 +27,7 @@ end module
 
 module millpond_m_int16_values
     use millpond_m_values
+    use millpond_m_files, only: write_file, read_file
     implicit integer(int16) (e, x)
     logical, parameter :: IS_TEXT = .false.
     include 'value_arrays.inc'
@@ -30,6 +35,7 @@ end module
 
 module millpond_m_int32_values
     use millpond_m_values
+    use millpond_m_files, only: write_file, read_file
     implicit integer(int32) (e, x)
     logical, parameter :: IS_TEXT = .false.
     include 'value_arrays.inc'
@@ -37,6 +43,7 @@ end module
 
 module millpond_m_int64_values
     use millpond_m_values
+    use millpond_m_files, only: write_file, read_file
     implicit integer(int64) (e, x)
     logical, parameter :: IS_TEXT = .false.
     include 'value_arrays.inc'
@@ -44,6 +51,7 @@ end module
 
 module millpond_m_real32_values
     use millpond_m_values
+    use millpond_m_files, only: write_file, read_file
     implicit real(real32) (e, x)
     logical, parameter :: IS_TEXT = .false.
     include 'value_arrays.inc'
@@ -51,6 +59,7 @@ end module
 
 module millpond_m_real64_values
     use millpond_m_values
+    use millpond_m_files, only: write_file, read_file
     implicit real(real64) (e, x)
     logical, parameter :: IS_TEXT = .false.
     include 'value_arrays.inc'
@@ -58,6 +67,7 @@ end module
 
 module millpond_m_complex32_values
     use millpond_m_values
+    use millpond_m_files, only: write_file, read_file
     implicit complex(real32) (e, x)
     logical, parameter :: IS_TEXT = .false.
     include 'value_arrays.inc'
@@ -65,6 +75,7 @@ end module
 
 module millpond_m_complex64_values
     use millpond_m_values
+    use millpond_m_files, only: write_file, read_file
     implicit complex(real64) (e, x)
     logical, parameter :: IS_TEXT = .false.
     include 'value_arrays.inc'
@@ -72,6 +83,7 @@ end module
 
 module millpond_m_character_values
     use millpond_m_values
+    use millpond_m_files, only: write_file, read_file
     implicit character(*) (e, x)
     logical, parameter :: IS_TEXT = .true.
     include 'value_arrays.inc'

@@ -7,7 +7,7 @@
  *            Arguments are not kept after a call, unless its comment says so.
  * Threads    Any thread may call anything on any handle at any time, except during or after that handle's
  *            close. Inherited handles do not work in a forked child, where closing them is harmless.
- * Text       Paths are bytes; all other text is UTF-8. Options are "key=value key=value", or NULL.
+ * Text       Paths and files' names are bytes; other text is UTF-8. Options are "key=value ...", or NULL.
  * Groups     Every member makes the calls marked "collective", in the same order for one stream or label.
  */
 #ifndef MILLPOND_H
@@ -30,6 +30,7 @@ typedef struct millpond_table millpond_table;
 typedef struct millpond_record millpond_record;
 typedef struct millpond_scan millpond_scan;
 typedef struct millpond_stats millpond_stats;
+typedef struct millpond_file millpond_file;
 
 enum {
     MILLPOND_OK = 0,
@@ -253,7 +254,7 @@ int millpond_transaction_close(millpond_transaction *transaction);
 typedef struct millpond_bytes { const void *data; int64_t size; } millpond_bytes;
 /* A record's key in one index. In millpond_table_put_many, `key` is an array with one for each record. */
 typedef struct millpond_index_key { const char *index, *type; const void *key; } millpond_index_key;
-/* The size of the value of a record that does not exist. */
+/* The size of the value of a record, or of a file, that does not exist. */
 #define MILLPOND_ABSENT (-1)
 
 /* Waits for no other rank. Options, which are stored: key=TYPE, which creates the table if there is none;
@@ -341,6 +342,39 @@ int millpond_table_stats(millpond_table *table, millpond_stats **stats, int64_t 
 int millpond_stats_range(millpond_stats *stats, int64_t range, char **server, int64_t *count,
                          millpond_record **min, millpond_record **max);
 int millpond_stats_close(millpond_stats *stats);
+
+/* ---- Files. A name is a path from the store, whose folder must exist. Offsets are bytes, from 0. ---- */
+
+/* Waits for no other rank. `mode` is as for fopen: "r", "w", "a" or "x", with "+" to both read and write.
+ * Options: whole=true never lets it grow in place; drain=eager|lazy; permissions=640, less the umask. */
+int millpond_file_open(millpond_store *store, const char *name, const char *mode, const char *options,
+                       millpond_file **file);
+/* A new file that replaces any of that name at the commit, whether it is closed before or after. Every member
+ * that calls this may pwrite to it. */
+int millpond_transaction_file(millpond_transaction *transaction, const char *name, millpond_file **file);
+int millpond_file_pwrite(millpond_file *file, const void *data, int64_t size, int64_t offset);
+/* At the end, in one piece even while other processes append. */
+int millpond_file_append(millpond_file *file, const void *data, int64_t size);
+/* `count` is less than `size` only at the end of the file. If it is NULL, that is an error. */
+int millpond_file_pread(millpond_file *file, void *data, int64_t size, int64_t offset, int64_t *count);
+/* Cuts the file, or extends it with a hole. Holes read as zeros. */
+int millpond_file_truncate(millpond_file *file, int64_t size);
+int millpond_file_size(millpond_file *file, int64_t *size);
+/* Lets others read what this process wrote, and waits for its copies, but not for the drain. */
+int millpond_file_sync(millpond_file *file);
+/* Syncs, and frees the handle whatever it returns. With its last writer's close a file is whole. */
+int millpond_file_close(millpond_file *file);
+/* Closes as a writer that died: unless the file grows in place, it goes back to its earlier version. */
+int millpond_file_abandon(millpond_file *file);
+/* Any result may be NULL. `size` is MILLPOND_ABSENT if there is no such regular file. `modified` is in seconds
+ * since 1970. `buffered` is 1 if the directory lacks this version, and `writing` if it is open to write. */
+int millpond_file_info(millpond_store *store, const char *name, int64_t *size, int *permissions,
+                       double *modified, int *buffered, int *writing);
+/* The regular files in one folder, sorted. NULL is the store's own. */
+int millpond_files(millpond_store *store, const char *folder, char ***names, int64_t *count);    /* free it */
+/* Replaces any file of the new name, atomically. */
+int millpond_rename_file(millpond_store *store, const char *from, const char *to);
+int millpond_remove_file(millpond_store *store, const char *name);
 
 /* ---- Services and servers ---- */
 

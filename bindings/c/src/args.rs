@@ -49,8 +49,8 @@ impl Text {
         (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) }.to_bytes())
     }
 
-    pub fn path(&self) -> Result<&Path> {
-        Ok(Path::new(OsStr::from_bytes(given(self.bytes(), "path")?)))
+    pub fn path(&self, what: &str) -> Result<&Path> {
+        Ok(Path::new(OsStr::from_bytes(given(self.bytes(), what)?)))
     }
 
     pub fn get(&self, what: &str) -> Result<&str> {
@@ -179,14 +179,15 @@ pub fn give_numbers(
 }
 
 /// Gives C a list of names as one block: pointers, a NULL, and then the text that they point to.
-pub fn give_names(
+pub fn give_names<Name: AsRef<OsStr>>(
     names: Out<*mut *mut c_char>,
     count: Out<i64>,
-    list: impl FnOnce() -> Result<Vec<String>>,
+    list: impl FnOnce() -> Result<Vec<Name>>,
 ) -> Result<()> {
     let (names, count) = (names.cleared("names")?, count.required("count")?);
     count.set(0);
     let list = list()?;
+    let list: Vec<_> = list.iter().map(|name| name.as_ref().as_bytes()).collect();
     let text_bytes = list.iter().map(|name| name.len() + 1).sum();
     let table = allocate(&vec![ptr::null_mut::<c_char>(); list.len() + 1], text_bytes)?;
     // SAFETY: the block has room for the pointers, and after them for each name with its NUL.

@@ -9,6 +9,7 @@ mod args;
 mod attrs;
 mod block;
 mod checkpoint;
+mod file;
 mod fill;
 mod follow;
 mod options;

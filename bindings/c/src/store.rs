@@ -87,7 +87,7 @@ fn member(rank: i64, size: i64) -> Result<(u32, u32)> {
 
 fn open(path: Text, store: Out<*mut StoreHandle>, options: impl FnOnce() -> Result<OpenOptions>) -> c_int {
     guard(|| {
-        let (store, path) = (store.cleared("store")?, path.path()?);
+        let (store, path) = (store.cleared("store")?, path.path("path")?);
         store.set_handle(options()?.open(path)?.into());
         Ok(())
     })

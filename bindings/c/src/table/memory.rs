@@ -1,4 +1,4 @@
-//! The caller's keys and values, as they arrive from C.
+//! The caller's keys, values and file data, as they arrive from C.
 //!
 //! As in [`crate::args`], only a C caller can make these types. The header binds it to pass NULL, or as much memory as
 //! the types, counts and sizes beside the pointer say, valid during the call.
@@ -98,6 +98,16 @@ impl Source {
 impl Room {
     pub fn is_null(&self) -> bool {
         self.0.is_null()
+    }
+
+    /// No bytes need no pointer.
+    pub fn bytes(&mut self, len: usize, what: &str) -> Result<&mut [u8]> {
+        match len {
+            0 => Ok(&mut []),
+            _ if self.is_null() => Err(args::null(what)),
+            // SAFETY: the caller gave room for `len` bytes, which outlives the call's argument that we borrow.
+            _ => Ok(unsafe { slice::from_raw_parts_mut(self.0.cast(), len) }),
+        }
     }
 
     /// The caller of this has checked that the room is not NULL, and that the bytes fit the size that came with it.

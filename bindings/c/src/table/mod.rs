@@ -4,7 +4,7 @@ mod key_in;
 mod key_out;
 mod layout;
 mod long_double;
-mod memory;
+pub mod memory;
 mod read;
 mod record;
 mod scan;
