@@ -1,5 +1,6 @@
 """The `sites` fixture: `forward` and `receive` on loopback, and a link between them that can fail."""
 
+import math
 import re
 import signal
 import socket
@@ -50,10 +51,12 @@ class Relay:
     """Passes connections to its `port` on to `target`, and counts their bytes.
 
     It drops all connections when `bytes` reaches `break_at`, and passes nothing on while it is `mute`.
+    From `hold_at` on it reads nothing more.
     """
 
     def __init__(self, target):
         self.target, self.bytes, self.break_at, self.mute, self.sample = target, 0, None, False, b""
+        self.hold_at = None
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self._sockets, self._lock = [], threading.Lock()
@@ -84,6 +87,7 @@ class Relay:
                     self.break_at = None if is_due else self.break_at
                 if is_due:
                     self.cut()
+                wait_for(lambda: self.bytes < (self.hold_at or math.inf), "the relay to go on")
         if not self.mute:
             with suppress(OSError):
                 sink.shutdown(socket.SHUT_RDWR)
@@ -96,6 +100,7 @@ class Relay:
                 each.shutdown(socket.SHUT_RDWR)
 
     def close(self):
+        self.hold_at = None
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
         self.cut()

@@ -118,9 +118,9 @@ pub enum Action {
         #[arg(long, value_name = "FILE")]
         identity: Option<PathBuf>,
     },
-    /// Send every step of some streams to stores at other sites, until the streams end
+    /// Send streams and files to stores at other sites, until the streams end and the files have arrived
     Forward(Forward),
-    /// Take in the steps that other sites forward, until SIGINT or SIGTERM
+    /// Take in the steps and files that other sites forward, until SIGINT or SIGTERM
     Receive(Receive),
 }
 
@@ -129,7 +129,7 @@ pub struct Forward {
     /// A receiver: KEY@HOST:PORT to dial it, or its KEY alone if it dials. It may be given again
     #[arg(long, value_name = "SITE", required = true)]
     pub to: Vec<Peer>,
-    /// `finish` goes on past the writers' close or death, for jobs that are run again
+    /// `finish` goes on past the writers' close or death, for jobs that are run again, and waits for new files
     #[arg(long, value_parser = ["close", "finish"], default_value = "close")]
     pub until: String,
     /// Let `keep` displace steps that a receiver has not had
@@ -142,7 +142,7 @@ pub struct Forward {
     pub link: Link,
     #[command(flatten)]
     pub store: Target,
-    /// The streams
+    /// Streams; or files, folders and quoted shell patterns, as paths from the store
     #[arg(required = true, value_name = "NAME")]
     pub names: Vec<String>,
 }

@@ -29,18 +29,18 @@ pub fn key(dir: Option<&Path>, identity: Option<PathBuf>) -> Result<()> {
 
 pub fn forward(Forward { to, until, skip, forget, link, store, names }: Forward) -> Result<i32> {
     let store = OpenOptions::new().settings(store.settings()).open(&store.dir)?;
+    let what = Forwarding::new(&store, &names, skip, until == "finish")?;
     if forget {
-        millpond_forward::forget(&store, &names, &to).and(store.close())?;
+        millpond_forward::forget(&store, &what, &to).and(store.close())?;
         return output::print("no steps wait for those receivers any more").map(|()| 0);
     }
     let site = site(store.path(), link, to)?;
-    let what = Forwarding { streams: names, skip, until_finish: until == "finish" };
     millpond_forward::forward(&store, &site, &what).and(store.close())?;
     if site.stop.load(Ordering::Relaxed) {
         output::note("stopped; the next `millpond forward` goes on from here");
         return Ok(FAILURE);
     }
-    output::print("every receiver has every step").map(|()| 0)
+    output::print(format_args!("every receiver has every {}", what.units())).map(|()| 0)
 }
 
 pub fn receive(Receive { from, keep, drain, link, store }: Receive) -> Result<()> {

@@ -5,6 +5,8 @@ use std::{ops::Range, sync::Arc, time::Duration};
 use millpond_model::{Error, Serial, StepMeta, StoreId};
 use serde::{Deserialize, Serialize};
 
+use crate::files::FileOffer;
+
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Role {
     Sender,
@@ -22,16 +24,21 @@ pub(crate) struct Greeting {
     pub patience: Duration,
 }
 
-/// A stream goes by its position in `Hello`, and a step by its serial in the sending store.
+/// A stream goes by its position in `Hello`, and a step by its serial in the sending store. The files have the
+/// position after the last stream, and each offer of one has a serial that counts only on this link.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Call {
     Hello {
         store: StoreId,
         streams: Vec<String>,
+        has_files: bool,
     },
     Offer(usize, Offer),
-    /// No more steps will be offered.
+    /// Nothing more will be offered.
     End(usize, Ending),
+    OfferFile(Serial, FileOffer),
+    /// It has changed, so some parts will never come.
+    WithdrawFile(Serial),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,12 +70,17 @@ pub(crate) enum Reply {
     Ended(usize),
     /// It takes nothing more on this link, which the sender is to cut.
     Refused(Error),
+    WantFile(Serial, Vec<Range<u32>>),
+    /// It has reached the directory, now or earlier.
+    FileKept(Serial),
+    /// It is to be offered again.
+    FileLost(Serial),
+    FileDeclined(Serial, Error),
 }
 
-/// A frame with the part's bytes follows.
+/// A frame with the part's bytes follows, unless they are zeros.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Label {
-    pub stream: usize,
-    pub serial: Serial,
-    pub part: u32,
+pub(crate) enum Label {
+    Step { stream: usize, serial: Serial, part: u32 },
+    File { serial: Serial, part: u32, is_zeros: bool },
 }

@@ -1,4 +1,4 @@
-//! The steps that a sender has offered on one link, and the order in which their parts leave.
+//! The steps and files that a sender has offered on one link, and the order in which their parts leave.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -11,7 +11,7 @@ use millpond::Variable;
 use millpond_model::{Result, Serial, bail};
 use parking_lot::{Condvar, Mutex};
 
-use crate::parts::Part;
+use crate::{files::Original, parts::Part};
 
 /// What a stream may have on its way. Two steps always may, so that one follows the other without a gap.
 const WINDOW_STEPS_MAX: usize = 256;
@@ -22,9 +22,23 @@ const FAIR_TURNS: u64 = 8;
 pub(crate) struct Outgoing {
     pub serial: Serial,
     pub bytes: u64,
-    /// They hold the step.
-    pub variables: Vec<Variable>,
-    pub parts: Vec<Part>,
+    pub cargo: Cargo,
+}
+
+pub(crate) enum Cargo {
+    /// The variables hold the step.
+    Step(Vec<Variable>, Vec<Part>),
+    /// With the number of its parts.
+    File(Original, u32),
+}
+
+impl Cargo {
+    fn parts(&self) -> usize {
+        match self {
+            Self::Step(_, parts) => parts.len(),
+            Self::File(_, parts) => *parts as usize,
+        }
+    }
 }
 
 pub(crate) struct Outbox {
@@ -73,7 +87,7 @@ impl Outbox {
     pub fn want(&self, stream: usize, serial: Serial, parts: Vec<Range<u32>>) -> Result<()> {
         let queue = &mut self.state.lock().streams[stream];
         let has_all = |step: &&Arc<Outgoing>| {
-            parts.iter().all(|own| !own.is_empty() && own.end as usize <= step.parts.len())
+            parts.iter().all(|own| !own.is_empty() && own.end as usize <= step.cargo.parts())
         };
         let Some(step) = queue.offered.get(&serial).filter(has_all).cloned() else {
             bail!(Invalid, "it wants parts that were not offered");
@@ -87,6 +101,15 @@ impl Outbox {
     pub fn release(&self, stream: usize, serial: Serial) {
         let _steps: Vec<_> =
             self.state.lock().streams[stream].offered.extract_if(..=serial, |_, _| true).collect();
+        self.has_room.notify_all();
+    }
+
+    /// Lets go of one, and sends no more of it.
+    pub fn remove(&self, stream: usize, serial: Serial) {
+        let mut state = self.state.lock();
+        let _removed = state.streams[stream].offered.remove(&serial);
+        state.streams[stream].wanted.retain(|(wanted, _)| wanted.serial != serial);
+        drop(state);
         self.has_room.notify_all();
     }
 
@@ -123,7 +146,7 @@ mod tests {
         let (outbox, serial) = (Outbox::new([0, 5, 5].into_iter()), Serial::default());
         for stream in 0..3 {
             let parts = (0..100).map(|_| Part { variable: 0, region: Region::whole(&[]) }).collect();
-            outbox.offer(stream, Outgoing { serial, bytes: 0, variables: Vec::new(), parts });
+            outbox.offer(stream, Outgoing { serial, bytes: 0, cargo: Cargo::Step(Vec::new(), parts) });
             outbox.want(stream, serial, vec![0..50, 60..100]).unwrap();
         }
         let mut turns = [0; 3];

@@ -1,4 +1,4 @@
-//! The receiving end: writes the steps that are offered, and tells the sender how far they have come.
+//! The receiving end: writes the steps and files that are offered, and tells the sender how far they have come.
 
 use std::{
     collections::BTreeMap,
@@ -17,6 +17,7 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::{
     Site,
+    files::{Depot, Intake},
     inbox::Inbox,
     link::{LOOK_PERIOD, Link, LinkState},
     message::{Call, Label, Reply, Role},
@@ -26,7 +27,8 @@ use crate::{
 /// Runs until it is stopped. `store` was opened with `options`, and each stream that arrives gets `change`.
 pub fn receive(store: &Store, options: &OpenOptions, change: StreamChange, site: &Site) -> Result<()> {
     site.check()?;
-    let receiver = Receiver { store, options, change, slots: Mutex::default(), vacated: Condvar::new() };
+    let (slots, vacated) = Default::default();
+    let receiver = Receiver { store, options, change, slots, vacated, depot: Depot::new(store) };
     site.run(Role::Receiver, copying::failure_timeout(store), |_, link| receiver.serve(link))
 }
 
@@ -36,6 +38,7 @@ struct Receiver<'a> {
     change: StreamChange,
     slots: Mutex<BTreeMap<(StoreId, String), Slot>>,
     vacated: Condvar,
+    depot: Depot<'a>,
 }
 
 enum Slot {
@@ -50,22 +53,25 @@ struct Visit<'a> {
     refusal: OnceLock<Error>,
     /// With whether each has ended.
     inboxes: Vec<(Inbox, AtomicBool)>,
+    intake: Option<Intake<'a>>,
 }
 
 impl Receiver<'_> {
     fn serve(&self, Link { mut calls, mut replies, parts, state }: Link) {
         let (reply, queued) = mpsc::channel();
-        let mut visit = Visit { link: &state, reply, refusal: OnceLock::new(), inboxes: Vec::new() };
+        let mut visit =
+            Visit { link: &state, reply, refusal: OnceLock::new(), inboxes: Vec::new(), intake: None };
         let (mut taken, link) = (Vec::new(), &*state);
         thread::scope(|scope| {
             link.spawn(scope, move || link.pump(&mut replies, queued));
             let greeted = calls.receive().and_then(|hello| {
-                let Call::Hello { store, streams } = hello else {
+                let Call::Hello { store, streams, has_files } = hello else {
                     bail!(Invalid, "it does not call as a sender does")
                 };
                 if store == copying::store_id(self.store) || !streams.is_sorted_by(|a, b| a < b) {
                     bail!(Invalid, "a store cannot forward to itself, or to a copy of its directory");
                 }
+                visit.intake = has_files.then(|| Intake::new(&self.depot, store, visit.reply.clone()));
                 for name in streams {
                     let idle = self.take(&(store, name.clone()), &state)?;
                     taken.push((store, name.clone()));
@@ -133,9 +139,17 @@ impl Visit<'_> {
         }
     }
 
+    fn with_intake(&self, work: impl FnOnce(&Intake) -> Result<()>) {
+        if self.refusal.get().is_none() {
+            let intake = self.intake.as_ref().ok_or_else(|| error!(Invalid, "it has announced no files"));
+            self.attempt(intake.and_then(work));
+        }
+    }
+
     /// A link that breaks after a refusal, or after the last stream's end, has done its work.
     fn conclude(&self, broken: Result<()>) {
-        let has_ended = self.inboxes.iter().all(|(_, ended)| ended.load(Ordering::Acquire));
+        let has_ended = self.inboxes.iter().all(|(_, ended)| ended.load(Ordering::Acquire))
+            && self.intake.iter().all(Intake::has_ended);
         self.link.cut(self.refusal.get().cloned().map_or(if has_ended { Ok(()) } else { broken }, Err));
     }
 
@@ -145,6 +159,14 @@ impl Visit<'_> {
         }
         for stream in 0..self.inboxes.len() {
             self.link.start(scope, move || self.with_inbox(stream, |inbox| self.report(stream, inbox)));
+        }
+        if self.intake.is_some() {
+            self.link.start(scope, move || {
+                while !self.link.is_cut() {
+                    self.with_intake(|intake| intake.report());
+                    thread::sleep(LOOK_PERIOD);
+                }
+            });
         }
         self.conclude(self.take_calls(calls));
     }
@@ -161,6 +183,13 @@ impl Visit<'_> {
                     }
                     Ok(())
                 }),
+                Call::OfferFile(serial, offer) => self.with_intake(|intake| intake.offer(serial, offer)),
+                Call::WithdrawFile(serial) => self.intake.iter().for_each(|intake| intake.withdraw(serial)),
+                Call::End(lane, _) if lane == self.inboxes.len() => self.with_intake(|intake| {
+                    intake.end();
+                    self.tell(Reply::Ended(lane));
+                    Ok(())
+                }),
                 Call::End(stream, ending) => self.with_inbox(stream, |inbox| inbox.end(ending)),
                 Call::Hello { .. } => bail!(Invalid, "it does not call as a sender does"),
             }
@@ -170,9 +199,16 @@ impl Visit<'_> {
     fn take_parts(&self, wire: &mut Wire) -> Result<()> {
         let mut buffer = Vec::new();
         loop {
-            let Label { stream, serial, part } = wire.receive()?;
-            let bytes = wire.receive_frame(&mut buffer)?;
-            self.with_inbox(stream, |inbox| inbox.put(serial, part, bytes));
+            match wire.receive()? {
+                Label::Step { stream, serial, part } => {
+                    let bytes = wire.receive_frame(&mut buffer)?;
+                    self.with_inbox(stream, |inbox| inbox.put(serial, part, bytes));
+                }
+                Label::File { serial, part, is_zeros } => {
+                    let bytes = if is_zeros { None } else { Some(wire.receive_frame(&mut buffer)?) };
+                    self.with_intake(|intake| intake.put(serial, part, bytes));
+                }
+            }
         }
     }
 

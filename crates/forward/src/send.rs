@@ -1,14 +1,17 @@
-//! The sending end: follows streams, offers their steps, and sends the parts that are wanted.
+//! The sending end: follows streams, offers their steps and the chosen files, and sends the parts that are wanted.
 
 use std::{
     collections::BTreeSet,
-    sync::mpsc,
+    sync::{
+        atomic::{AtomicUsize, Ordering},
+        mpsc,
+    },
     thread,
     time::{Duration, Instant},
 };
 
 use millpond::{
-    ArrayViewMut, Follower, Keep, Step, Store, Stream,
+    ArrayViewMut, Follower, Keep, Step, Store, Stream, Variable,
     admin::{
         Flow,
         copying::{self, Bookmark},
@@ -19,39 +22,35 @@ use millpond_protocol::codec;
 use parking_lot::Mutex;
 
 use crate::{
-    Peer, Site,
+    Forwarding, Peer, Site,
+    files::Dispatch,
     link::{LOOK_PERIOD, Link, LinkState},
     message::{Call, Ending, Label, Offer, Reply, Role},
-    outbox::{Outbox, Outgoing},
+    outbox::{Cargo, Outbox, Outgoing},
     parts,
     wire::Wire,
 };
 
 /// How often a stream whose writers have died is looked at, for a job that is started again.
 const REVIVAL_PERIOD: Duration = Duration::from_millis(200);
-
-pub struct Forwarding {
-    pub streams: Vec<String>,
-    /// Lets `keep` displace steps that a receiver has not had.
-    pub skip: bool,
-    /// Goes on past the writers' close or death, until the streams are finished.
-    pub until_finish: bool,
-}
+const FILE_PRIORITY: i64 = 0;
+static ZEROS: [u8; 4096] = [0; 4096];
 
 fn follower_name(peer: &Peer) -> String {
     format!("forward-{:.16}", peer.key.to_string())
 }
 
 /// Stops holding back `keep` for these receivers.
-pub fn forget(store: &Store, streams: &[String], peers: &[Peer]) -> Result<()> {
+pub fn forget(store: &Store, what: &Forwarding, peers: &[Peer]) -> Result<()> {
     let forget =
         |name: &String| peers.iter().try_for_each(|peer| store.stream(name)?.unfollow(&follower_name(peer)));
-    streams.iter().try_for_each(forget)
+    what.streams.iter().try_for_each(forget)
 }
 
-/// Returns when the streams have ended and every receiver has all their steps, or when it is stopped.
+/// Returns when the streams have ended and every receiver has all their steps and the files, or when it is stopped.
 pub fn forward(store: &Store, site: &Site, what: &Forwarding) -> Result<()> {
     site.check()?;
+    what.check_files(store, site.note)?;
     let (names, patience) = (BTreeSet::from_iter(&what.streams), copying::failure_timeout(store));
     let streams = names.iter().map(|name| store.stream(name)).collect::<Result<Vec<_>>>()?;
     let known = store.streams()?;
@@ -96,15 +95,19 @@ struct Sender<'a> {
 impl Sender<'_> {
     fn serve(&self, store: &Store, Link { mut calls, mut replies, parts, .. }: Link) -> Result<()> {
         let options = self.streams.iter().map(Stream::options).collect::<Result<Vec<_>>>()?;
-        let outbox = &Outbox::new(options.iter().map(|options| options.priority));
+        let outbox = &Outbox::new(options.iter().map(|options| options.priority).chain([FILE_PRIORITY]));
         let ((call, queued), lost) = (mpsc::channel(), &Mutex::new(None));
         let streams = self.streams.iter().map(|stream| stream.name().to_owned()).collect();
-        calls.send(&Call::Hello { store: copying::store_id(store), streams })?;
+        let (lane, has_files) = (self.streams.len(), !self.what.files.is_empty());
+        calls.send(&Call::Hello { store: copying::store_id(store), streams, has_files })?;
+        let (choices, link, note, state) = (&self.what.files, self.link, self.note, Mutex::default());
+        let files = &Dispatch { store, choices, outbox, lane, call: &call, link, note, state };
+        let flowing = &AtomicUsize::new(self.streams.len());
         let mut followers = Vec::new();
         thread::scope(|scope| {
             self.link.spawn(scope, move || self.link.pump(&mut calls, queued));
             for mut wire in parts {
-                self.link.spawn(scope, move || self.send_parts(&mut wire, outbox));
+                self.link.spawn(scope, move || self.send_parts(&mut wire, outbox, files));
             }
             match replies.receive() {
                 Ok(Reply::Places(places)) if places.len() == self.streams.len() => {
@@ -126,22 +129,28 @@ impl Sender<'_> {
                     if !self.link.is_cut() {
                         let _ = call.send(Call::End(stream, ending));
                     }
+                    flowing.fetch_sub(1, Ordering::AcqRel);
                     Ok(())
                 });
             }
-            self.link.cut(self.hear(&mut replies, outbox).and_then(|()| match *lost.lock() {
+            if has_files {
+                let is_endless = self.streams.is_empty() && self.what.until_finish;
+                let may_end = move || !is_endless && flowing.load(Ordering::Acquire) == 0;
+                self.link.spawn(scope, move || files.offer_all(may_end));
+            }
+            self.link.cut(self.hear(&mut replies, outbox, files).and_then(|()| match *lost.lock() {
                 Some(name) => bail!(WriterLost, "it has all steps of {name:?}, whose writer died; `--until finish` waits for the job's next run"),
-                None => Ok(()),
+                None => files.outcome(),
             }));
             followers.iter().for_each(Follower::close);
         });
         Ok(())
     }
 
-    /// Until every stream has ended.
-    fn hear(&self, replies: &mut Wire, outbox: &Outbox) -> Result<()> {
-        let mut open = BTreeSet::from_iter(0..self.streams.len());
-        while !open.is_empty() {
+    /// Until every stream has ended, and the files have.
+    fn hear(&self, replies: &mut Wire, outbox: &Outbox, files: &Dispatch) -> Result<()> {
+        let (mut open, mut has_files) = (BTreeSet::from_iter(0..files.lane), !self.what.files.is_empty());
+        while has_files || !open.is_empty() {
             match replies.receive()? {
                 Reply::Want(stream, serial, parts) if open.contains(&stream) => {
                     outbox.want(stream, serial, parts)?
@@ -151,6 +160,11 @@ impl Sender<'_> {
                     self.bookmarks[stream].move_to(serial)?
                 }
                 Reply::Ended(stream) if open.remove(&stream) => {}
+                Reply::WantFile(serial, parts) => outbox.want(files.lane, serial, parts)?,
+                Reply::FileKept(serial) => files.settle(serial, None),
+                Reply::FileLost(serial) => files.forget(serial),
+                Reply::FileDeclined(serial, error) => files.settle(serial, Some(error)),
+                Reply::Ended(lane) if lane == files.lane => has_files = false,
                 Reply::Refused(error) => return Err(error),
                 _ => bail!(Invalid, "it does not answer as a receiver does"),
             }
@@ -195,22 +209,27 @@ impl Sender<'_> {
         Ok(Ending::Closed)
     }
 
-    fn send_parts(&self, wire: &mut Wire, outbox: &Outbox) -> Result<()> {
+    fn send_parts(&self, wire: &mut Wire, outbox: &Outbox, files: &Dispatch) -> Result<()> {
         let (mut buffer, mut sent_at) = (Vec::new(), Instant::now());
         while !self.link.is_cut() {
             match outbox.take(LOOK_PERIOD.min(self.link.beat)) {
-                Some((stream, step, part)) => {
-                    let parts::Part { variable, region } = &step.parts[part as usize];
-                    let variable = &step.variables[*variable];
-                    let len = region.elements() as usize * variable.dtype().size();
-                    buffer.resize(buffer.len().max(len), 0);
-                    let mut out =
-                        ArrayViewMut::from_bytes(&mut buffer[..len], variable.dtype(), &region.count)?;
-                    variable.read(&mut out, &region.start)?;
-                    wire.send_frames(&[
-                        &codec::encode(&Label { stream, serial: step.serial, part }),
-                        &buffer[..len],
-                    ])?;
+                Some((stream, outgoing, part)) => {
+                    let serial = outgoing.serial;
+                    let (label, bytes) = match &outgoing.cargo {
+                        Cargo::Step(variables, parts) => {
+                            let bytes = read_part(variables, &parts[part as usize], &mut buffer)?;
+                            (Label::Step { stream, serial, part }, Some(bytes))
+                        }
+                        Cargo::File(original, _) => {
+                            let Some(bytes) = files.read(serial, original, part, &mut buffer)? else {
+                                continue;
+                            };
+                            let is_zeros = bytes.chunks(ZEROS.len()).all(|chunk| ZEROS.starts_with(chunk));
+                            (Label::File { serial, part, is_zeros }, (!is_zeros).then_some(bytes))
+                        }
+                    };
+                    let label = codec::encode(&label);
+                    wire.send_frames(&Vec::from_iter([&label[..]].into_iter().chain(bytes)))?;
                 }
                 None if sent_at.elapsed() < self.link.beat => continue,
                 None => wire.send_frames(&[&[]])?,
@@ -224,5 +243,14 @@ impl Sender<'_> {
 fn outgoing(step: &Step) -> Result<Outgoing> {
     let (serial, meta) = copying::describe(step);
     let variables = step.keys().map(|name| step.variable(name)).collect::<Result<_>>()?;
-    Ok(Outgoing { serial, bytes: meta.bytes(), variables, parts: parts::cut(&meta) })
+    Ok(Outgoing { serial, bytes: meta.bytes(), cargo: Cargo::Step(variables, parts::cut(&meta)) })
+}
+
+fn read_part<'a>(variables: &[Variable], part: &parts::Part, buffer: &'a mut Vec<u8>) -> Result<&'a [u8]> {
+    let (variable, region) = (&variables[part.variable], &part.region);
+    let len = region.elements() as usize * variable.dtype().size();
+    buffer.resize(buffer.len().max(len), 0);
+    let mut out = ArrayViewMut::from_bytes(&mut buffer[..len], variable.dtype(), &region.count)?;
+    variable.read(&mut out, &region.start)?;
+    Ok(&buffer[..len])
 }
