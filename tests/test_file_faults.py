@@ -130,6 +130,16 @@ def test_appends_go_after_those_made_in_the_directory(store, out):
     assert (out / "log").read_bytes() == b"ours\ntheirs\nours again\nlast\n"
 
 
+def test_a_file_is_renamed_under_a_program_that_writes_it_in_the_directory(store, out):
+    with open(out / "log", "wb", buffering=0) as real:
+        with store.file("log", "r+", drain="lazy"):
+            store.rename_file("log", "log.1")
+        real.write(b"one ")
+        store.drain()
+        real.write(b"two")
+    assert (out / "log.1").read_bytes() == b"one two" and not (out / "log").exists() and fragments() == []
+
+
 CHECKPOINTER = """
     import itertools, millpond
     from mishaps import content
@@ -233,6 +243,21 @@ def test_no_room_leaves_no_short_file(puppet):
     assert writer("store.file('f').read()") == b"before"
     writer("sh('mount -o remount,size=64m out'); store.close()")
     assert writer("Path('out/f').read_bytes()") == b"before"
+
+
+def test_a_removal_makes_room_for_a_later_file(puppet):
+    writer = puppet(*OWN_MOUNTS)
+    writer("sh('mkdir out && mount -t tmpfs -o size=8m none out')")
+    writer.open()("""
+        def put(name, size, drain="lazy"):
+            with store.file(name, "w", drain=drain) as f:
+                f.write(bytes(size))
+        put("old", 5 * MIB); store.drain()
+        # The removal waits for this one, and so comes into one record with the new file.
+        put("small", 1); store.remove_file("old"); put("tmp", 5 * MIB); store.rename_file("tmp", "new")
+        store.drain()
+    """)
+    assert writer("sorted(path.name for path in Path('out').glob('[a-y]*'))") == ["new", "small"]
 
 
 def test_a_stopped_server_never_writes_into_a_drained_file(cluster):

@@ -143,7 +143,7 @@ fn stat_of(metadata: &Metadata) -> Stat {
         _ => FileKind::Other,
     };
     let modified = i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec());
-    Stat { kind, bytes: metadata.len(), modified, device: metadata.dev() }
+    Stat { kind, bytes: metadata.len(), modified, device: metadata.dev(), inode: metadata.ino() }
 }
 
 /// Lets the device work while the next file is gathered. It is a hint: the sync reports any failure.

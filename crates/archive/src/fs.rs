@@ -27,6 +27,7 @@ pub struct Stat {
     /// In nanoseconds. It is only ever compared with another file's.
     pub modified: i128,
     pub device: u64,
+    pub inode: u64,
 }
 
 /// A file system with POSIX's rules. Nothing is durable until it is synced: a file's bytes by syncing

@@ -229,6 +229,12 @@ impl Transaction {
     pub fn file(&self, name: impl AsRef<Path>) -> Result<File> {
         let (Branch { part, files, access, .. }, name) = (&*self.first, name.as_ref());
         access.writer()?;
+        if self.partial {
+            bail!(
+                Invalid,
+                "cannot open {name:?} in a partial transaction, since a file cannot say what it lacks"
+            );
+        }
         let mut known = lock(files);
         let files = known.clone().map_or_else(|| TransactedFiles::begin(part), Ok)?;
         known

@@ -209,6 +209,7 @@ fn a_transaction_has_its_files_or_none() {
     }
     assert_eq!(fs::read(place.path("out/f")).unwrap(), b"\0\0\0x");
     assert!(place.path("out/empty").is_file() && place.path("out/s/0").is_dir());
+    assert_eq!(kind(store.transaction_partial(None).unwrap().file("f")), Some(ErrorKind::Invalid));
     for bad in ["../f", "/f", ".millpond/format", "", "s"] {
         assert_eq!(kind(store.file(bad, "w")), Some(ErrorKind::Invalid), "{bad:?}");
     }

@@ -37,7 +37,7 @@ pub struct Stamp {
 pub enum Guard {
     #[default]
     Exact,
-    /// A drain may have changed the file in place, or a program that it was handed to.
+    /// The file is only moved or changed in place, so a drain or another program may have written to it.
     Inode,
     Any,
 }
@@ -329,6 +329,7 @@ pub struct Placed {
     pub path: FilePath,
     /// What was there. Nothing else is replaced or removed.
     pub found: Option<Stamp>,
+    pub guard: Guard,
     pub version: Option<Version>,
     /// Why the path is left as it is. The version then goes to its [`Version::aside`].
     pub obstacle: Option<String>,

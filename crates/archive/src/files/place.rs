@@ -7,7 +7,7 @@ use std::{
 };
 
 use millpond_model::Result;
-use millpond_protocol::file::{Filing, Stamp};
+use millpond_protocol::file::{Attributes, Filing, Placed, Stamp};
 
 use super::staged_file;
 use crate::{
@@ -16,9 +16,9 @@ use crate::{
     layout::Layout,
 };
 
-fn is_as_found(stat: Stat, found: Option<Stamp>) -> bool {
-    let contents = found.map(|found| (found.attributes.size, i128::from(found.attributes.modified)));
-    stat.kind == FileKind::File && contents == Some((stat.bytes, stat.modified))
+fn is_as_found(stat: Stat, placed: &Placed) -> bool {
+    let attributes = Attributes { size: stat.bytes, mode: 0, modified: stat.modified as i64 };
+    stat.kind == FileKind::File && placed.guard.admits(placed.found, Stamp { inode: stat.inode, attributes })
 }
 
 /// Whether the user has done something to a place that no later try would get past.
@@ -43,7 +43,7 @@ pub(crate) fn place(fs: &impl Fs, layout: &Layout, batch: &Path, filing: &Filing
         let Some(version) = placed.version else { continue };
         let (staged, place) = (batch.join(staged_file(index)), layout.file(&placed.path));
         let aside = layout.file(&version.aside(&placed.path));
-        let is_free = |stat: Option<Stat>| stat.is_none_or(|stat| is_as_found(stat, placed.found));
+        let is_free = |stat: Option<Stat>| stat.is_none_or(|stat| is_as_found(stat, placed));
         if placed.obstacle.is_none() && fs.exists(&staged)? && fs.find(&place).is_ok_and(is_free) {
             match fs.rename(&staged, &place) {
                 // A rename between two links to one file leaves both.
@@ -70,7 +70,7 @@ pub(crate) fn remove(fs: &impl Fs, layout: &Layout, batch: &Path, filing: &Filin
             continue;
         }
         let (place, bin) = (layout.file(&placed.path), batch.join(format!("old-file-{index}")));
-        let is_ours = |stat: Option<Stat>| stat.is_some_and(|stat| is_as_found(stat, placed.found));
+        let is_ours = |stat: Option<Stat>| stat.is_some_and(|stat| is_as_found(stat, placed));
         if fs.find(&place).is_ok_and(is_ours) && !fs.exists(&bin)? {
             let moved = fs.rename(&place, &bin);
             moved

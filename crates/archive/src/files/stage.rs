@@ -67,7 +67,7 @@ impl Directory {
                 Ok(Version { file: content.file, edited: content.edited, stamp: stamp.ok_or_else(gone)? })
             };
             let version = order.content.as_ref().map(version).transpose()?;
-            Ok(Placed { path: order.path.clone(), found, version, obstacle })
+            Ok(Placed { path: order.path.clone(), found, guard: order.guard, version, obstacle })
         };
         orders.iter().zip(judged).enumerate().map(place).collect()
     }

@@ -115,11 +115,12 @@ impl Tree {
     }
 
     pub fn stat(&self, path: &Path) -> Result<Stat> {
-        let (kind, bytes, modified) = match &self.nodes[self.resolve(path)?] {
+        let inode = self.resolve(path)?;
+        let (kind, bytes, modified) = match &self.nodes[inode] {
             Node::File { live, modified, .. } => (FileKind::File, live.len() as u64, *modified),
             Node::Folder { .. } => (FileKind::Folder, 0, 0),
         };
-        Ok(Stat { kind, bytes, modified, device: 0 })
+        Ok(Stat { kind, bytes, modified, device: 0, inode: inode as u64 })
     }
 
     pub fn list(&self, path: &Path) -> Result<Vec<OsString>> {

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use millpond_model::{ClientId, Error, FilePath, Serial, StepKey, error};
+use millpond_model::{ClientId, Error, ErrorKind, FilePath, Serial, StepKey, error};
 
 use super::{
     Purpose, Root,
@@ -48,6 +48,9 @@ pub(super) struct Drain {
     pub unfinished: bool,
     pub begun: u64,
     pub trouble: Option<Error>,
+    /// The directory has refused a record, and may have room for a smaller one. Unlike `trouble`, this lasts while
+    /// nothing is due.
+    pub is_wary: bool,
     /// The value of `begun` when a drain last failed.
     failed: u64,
     unreadable: u32,
@@ -303,6 +306,7 @@ impl Root {
                     self.set_trouble(None);
                 }
                 (self.drain.unfinished, self.drain.unreadable) = (unfinished, 0);
+                self.drain.is_wary = self.drain.trouble.is_some();
                 doubted.into_iter().for_each(|serial| self.doubt(serial));
                 self.cache.review_due = true;
                 self.drain.shown.append(&mut self.drain.units);
@@ -331,12 +335,15 @@ impl Root {
                     .into_iter()
                     .for_each(|own| self.doubt(own));
             }
+            Drained::Failed(error) if error.kind() == ErrorKind::Full && !self.drain.is_wary => {
+                self.drain.is_wary = true
+            }
             Drained::Unreadable(_, error) | Drained::Failed(error) => self.fail_drain(error),
         }
     }
 
     pub(super) fn fail_drain(&mut self, error: Error) {
-        self.drain.unreadable = 0;
+        (self.drain.unreadable, self.drain.is_wary) = (0, true);
         self.drain.failed = self.drain.begun;
         self.drain.retry_delay = (self.drain.retry_delay * 2).clamp(RETRY_DELAY_MIN, RETRY_DELAY_MAX);
         self.drain.retry_at = self.now + self.drain.retry_delay;

@@ -193,6 +193,7 @@ impl Root {
         self.tend_tables()?;
         self.tend_files()?;
         self.serve_waiting();
+        self.propose_demands()?;
         self.consensus.is_settled().then_some(())?;
         self.judge_subs();
         self.evict()?;

@@ -7,7 +7,7 @@ use std::{
 
 use millpond_model::{DrainMode, Keep, Serial, StepKey};
 
-use super::{Root, lines::Leave};
+use super::{Root, files::Scope, lines::Leave};
 use crate::{
     catalog::{Cause, Floor},
     deal::Deed,
@@ -26,7 +26,10 @@ impl Root {
     /// With the units that the record shows. `None` while it waits for the snapshots of tables.
     pub(super) fn plan(&mut self) -> Option<(Vec<Change>, Vec<u64>)> {
         self.is_cut_complete().then_some(())?;
-        let removals = self.removals();
+        let mut removals = self.removals();
+        if self.drain.is_wary {
+            removals.extend(self.plan_files(&[], Scope::Removals));
+        }
         if !removals.is_empty() {
             self.drop_cut();
             return Some((removals, Vec::new()));
@@ -52,7 +55,7 @@ impl Root {
         let staying = self.spoken_for(&[]);
         let mut changes = self.obsolete(self.drain.changed.iter(), &staying);
         changes.extend(self.table_removals());
-        if changes.is_empty() && self.drain.trouble.is_some() {
+        if changes.is_empty() && self.drain.is_wary {
             changes.extend(self.drain.changed.iter().flat_map(|name| self.retractions(name, &[], &staying)));
         }
         // It goes ahead of all that the others did without that server.
@@ -64,7 +67,8 @@ impl Root {
     }
 
     fn record(&mut self, batch: &[StepKey], units: &[u64]) -> Vec<Change> {
-        let files = self.plan_files(units, self.needs_everything());
+        let files =
+            self.plan_files(units, if self.needs_everything() { Scope::Everything } else { Scope::Due });
         let touched = self.deeds_of(units).filter_map(Deed::step).chain(batch).map(|step| &step.stream);
         let streams: BTreeSet<_> = self.drain.changed.iter().chain(touched).collect();
         let mut changes: Vec<_> = streams.iter().filter_map(|name| self.state_change(name, batch)).collect();
@@ -146,7 +150,7 @@ impl Root {
             due.flat_map(|(_, steps)| steps.keys().take(BATCH_STEPS_MAX)).copied().collect();
         serials.sort_unstable();
         // A directory that refused a batch may have room for one step.
-        serials.truncate(if self.drain.trouble.is_some() { 1 } else { BATCH_STEPS_MAX });
+        serials.truncate(if self.drain.is_wary { 1 } else { BATCH_STEPS_MAX });
         let (buffered, mut total) = (&self.catalog().buffered, 0u64);
         let within = serials.into_iter().enumerate().take_while(|(position, serial)| {
             total = total.saturating_add(buffered[serial].bytes);

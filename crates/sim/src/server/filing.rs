@@ -1,4 +1,4 @@
-//! Files on the model's disk. Its files never change in place, so the time of one tells it from any other.
+//! Files on the model's disk. They never change in place: a new one takes the place of one that grows.
 
 use std::path::Path;
 
@@ -19,7 +19,7 @@ fn stamp(fs: &ModelFs, path: &Path) -> Result<Option<Stamp>> {
         stat => stat.map_err(failed)?,
     };
     let attributes = Attributes { size: stat.bytes, mode: 0, modified: stat.modified as i64 };
-    Ok(Some(Stamp { inode: stat.modified as u64, attributes }))
+    Ok(Some(Stamp { inode: stat.inode, attributes }))
 }
 
 impl World {
@@ -88,7 +88,7 @@ impl Shared {
             let found = stamp(&fs, &world.root().join(order.path.as_path()))?;
             let is_changed = found.is_some_and(|found| !order.guard.admits(order.expected, found));
             let obstacle = is_changed.then(|| format!("it is {found:?}, and not {:?}", order.expected));
-            Ok(Placed { path: order.path.clone(), found, version, obstacle })
+            Ok(Placed { path: order.path.clone(), found, guard: order.guard, version, obstacle })
         };
         orders.iter().enumerate().map(place).collect()
     }

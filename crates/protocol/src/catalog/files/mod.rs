@@ -34,8 +34,8 @@ pub struct Files {
     /// When it learnt that a drain had changed a path, by the path's key. It no longer has those up to `forgotten`.
     recent: VecDeque<(Serial, u64)>,
     forgotten: Serial,
-    /// When a file last left a name that it had yet to drain to. Removals that waited for it wait for what came by then.
-    pub superseded: Serial,
+    /// The spans of time, merged and ascending, in which files had names that they left before they drained.
+    superseded: VecDeque<(Serial, Serial)>,
     pub opened_to_write: u64,
     /// Until the user has been told of it.
     pub loss: Option<String>,
@@ -73,7 +73,7 @@ pub struct Handle {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FileCommand {
-    Demand(Demand),
+    Demands(Vec<Demand>),
     /// Ends the handles of users that have departed.
     Desert(Vec<ClientId>),
     Filed(Filing),
@@ -121,6 +121,14 @@ impl Files {
         let from = self.names.range(folder..).map(|(path, _)| path);
         from.take_while(|path| path.as_bytes().starts_with(folder.as_bytes()))
             .filter(|path| path.below(folder).is_some())
+    }
+
+    /// The removal at a path waits for the files that were whole by this time. Where one of those has been renamed or
+    /// removed undrained, it waits for what had come by then instead.
+    pub fn barrier_of(&self, path: &FilePath) -> Serial {
+        let vacated = self.names[path].vacated;
+        let span = self.superseded.get(self.superseded.partition_point(|span| span.1 < vacated));
+        span.filter(|span| span.0 <= vacated).map_or(vacated, |span| span.1)
     }
 
     pub fn base_of(&self, file: &File) -> Option<Base> {
@@ -176,7 +184,7 @@ impl Catalog {
     pub(super) fn change_files(&mut self, command: FileCommand, effects: &mut Vec<Effect>) {
         let mut editor = self.edit_files(effects);
         match command {
-            FileCommand::Demand(demand) => editor.meet(demand),
+            FileCommand::Demands(demands) => demands.into_iter().for_each(|demand| editor.meet(demand)),
             FileCommand::Desert(clients) => clients.into_iter().for_each(|client| editor.desert(client)),
             FileCommand::Filed(filing) => editor.take_filing(&filing),
             FileCommand::Tidy(paths) => editor.tidy(&paths),
@@ -291,8 +299,13 @@ impl Editor<'_> {
     }
 
     fn vacate(&mut self, path: &FilePath) {
-        if self.name(path).since.is_some() {
-            self.files.superseded = *self.serial;
+        if let Some(since) = self.name(path).since {
+            let Files { superseded, due, .. } = &mut *self.files;
+            let first = superseded.partition_point(|span| span.1 < since);
+            let start = superseded.drain(first..).next().map_or(since, |span| span.0.min(since));
+            superseded.push_back((start, *self.serial));
+            let oldest = due.first().map_or(since, |(since, _)| *since);
+            superseded.drain(..superseded.partition_point(|span| span.1 < oldest));
         }
         (self.name(path).file, self.name(path).vacated) = (None, *self.serial);
         self.review_name(path);
@@ -321,7 +334,7 @@ impl Editor<'_> {
             return self.delete(id);
         }
         let (name, base) = (file.name.clone(), file.base.clone());
-        if let Some(base) = base.filter(|_| file.whole > Some(0) && file.in_place().is_some()) {
+        if let Some(base) = base.filter(|_| !file.is_stored() && file.in_place().is_some()) {
             self.name(&base).guard = Guard::Inode;
         }
         self.review_name(&name);

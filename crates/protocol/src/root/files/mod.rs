@@ -11,6 +11,7 @@ use std::{
 
 use index::Index;
 use millpond_model::{ClientId, FilePath, RecordId, Result, Serial, bail, error, names::TABLE_SUFFIX};
+pub(super) use plan::Scope;
 
 use super::{
     Root,
@@ -35,6 +36,8 @@ pub(super) struct Files {
     running: Option<plan::Running>,
     /// For the drain that has just been planned.
     pub orders: Vec<Order>,
+    /// Of the requests that have just been looked at.
+    demands: Vec<Demand>,
     indexes: BTreeMap<FileId, Index>,
     /// Files that still grow wait until then, unless somebody asks.
     growth_due_at: Duration,
@@ -73,6 +76,12 @@ impl Root {
             self.files.indexes.retain(|id, _| all.contains_key(id));
         }
         Some(())
+    }
+
+    /// All in one entry, since every rank of a job opens and closes at the same time. The next pass answers them.
+    pub(super) fn propose_demands(&mut self) -> Option<()> {
+        let demands = std::mem::take(&mut self.files.demands);
+        if demands.is_empty() { Some(()) } else { self.change_files(FileCommand::Demands(demands)) }
     }
 
     /// The files of which a writer is, or may be, dead. Nobody is shown them until that is dealt with.
@@ -154,7 +163,8 @@ impl Root {
             }
             let busy = paths().filter(|path| self.is_filing(path)).cloned().collect();
             let demand = Demand { client, group: lane.group, request, change: change.clone(), busy };
-            self.change_files(FileCommand::Demand(demand))?;
+            self.files.demands.push(demand);
+            return None;
         }
         Some(match last(self) {
             Some((own, outcome)) if own == request => outcome,

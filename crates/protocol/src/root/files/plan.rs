@@ -20,6 +20,15 @@ const BATCH_BYTES_MAX: u64 = 256 << 20;
 const LAZY_MAX: usize = 4096;
 const GROWTH_PERIOD: Duration = Duration::from_millis(500);
 
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::root) enum Scope {
+    /// They need no room, and may make it.
+    Removals,
+    Due,
+    /// Lazy files too.
+    Everything,
+}
+
 pub(super) struct Running {
     serial: Serial,
     paths: BTreeSet<FilePath>,
@@ -140,14 +149,13 @@ impl Root {
         self.can_file(&self.catalog().files.due.iter().map(|(_, path)| path.clone()).collect())
     }
 
-    /// `everything` is due if the servers are full or stopping.
-    pub(in crate::root) fn plan_files(&mut self, units: &[u64], everything: bool) -> Option<Change> {
+    pub(in crate::root) fn plan_files(&mut self, units: &[u64], scope: Scope) -> Option<Change> {
         let catalog = self.catalog();
         let with_files: Vec<_> = catalog.units.iter().filter(|(_, unit)| !unit.files.is_empty()).collect();
         let paths = match with_files.first() {
             Some((id, _)) if !units.contains(id) => return None,
             Some(_) => catalog.files.due.iter().map(|(_, path)| path.clone()).collect(),
-            None => self.choose_files(everything),
+            None => self.choose_files(scope),
         };
         if paths.is_empty() || !self.can_file(&paths) {
             return None;
@@ -165,9 +173,9 @@ impl Root {
     }
 
     /// The oldest names that are due. If somebody waits for some, only those, so that they come soon.
-    fn choose_files(&self, everything: bool) -> BTreeSet<FilePath> {
+    fn choose_files(&self, scope: Scope) -> BTreeSet<FilePath> {
         let files = &self.catalog().files;
-        let everything = everything || files.patches.len().max(files.due.len()) > LAZY_MAX;
+        let everything = scope == Scope::Everything || files.patches.len().max(files.due.len()) > LAZY_MAX;
         let (mut awaited, mut all_awaited) = (Vec::new(), false);
         for waiting in self.waiting.iter().take_while(|_| !files.due.is_empty()) {
             match &*waiting.request {
@@ -195,11 +203,14 @@ impl Root {
         let destroys = |path: &FilePath| files.version_at(path).is_none() && files.names[path].heir.is_none();
         let removals =
             || files.due.iter().map(|(_, path)| path).filter(|path| destroys(path) && is_wanted(path));
-        let barrier = |path: &FilePath| files.names[path].vacated.max(files.superseded);
-        let hurried = removals().filter(|_| urgent).map(barrier).max();
+        let hurried = removals().filter(|_| urgent).map(|path| files.barrier_of(path)).max();
         let arrivals = || files.due.iter().filter(|(_, path)| !destroys(path));
         // A directory that refused a batch may have room for one file.
-        let names_max = if self.drain.trouble.is_some() { 1 } else { BATCH_NAMES_MAX };
+        let names_max = match scope {
+            Scope::Removals => 0,
+            _ if self.drain.is_wary => 1,
+            _ => BATCH_NAMES_MAX,
+        };
         let (mut chosen, mut bytes) = (BTreeSet::new(), 0u64);
         for (since, path) in arrivals() {
             if chosen.len() >= names_max || bytes >= BATCH_BYTES_MAX {
@@ -210,7 +221,7 @@ impl Root {
         }
         let left_out = arrivals().find(|(_, path)| !chosen.contains(path) && !self.is_nameless(path));
         let left_out = left_out.filter(|_| !self.breaks(Sabotage::Retention));
-        let is_free = |path: &&FilePath| left_out.is_none_or(|(since, _)| barrier(path) < *since);
+        let is_free = |path: &&FilePath| left_out.is_none_or(|(since, _)| files.barrier_of(path) < *since);
         chosen.extend(removals().filter(is_free).take(BATCH_NAMES_MAX).cloned());
         chosen
     }
