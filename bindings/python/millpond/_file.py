@@ -210,13 +210,13 @@ class File(Closing, io.RawIOBase):
     def close(self) -> None:
         """Sync and close. With its last writer's close a file is whole. Closing again does nothing."""
         if not self.closed:
-            super().close()
+            io.RawIOBase.close(self)
             self._native.close()
 
     def abandon(self) -> None:
         """Close as a writer that died: unless the file grows in place, its earlier version stays."""
         if not self.closed:
-            super().close()
+            io.RawIOBase.close(self)
             self._native.abandon()
 
     def __del__(self) -> None:
