@@ -22,6 +22,10 @@ use super::{
 
 /// What a span takes in the map, beside its keys.
 const SPAN_BYTES: usize = 128;
+/// How far ahead a scan asks for an item's first byte, which finds its page, and how far for the rest.
+const PREFETCH_ITEMS: [usize; 2] = [12, 2];
+/// Within a longer item the processor looks ahead by itself.
+const PREFETCH_BYTES_MAX: usize = 2 << 10;
 
 #[derive(Clone)]
 pub struct Memtable {
@@ -164,7 +168,20 @@ impl Memtable {
 
     pub fn changes<'a>(&'a self, span: &'a Span, reverse: bool) -> impl Iterator<Item = Change<'a>> {
         let from = if reverse { span.stop.as_deref() } else { Some(&*span.start) };
-        let changes = self.tree.seek(from, reverse, &self.segments).map(|place| self.segments.change(place));
+        let (mut cursor, mut ahead) = (self.tree.seek(from, reverse, &self.segments), [0_usize; 2]);
+        // Neighbours by key lie anywhere in the log, so each is a run of cache misses. They are likely to be as long.
+        let changes = std::iter::from_fn(move || {
+            let change = self.segments.change(cursor.next()?);
+            let lens = [1, change.item.map_or(0, |item| item.bytes()).min(PREFETCH_BYTES_MAX)];
+            for ((ahead, ahead_max), len) in ahead.iter_mut().zip(PREFETCH_ITEMS).zip(lens) {
+                *ahead = ahead.saturating_sub(1);
+                while let Some(place) = cursor.peek(*ahead).filter(|_| *ahead < ahead_max) {
+                    self.segments.0[place.segment as usize].prefetch(place.offset as usize, len);
+                    *ahead += 1;
+                }
+            }
+            Some(change)
+        });
         // A damaged item has no key to end on, and must be reported.
         changes.take_while(|change| change.item.is_none_or(|item| span.contains(item.key)))
     }

@@ -117,6 +117,15 @@ fn clear(node: &mut Node, start: &[u8], stop: Option<&[u8]>, keys: &impl Keys) {
     }
 }
 
+impl Cursor<'_> {
+    /// The place that comes after so many more, if it is in this leaf.
+    #[inline]
+    pub fn peek(&self, skipped: usize) -> Option<Place> {
+        let index = if self.reverse { self.index.checked_sub(skipped + 1)? } else { self.index + skipped };
+        (index < self.leaf.len()).then(|| self.leaf.place(index))
+    }
+}
+
 impl Iterator for Cursor<'_> {
     type Item = Place;
 
