@@ -272,3 +272,20 @@ def test_sqlite3_opens_the_drained_file(store, out):
     assert reader.stats() == [millpond.Range(None, None, 99, 0, 98)]
     with pytest.raises(millpond.Denied, match="read-only"):
         reader.put(1, b"")
+
+
+def test_a_removed_table_leaves_the_directory_and_frees_its_name(store, out):
+    old = store.table("t", key=int, indexes={"i": int})
+    old.put(1, b"old", index={"i": 2})
+    store.table("other", key=int).put(1, b"kept")
+    store.drain()
+    assert (out / "t.db").exists()
+    store.remove_table("t")
+    assert store.tables() == ["other"] and not (out / "t.db").exists()
+    for call in (lambda: old.get(1), lambda: store.remove_table("t")):
+        with pytest.raises(millpond.NotFound):
+            call()
+    with pytest.raises(millpond.Invalid):
+        store.remove_table(1)
+    assert store.table("t", key=str).first() is None
+    assert store.table("other").get(1) == b"kept"

@@ -162,6 +162,10 @@ class Store(Closing):
         """The names of the tables, sorted."""
         return self._native.tables()
 
+    def remove_table(self, name: str) -> None:
+        """Remove a table, with its indexes, from the buffer and the directory. Not collective."""
+        self._native.remove_table(text("a table's name", name))
+
     def file(
         self,
         name: Name,

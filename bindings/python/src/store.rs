@@ -95,6 +95,10 @@ impl Store {
         blocking(py, || self.0.tables())
     }
 
+    fn remove_table(&self, py: Python<'_>, name: &str) -> PyResult<()> {
+        blocking(py, || self.0.remove_table(name))
+    }
+
     fn file(
         &self,
         py: Python<'_>,

@@ -86,7 +86,6 @@ impl Store {
     }
 
     /// Removes a table from the buffer and the directory.
-    #[doc(hidden)]
     pub fn remove_table(&self, name: &str) -> Result<()> {
         self.change(Request::RemoveTable(name.to_owned())).map(drop)
     }
