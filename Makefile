@@ -43,6 +43,7 @@ lint: $(VENV)/lint.group
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 test-rust:
+	@scripts/debian-packages libfabric1
 	cargo test --locked --workspace --exclude millpond-python
 
 # For some tests only: make test-python PYTEST_ARGS='-k follow'
@@ -53,7 +54,8 @@ test-python: mpi-packages $(PACKAGE) c $(VENV)/test.group
 
 FABRIC_2 ?= build/libfabric-2
 FABRIC_TESTS = $(VENV)/bin/pytest -n $(WORKERS) --transport=fabric tests/test_fabric.py \
-	tests/test_cluster_loss.py tests/test_cluster.py tests/test_staging.py
+	tests/test_cluster_loss.py tests/test_cluster.py tests/test_staging.py \
+	tests/test_table_histories.py tests/test_table_network.py
 test-fabric: mpi-packages $(PACKAGE) $(VENV)/test.group | $(FABRIC_2)
 	$(FABRIC_TESTS)
 	LD_LIBRARY_PATH=$(abspath $(FABRIC_2))/lib $(FABRIC_TESTS)
@@ -62,7 +64,7 @@ $(FABRIC_2):
 	micromamba create --yes --quiet --prefix $(abspath $@) --override-channels --channel conda-forge 'libfabric=2'
 
 # Emulation makes these slow.
-VERBS_TESTS ?= tests/test_fabric.py -k 'read_from or be_lost'
+VERBS_TESTS ?= tests/test_fabric.py -k 'read_from or be_lost or are_messages or fails_over'
 test-verbs: $(PACKAGE) $(VENV)/test.group
 	scripts/verbs-guest $(VENV)/bin/pytest -p no:cacheprovider --color=no --timeout=0 --transport=fabric --verbs=roce0 $(VERBS_TESTS)
 

@@ -33,7 +33,7 @@ bench-staging: bench-clients $(BENCH)/delay $(if $(findstring follow,$(or $(ONLY
 	@$(PYTHON) bench/staging.py --programs $(BENCH) --disk "$(DISK)" --rounds "$(ROUNDS)" --only "$(ONLY)"
 
 bench-tables: bench-clients
-	@scripts/debian-packages redis-server rocksdb-tools librocksdb-dev $(if $(shell command -v mvn),,maven)
+	@scripts/debian-packages redis-server rocksdb-tools librocksdb-dev libfabric1 $(if $(shell command -v mvn),,maven)
 	@$(PYTHON) bench/tables.py --programs $(BENCH) --disk "$(DISK)" --rounds "$(ROUNDS)" --only "$(ONLY)"
 
 # With the C library, so that cargo chooses the same features and builds no dependency again.

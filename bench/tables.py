@@ -27,6 +27,7 @@ COMMAND_SECONDS_MAX = 900
 # The workloads that insert come last, so that all databases have the same records for the others.
 CASES = list(product("ABCFDE", ("uniform", "zipfian")))
 TABLE_MEMORY = 256 * MIB
+WAYS = {"node": "on the node", "tcp": "over TCP", "fabric": "over libfabric"}
 
 
 @dataclass(frozen=True)
@@ -81,12 +82,24 @@ def warm_up(driver: Driver) -> None:
         best, level = max(best, rate), level + 1 if rate < best * 1.05 else 0
 
 
+def require_fabric(cluster: Cluster, rates: dict[tuple[int, tuple[str, str]], list[float]]) -> None:
+    """A call that the fabric does not take goes over TCP, so the server's count must bear the figures out."""
+    server, operations = cluster.serving()[0], RECORDS + SECONDS * sum(map(sum, rates.values()))
+    print(
+        f"{server['transport']}: {server['fabric_calls']:,} calls, {operations:,.0f} operations",
+        file=sys.stderr,
+    )
+    require(server["fabric_calls"] >= 0.99 * operations, "calls have gone over TCP instead of libfabric")
+
+
 def ycsb(host: Host, rounds: int) -> list[Row]:
     rates = {}
-    for name in ("node", "tcp", "Redis", "Cassandra", "RocksDB"):
+    for name in (*WAYS, "Redis", "Cassandra", "RocksDB"):
         with ExitStack() as stack:
-            if name in ("node", "tcp"):
-                driver, _ = stack.enter_context(millpond(host, transport="auto" if name == "node" else name))
+            if name in WAYS:
+                driver, cluster = stack.enter_context(
+                    millpond(host, transport="auto" if name == "node" else name)
+                )
             else:
                 place: object = stack.enter_context(
                     {
@@ -101,6 +114,8 @@ def ycsb(host: Host, rounds: int) -> list[Row]:
                 warm_up(driver)
             counts = {"node": (1,), "RocksDB": (1,), "Cassandra": (THREADS,)}.get(name, (1, THREADS))
             rates[name] = measure(driver, counts, rounds)
+            if name == "fabric":
+                require_fabric(cluster, rates[name])
         print(f"{name}: done", file=sys.stderr)
 
     rows = []
@@ -110,9 +125,11 @@ def ycsb(host: Host, rounds: int) -> list[Row]:
         ("tcp", 1, "Redis", 1),
         ("tcp", THREADS, "Redis", 1),
         ("tcp", THREADS, "Cassandra", 10),
+        ("fabric", 1, "Redis", 0),
+        ("fabric", THREADS, "Redis", 0),
     ]
     for (way, threads, peer, target), case in product(comparisons, sorted(CASES)):
-        title = f"{' '.join(case)}, {threads} {'on the node' if way == 'node' else 'over TCP'}"
+        title = f"{' '.join(case)}, {threads} {WAYS[way]}"
         row = Row.of(title, rates[way][threads, case], "k/s").beside(peer, median(rates[peer][threads, case]))
         rows.append(row.ratio_at_least(target) if target else row)
     return rows

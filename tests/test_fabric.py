@@ -1,11 +1,11 @@
-"""Remote reads through libfabric. `make test-fabric` runs all tests of lost servers over it."""
+"""Remote reads and table calls through libfabric. `make test-fabric` runs all tests of lost servers on it."""
 
 from pathlib import Path
 
 import pytest
 
 from mishaps import MIB, resumed, together, whole_steps
-from support import cli
+from support import cli, wait_for
 from test_cluster_loss import SIZE, go_on, reach
 
 pytest_plugins = ["puppets", "clusters"]
@@ -64,3 +64,68 @@ def test_fabric_is_refused_where_the_library_cannot_be_loaded(monkeypatch):
     refused = cli("up", "out", "--transport=fabric", check=False)
     assert refused.returncode == 1 and "libfabric cannot be loaded" in refused.stderr
     assert not Path("out").exists()
+
+
+def calls_heard(cluster):
+    return sum(cluster.status(number)["fabric_calls"] for number in cluster.servers)
+
+
+def table_user(puppet, transport="fabric"):
+    user = puppet().open(node="elsewhere", transport=transport, timeout=60)
+    user("t = store.table('t', key=int); t.put(0, b'first')")
+    return user
+
+
+def await_fabric(cluster, user):
+    """Until all of a run of calls go over it, which the first do not. Each is answered rightly."""
+
+    def is_all_fabric():
+        before = calls_heard(cluster)
+        user("for key in range(1, 51): t.put(key, bytes([key])); assert t.get(key) == bytes([key])")
+        return calls_heard(cluster) >= before + 100
+
+    wait_for(is_all_fabric, "calls over the fabric")
+
+
+def test_table_calls_are_messages_unless_they_are_large(cluster, puppet):
+    cluster.start(1, transport="fabric")
+    user = table_user(puppet)
+    await_fabric(cluster, user)
+    before = calls_heard(cluster)
+    user(f"large = os.urandom({MIB}); t.put(-1, large)")
+    assert calls_heard(cluster) == before
+    assert user("t.get(-1) == large")
+    assert calls_heard(cluster) == before + 1
+
+
+@pytest.mark.parametrize(("servers", "clients"), [("fabric", "tcp"), ("tcp", "fabric")])
+def test_tables_use_tcp_with_a_peer_that_has_no_fabric(cluster, puppet, servers, clients):
+    cluster.start(1, transport=servers)
+    assert table_user(puppet, clients)("{t.get(0) for _ in range(2000)}") == {b"first"}
+    assert calls_heard(cluster) == 0
+
+
+def test_a_table_fails_over_and_goes_on_over_the_fabric(cluster, puppet):
+    cluster.start(3, transport="fabric")
+    user = table_user(puppet)
+    await_fabric(cluster, user)
+    cluster.lose(int(user("t.stats()[0].node").removeprefix("n")))
+    assert user("t.get(0)") == b"first"
+    await_fabric(cluster, user)
+
+
+def test_killed_clients_and_a_forked_child_leave_the_fabric_working(cluster, puppet):
+    cluster.start(1, transport="fabric")
+    user = table_user(puppet)
+    for _ in range(2):
+        victim = table_user(puppet)
+        await_fabric(cluster, victim)
+        victim.begin("t.put(-1, bytes(100_000))\nwhile True: t.get(-1)")
+        goal = calls_heard(cluster) + 10
+        wait_for(lambda goal=goal: calls_heard(cluster) > goal, "its calls")
+        victim.kill()
+    await_fabric(cluster, user)
+    user("if (child := os.fork()) == 0: del t, s, store; os._exit(0)\nos.waitpid(child, 0)")
+    before = calls_heard(cluster)
+    assert user("[t.get(0) for _ in range(20)]") == [b"first"] * 20
+    assert calls_heard(cluster) == before + 20

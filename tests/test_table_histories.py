@@ -44,9 +44,11 @@ def test_the_checker_tells_bad_histories_from_good(bad, good):
 
 
 class Clients:
-    def __init__(self, spawn, nodes):
+    def __init__(self, spawn, nodes, transport):
         program, env = ROOT / "tests/programs/table_client.py", {"PYTHONPATH": ROOT / "tests"}
-        self._all = [spawn([sys.executable, program, n, node], env=env) for n, node in enumerate(nodes)]
+        self._all = [
+            spawn([sys.executable, program, n, node, transport], env=env) for n, node in enumerate(nodes)
+        ]
 
     def go_on(self, calls=60):
         """Until each has made so many more calls."""
@@ -119,8 +121,13 @@ def test_histories_are_linearizable(cluster, spawn, fault):
         indexes = {"plain": str, "unique": millpond.Unique(str)}
         engine = "sqlite" if fault is lost else "redb"
         t = store.table("t", key=int, indexes=indexes, splits=SHARED_KEYS[1:], range_size="8K", engine=engine)
-        clients = Clients(spawn, ["n0", "n1", "n2", "elsewhere"])
+        transport = cluster.settings["transport"]
+        clients = Clients(spawn, ["n0", "n1", "n2", "elsewhere"], transport)
         clients.go_on()
+        if transport == "fabric":
+            wait_for(
+                lambda: all(cluster.status(n)["fabric_calls"] for n in range(3)), "calls over the fabric"
+            )
         fault(cluster, clients, store)
         calls, records = clients.stop(), contents(t)
         wait_for(lambda: len(t.stats()) > len(SHARED_KEYS), "a range to split")

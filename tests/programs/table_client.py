@@ -1,4 +1,4 @@
-"""table_client.py PROCESS NODE: makes random calls on the table "t" until there is a file "stop".
+"""table_client.py PROCESS NODE TRANSPORT: makes random calls on the table "t" until there is a file "stop".
 
 It prints each as a `histories.Call`, once it has returned. Any error but a refusal ends it.
 """
@@ -60,9 +60,9 @@ def call_on(t: millpond.Table, key: int, new: str, rng: random.Random, guess: st
     return None
 
 
-def main(process: int, node: str) -> None:
+def main(process: int, node: str, transport: str) -> None:
     rng, guesses = random.Random(process), {}
-    with millpond.open("out", node=node, timeout=60) as store:
+    with millpond.open("out", node=node, transport=transport, timeout=60) as store:
         t = store.table("t")
         for number in itertools.takewhile(lambda _: not Path("stop").exists(), itertools.count(1)):
             key, new, began = rng.choice(SHARED_KEYS), f"{process}.{number}", time.monotonic_ns()
@@ -80,4 +80,4 @@ def main(process: int, node: str) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2])
+    main(int(sys.argv[1]), *sys.argv[2:])

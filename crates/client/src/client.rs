@@ -257,6 +257,7 @@ impl Client {
         let mut state = shared.state();
         state.phase = Phase::Closed;
         state.satchels.clear();
+        state.switchboard = None;
         let (failure, trouble, link) =
             (state.session.take_failure(), state.session.take_trouble(), state.link.take());
         if let Some(attachment) = state.attachment.take() {

@@ -15,8 +15,10 @@ mod read;
 mod request;
 mod reserve;
 mod shared;
+mod switchboard;
 mod tables;
 mod transaction;
+mod trunks;
 mod worker;
 
 pub use client::Client;

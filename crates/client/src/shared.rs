@@ -19,7 +19,7 @@ use millpond_protocol::{
 use millpond_transfer::Dialler;
 use mio::Waker;
 
-use crate::{Locator, bell::Bell, reserve::Pages, tables::Satchel, worker::Worker};
+use crate::{Locator, bell::Bell, reserve::Pages, switchboard::Switchboard, tables::Satchel, worker::Worker};
 
 /// How often a blocked call lets the program interrupt it.
 const INTERRUPT_PERIOD: Duration = Duration::from_millis(50);
@@ -87,6 +87,7 @@ pub(crate) struct State {
     /// Those that no courier has, and how many couriers there are.
     pub satchels: Vec<Satchel>,
     pub couriers: usize,
+    pub switchboard: Option<Arc<Switchboard>>,
     /// Its transactions with writes to tables that may be undecided.
     pub tabled: Vec<DraftId>,
     pub phase: Phase,
@@ -132,6 +133,7 @@ impl Shared {
             reserved: BTreeMap::new(),
             satchels: Vec::new(),
             couriers: 0,
+            switchboard: None,
             tabled: Vec::new(),
             phase: Phase::Open,
         };

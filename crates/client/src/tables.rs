@@ -1,4 +1,7 @@
 //! Carries calls to the primaries of tables, on the caller's own thread, and leaves a transaction's intents there.
+//!
+//! Small calls across the network go through the [`Switchboard`]. For the node's own servers, and for large calls, which
+//! would hold up other threads there, each caller has connections of its own.
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
@@ -7,29 +10,32 @@ use std::{
     time::{Duration, Instant},
 };
 
-use millpond_model::Result;
+use millpond_model::{Address, Result};
 use millpond_net::{Connection, Mailbox, Spin};
 use millpond_protocol::{
     bulk::Purpose,
     message::ToServer,
     table::{
-        call::{Call, Owner, Reply, Ticket, Told},
+        call::{Ask, Call, Intention, Owner, Reply, Ticket, Told, weight},
         chart::Holder,
     },
 };
-use millpond_transfer::Post;
+use millpond_transfer::{Express, Post};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::{
     Client, Interrupt, Located, Transaction,
     shared::{Phase, Shared, State},
+    switchboard::Switchboard,
 };
 
 /// A server that is silent for so long may have been replaced, so the chart is worth another look.
-const SILENCE_MAX: Duration = Duration::from_millis(1500);
-const SLICE: Duration = Duration::from_millis(50);
+pub(crate) const SILENCE_MAX: Duration = Duration::from_millis(1500);
+pub(crate) const SLICE: Duration = Duration::from_millis(50);
 /// So many keep their connections while no thread uses them.
 const IDLE_MAX: usize = 64;
+/// A call that asks for more cells is large.
+const SMALL_CELLS_MAX: usize = 256;
 
 /// One thread's connections and tickets for the time of one call. They are kept for the next.
 pub struct Courier {
@@ -45,6 +51,9 @@ pub(crate) struct Satchel {
     caller: u64,
     tickets_made: u64,
     posts: Posts,
+    /// Of the servers that it has called through the switchboard.
+    addresses: BTreeMap<Holder, Address>,
+    switchboard: Option<Arc<Switchboard>>,
     spin: Spin,
 }
 
@@ -96,15 +105,55 @@ impl Courier {
     /// Lets go of the connections that servers have closed.
     pub fn tidy(&mut self) {
         self.satchel.posts.retain(|_, post| matches!(post.receive::<Reply>(), Ok(None)));
+        self.satchel.addresses.clear();
     }
 
     /// Sends the calls, whose ids are their positions. Those that get no answer count as [`Told::Stale`].
     pub fn exchange(
         &mut self,
-        calls: Vec<(Holder, Call)>,
+        mut calls: Vec<(Holder, Call)>,
         way_to: impl Fn(Holder) -> Located,
     ) -> Result<Vec<Result<Told>>> {
-        let (mut answers, mut awaited) = (vec![Ok(Told::Stale); calls.len()], Awaited::new());
+        let mut answers = vec![Ok(Told::Stale); calls.len()];
+        let is_switched =
+            |(holder, call): &mut (Holder, Call)| is_small(&call.ask) && self.is_remote(*holder, &way_to);
+        let small: Vec<_> = calls.extract_if(.., is_switched).collect();
+        let Some(switchboard) = self.satchel.switchboard.clone().filter(|_| !small.is_empty()) else {
+            return self.exchange_alone(calls, way_to, &mut answers).map(|()| answers);
+        };
+        let small = small.into_iter().map(|(holder, call)| (holder, self.satchel.addresses[&holder], call));
+        let shared = self.shared.clone();
+        let pending =
+            switchboard.send(shared.dialler()?, small.collect(), self.is_alone || !calls.is_empty());
+        if !calls.is_empty() {
+            self.exchange_alone(calls, way_to, &mut answers)?;
+        }
+        let told = pending.wait(self.is_alone.then_some(&mut self.satchel.spin), &mut self.interrupt)?;
+        told.into_iter().for_each(|(id, told)| answers[id as usize] = told);
+        Ok(answers)
+    }
+
+    /// If so, the satchel has its address and the switchboard.
+    fn is_remote(&mut self, holder: Holder, way_to: impl Fn(Holder) -> Located) -> bool {
+        let Satchel { posts, addresses, switchboard, .. } = &mut self.satchel;
+        if addresses.contains_key(&holder) {
+            return true;
+        } else if posts.get(&holder).is_some_and(|post| post.mailbox.is_some()) {
+            return false;
+        }
+        let (Located::Near(_, address) | Located::Remote(_, address)) = way_to(holder) else { return false };
+        *switchboard = switchboard.take().or_else(|| self.shared.switchboard());
+        addresses.extend(switchboard.as_ref().map(|_| (holder, address)));
+        switchboard.is_some()
+    }
+
+    fn exchange_alone(
+        &mut self,
+        calls: Vec<(Holder, Call)>,
+        way_to: impl Fn(Holder) -> Located,
+        answers: &mut [Result<Told>],
+    ) -> Result<()> {
+        let mut awaited = Awaited::new();
         for (holder, _) in &calls {
             match awaited.iter_mut().find(|own| own.0 == *holder) {
                 Some((_, count)) => *count += 1,
@@ -124,10 +173,10 @@ impl Courier {
             }
             post.connection.flush().is_ok() || self.satchel.posts.remove(&holder).is_none()
         });
-        let gathered = self.gather(&mut awaited, &mut answers);
+        let gathered = self.gather(&mut awaited, answers);
         // A late answer must not be taken for that of a later call.
         awaited.iter().for_each(|(holder, _)| drop(self.satchel.posts.remove(holder)));
-        gathered.map(|()| answers)
+        gathered
     }
 
     fn gather(&mut self, awaited: &mut Awaited, answers: &mut [Result<Told>]) -> Result<()> {
@@ -158,6 +207,19 @@ impl Courier {
         }
         Ok(())
     }
+}
+
+fn is_small(ask: &Ask) -> bool {
+    let (cells, bytes) = match ask {
+        Ask::Get { keys, .. } => (keys.len(), keys.iter().map(|key| weight(key, &[])).sum()),
+        Ask::Scan { limit, .. } => (*limit as usize, 0),
+        Ask::Count(_) => (0, 0),
+        Ask::Write { writes, .. } => {
+            (0, writes.iter().map(|(key, write)| weight(key, &[]) + write.bytes()).sum())
+        }
+        Ask::Intend { intentions, .. } => (0, intentions.iter().map(Intention::bytes).sum()),
+    };
+    cells <= SMALL_CELLS_MAX && bytes <= Express::CALL_BYTES_MAX
 }
 
 /// Takes the replies that have come. True if no more are to come. A socket beside a mailbox is read only if `is_woken`.
@@ -212,6 +274,14 @@ impl Drop for Courier {
 }
 
 impl Shared {
+    fn switchboard(&self) -> Option<Arc<Switchboard>> {
+        let mut state = self.dialler().and_then(|_| self.enter()).ok()?;
+        if state.switchboard.is_none() && state.phase != Phase::Closed {
+            state.switchboard = Switchboard::new().ok().map(Arc::new);
+        }
+        state.switchboard.clone()
+    }
+
     fn connect_for_tables(&self, holder: Holder, way: Located) -> Option<Post> {
         match way {
             Located::Local(folder) => {

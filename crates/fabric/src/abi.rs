@@ -6,6 +6,7 @@ use std::ffi::{c_char, c_int, c_void};
 
 pub const VERSION: u32 = 1 << 16 | 17;
 
+pub const MSG: u64 = 1 << 1;
 pub const RMA: u64 = 1 << 2;
 pub const READ: u64 = 1 << 8;
 pub const RECV: u64 = 1 << 10;
@@ -25,7 +26,7 @@ pub const MR_ENDPOINT: c_int = 1 << 9;
 
 pub const EP_RDM: c_int = 3;
 pub const THREAD_DOMAIN: c_int = 3;
-pub const CQ_FORMAT_CONTEXT: c_int = 1;
+pub const CQ_FORMAT_MSG: c_int = 2;
 pub const WAIT_NONE: c_int = 0;
 pub const WAIT_FD: c_int = 3;
 pub const GET_WAIT: c_int = 5;
@@ -33,6 +34,8 @@ pub const ENABLE: c_int = 6;
 pub const ERROR_AVAILABLE: c_int = 259;
 
 pub type Any = *mut c_void;
+/// The provider's to use, while its operation is under way.
+pub type Context = [usize; 8];
 type Unused = usize;
 
 #[repr(C)]
@@ -173,15 +176,25 @@ pub struct CqAttr {
 #[repr(C)]
 pub struct CqOps {
     _size: usize,
-    pub read: unsafe extern "C" fn(*mut Cq, *mut Any, usize) -> isize,
+    pub read: unsafe extern "C" fn(*mut Cq, *mut CqEntry, usize) -> isize,
     _read_from: Unused,
     pub read_error: unsafe extern "C" fn(*mut Cq, *mut CqError, u64) -> isize,
 }
 
 #[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct CqEntry {
+    /// The address of the operation's [`Context`].
+    pub context: usize,
+    _flags: u64,
+    pub len: usize,
+}
+
+#[repr(C)]
 #[derive(Default)]
 pub struct CqError {
-    _operation: [u64; 7],
+    pub entry: CqEntry,
+    _operation: [u64; 4],
     pub code: c_int,
     _provider_code: c_int,
     /// With room for what later versions add.
@@ -192,7 +205,7 @@ pub struct CqError {
 pub struct EndpointTables {
     _ops: Unused,
     pub connections: *const ConnectionOps,
-    _messages: Unused,
+    pub messages: *const MessageOps,
     pub rma: *const RmaOps,
 }
 
@@ -200,6 +213,15 @@ pub struct EndpointTables {
 pub struct ConnectionOps {
     _size_and_set_name: [Unused; 2],
     pub name: unsafe extern "C" fn(*mut Endpoint, *mut u8, *mut usize) -> c_int,
+}
+
+/// Each takes the buffer, its length and descriptor, the peer and a context.
+#[repr(C)]
+pub struct MessageOps {
+    _size: usize,
+    pub receive: unsafe extern "C" fn(*mut Endpoint, *mut u8, usize, Any, u64, Any) -> isize,
+    _other_receives: [Unused; 2],
+    pub send: unsafe extern "C" fn(*mut Endpoint, *const u8, usize, Any, u64, Any) -> isize,
 }
 
 #[repr(C)]

@@ -12,7 +12,7 @@ use std::{
 };
 
 use crate::{
-    abi::{self, Any, Av, AvAttr, Cq, CqAttr, CqError, Domain, Endpoint, Fabric, Fid, Info, Region},
+    abi::{self, Any, Av, AvAttr, Cq, CqAttr, CqEntry, CqError, Domain, Endpoint, Fabric, Fid, Info, Region},
     library::{Library, keeping_signals},
 };
 
@@ -53,14 +53,15 @@ pub struct Port {
     cq: *mut Cq,
     pub(crate) endpoint: *mut Endpoint,
     /// Registered for the present transfer.
-    pub(crate) region: *mut Region,
-    wait_fd: Option<c_int>,
+    region: *mut Region,
+    pub(crate) wait_fd: Option<c_int>,
     pub(crate) mr_mode: c_int,
     key_mask: u64,
     pub(crate) message_bytes_max: usize,
     provider: String,
-    name: Vec<u8>,
+    pub(crate) name: Vec<u8>,
     peers: BTreeMap<Vec<u8>, u64>,
+    opened_by: u32,
 }
 
 // SAFETY: it has a domain of its own, which any one thread at a time may use.
@@ -89,11 +90,16 @@ fn core_of(provider: &str) -> &str {
 impl Port {
     /// On the interface that has the address `ip`, for providers that go by such addresses.
     pub fn open(ip: IpAddr, providers: Providers) -> io::Result<Self> {
+        Self::open_for(abi::RMA | abi::READ | abi::REMOTE_READ, ip, providers)
+    }
+
+    pub(crate) fn open_for(abilities: u64, ip: IpAddr, providers: Providers) -> io::Result<Self> {
+        let wanted = if abilities & abi::MSG == 0 { "remote reads" } else { "messages" };
         let (library, node) = (Library::get()?, CString::new(ip.to_string())?);
         let is_rdma = |core: &str| !SOFTWARE.contains(&core);
         let mut failure = io::Error::other(match providers {
             Providers::Rdma => "libfabric has no RDMA provider here".to_owned(),
-            Providers::Any => format!("libfabric has no provider with remote reads on {ip}"),
+            Providers::Any => format!("libfabric has no provider with {wanted} on {ip}"),
         });
         type Accepts<'a> = &'a dyn Fn(&str) -> bool;
         let tries: [(_, Accepts); 3] = [
@@ -104,7 +110,7 @@ impl Port {
         ];
         for (node, is_fit) in tries {
             let mut port = Self::unopened(library);
-            match port.find(node, is_fit).map(|info| port.connect(info)) {
+            match port.find(abilities, node, is_fit).map(|info| port.connect(info)) {
                 Some(Ok(())) => return Ok(port),
                 Some(Err(cause)) => failure = cause,
                 None => {}
@@ -130,17 +136,22 @@ impl Port {
             provider: String::new(),
             name: Vec::new(),
             peers: BTreeMap::new(),
+            opened_by: std::process::id(),
         }
     }
 
     /// The first interface whose core provider `is_fit`.
-    fn find(&mut self, node: Option<&CStr>, is_fit: &dyn Fn(&str) -> bool) -> Option<NonNull<Info>> {
+    fn find(
+        &mut self,
+        abilities: u64,
+        node: Option<&CStr>,
+        is_fit: &dyn Fn(&str) -> bool,
+    ) -> Option<NonNull<Info>> {
         static PROVIDERS_LOADED: Once = Once::new();
         // SAFETY: the library allocates the hints with all their parts, and the list lives until this port's drop.
         unsafe {
             let hints = (self.library.copy_info)(ptr::null()).as_mut()?;
-            (hints.caps, hints.mode) =
-                (abi::RMA | abi::READ | abi::REMOTE_READ | abi::REMOTE_COMM, abi::CONTEXT | abi::CONTEXT2);
+            (hints.caps, hints.mode) = (abilities | abi::REMOTE_COMM, abi::CONTEXT | abi::CONTEXT2);
             (*hints.endpoint).kind = abi::EP_RDM;
             (*hints.domain).threading = abi::THREAD_DOMAIN;
             (*hints.domain).mr_mode =
@@ -183,7 +194,7 @@ impl Port {
                 (ops.av)(self.domain, &mut attr, &mut self.av, null_mut()),
             )?;
             let mut open_cq = |wait| {
-                let mut attr = CqAttr { format: abi::CQ_FORMAT_CONTEXT, wait, ..CqAttr::default() };
+                let mut attr = CqAttr { format: abi::CQ_FORMAT_MSG, wait, ..CqAttr::default() };
                 library.check("make a queue", (ops.cq)(self.domain, &mut attr, &mut self.cq, null_mut()))
             };
             let can_wait =
@@ -281,29 +292,49 @@ impl Port {
         unsafe { close(&mut self.region) }
     }
 
-    /// Lets the provider work. Returns the context of an operation that has ended.
-    pub(crate) fn progress(&mut self) -> io::Result<Option<Any>> {
-        let (mut context, mut error) = (null_mut(), CqError::default());
-        // SAFETY: the queue is open, and its entries are one context each.
-        let (ops, status) = unsafe { (&*(*self.cq).own, ((*(*self.cq).own).read)(self.cq, &mut context, 1)) };
+    /// Of the registered bytes, if there are any.
+    pub(crate) fn descriptor(&self) -> Any {
+        // SAFETY: it is open or null.
+        unsafe { self.region.as_ref() }.map_or(null_mut(), |region| region.own.descriptor)
+    }
+
+    /// Lets the provider work. Returns how many operations have ended, and if that is one that failed, its error code.
+    pub(crate) fn completions(&mut self, ended: &mut [CqEntry]) -> io::Result<(usize, Option<c_int>)> {
+        // SAFETY: the queue is open.
+        let (ops, mut error) = (unsafe { &*(*self.cq).own }, CqError::default());
+        // SAFETY: the queue's entries are of this type, and there is room for so many.
+        let status = unsafe { (ops.read)(self.cq, ended.as_mut_ptr(), ended.len()) };
         match -status as c_int {
-            -1 => Ok(Some(context)),
-            0 | libc::EAGAIN => Ok(None),
+            ..=0 => Ok((status as usize, None)),
+            libc::EAGAIN => Ok((0, None)),
             abi::ERROR_AVAILABLE => {
                 // SAFETY: the entry is as large as any version's.
                 unsafe { (ops.read_error)(self.cq, &mut error, 0) };
-                self.library.check("read from the peer", -error.code.abs().max(1)).map(|()| None)
+                ended[0] = error.entry;
+                Ok((1, Some(error.code.abs().max(1))))
             }
-            _ => self.library.check("look at its queue", status).map(|()| None),
+            _ => self.library.check("look at its queue", status).map(|()| (0, None)),
         }
+    }
+
+    /// The same for reads. Returns the address of the context of one that has ended.
+    pub(crate) fn progress(&mut self) -> io::Result<Option<usize>> {
+        let mut ended = [CqEntry::default()];
+        let (count, failure) = self.completions(&mut ended)?;
+        self.library.check("read from the peer", -failure.unwrap_or(0))?;
+        Ok((count > 0).then_some(ended[0].context))
+    }
+
+    /// Whether the provider has no work, and will tell of more through `wait_fd`.
+    pub(crate) fn may_sleep(&mut self) -> bool {
+        let mut queue = self.cq.cast();
+        // SAFETY: the fabric and the queue are open.
+        unsafe { ((*(*self.fabric).own).try_wait)(self.fabric, &mut queue, 1) == 0 }
     }
 
     /// Sleeps for a moment, or until there is work or `socket` can be read. True in that last case.
     pub(crate) fn sleep(&mut self, socket: BorrowedFd) -> bool {
-        let mut queue = self.cq.cast();
-        // SAFETY: the fabric and the queue are open.
-        let may_sleep = |_| unsafe { ((*(*self.fabric).own).try_wait)(self.fabric, &mut queue, 1) == 0 };
-        let time = match self.wait_fd.map(may_sleep) {
+        let time = match self.wait_fd.map(|_| self.may_sleep()) {
             None => BLIND_WAIT,
             Some(true) => WAIT_MAX,
             Some(false) => Duration::ZERO,
@@ -327,6 +358,10 @@ impl Port {
 
 impl Drop for Port {
     fn drop(&mut self) {
+        // A forked child would shut its parent's connections down.
+        if self.opened_by != std::process::id() {
+            return;
+        }
         // SAFETY: each is open or null, and goes before what it was made from.
         unsafe {
             if self.mr_mode & abi::MR_ENDPOINT != 0 {

@@ -1,17 +1,13 @@
 //! The side that reads.
 
-use std::{
-    io,
-    os::fd::BorrowedFd,
-    ptr::{NonNull, null_mut},
+use std::{io, os::fd::BorrowedFd, ptr::NonNull};
+
+use crate::{
+    Port, Window,
+    abi::{self, Context},
 };
 
-use crate::{Port, Window, abi};
-
 const READS_MAX: usize = 4;
-
-/// The provider's to use, while its read is under way.
-type Context = [usize; 8];
 
 /// What a read tells its caller. An error ends it.
 pub enum Progress<'a> {
@@ -38,11 +34,12 @@ impl Port {
         if piece_bytes > port.message_bytes_max {
             return Err(io::Error::other("the provider's reads are too short"));
         }
-        let (peer, mut descriptor) = (port.peer(&window.endpoint)?, null_mut());
+        let peer = port.peer(&window.endpoint)?;
         if port.mr_mode & abi::MR_LOCAL != 0 {
             // SAFETY: `out` is borrowed until the port has been dropped, or has withdrawn it.
-            descriptor = unsafe { port.register(out, abi::READ, 0).map(|()| (*port.region).own.descriptor)? };
+            unsafe { port.register(out, abi::READ, 0) }?;
         }
+        let descriptor = port.descriptor();
         let piece_at = |start: usize| {
             (out.cast::<u8>().as_ptr().wrapping_add(start), piece_bytes.min(out.len() - start))
         };
@@ -74,7 +71,7 @@ impl Port {
             match port.progress()? {
                 Some(context) => {
                     let position =
-                        (0..READS_MAX).find(|&position| contexts.wrapping_add(position).cast() == context);
+                        (0..READS_MAX).find(|&position| contexts.wrapping_add(position).addr() == context);
                     let start = position.and_then(|position| running[position].take());
                     let start =
                         start.ok_or_else(|| io::Error::other("libfabric ended a read that had not begun"))?;

@@ -4,7 +4,7 @@
 use std::{
     fs::File,
     io::{self, ErrorKind},
-    net::{IpAddr, SocketAddr},
+    net::IpAddr,
     os::fd::{AsFd, AsRawFd, BorrowedFd},
     sync::{
         Arc,
@@ -57,7 +57,7 @@ impl Blocking {
 
     /// This end's address.
     pub fn local_ip(&self) -> io::Result<IpAddr> {
-        Ok(SocketAddr::try_from(rustix::net::getsockname(&self.connection)?)?.ip())
+        self.connection.local_ip()
     }
 
     /// Waits for nothing.

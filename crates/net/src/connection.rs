@@ -1,4 +1,10 @@
-use std::{collections::VecDeque, io, net::SocketAddr, os::fd::OwnedFd, path::Path};
+use std::{
+    collections::VecDeque,
+    io,
+    net::{IpAddr, SocketAddr},
+    os::fd::OwnedFd,
+    path::Path,
+};
 
 use millpond_model::{Error, Result, bail};
 use mio::{Interest, Registry, Token};
@@ -36,6 +42,7 @@ pub struct Connection {
     /// The last read left room, so the socket had no more.
     was_emptied: bool,
     watches_writes: bool,
+    idle_bytes_max: usize,
 }
 
 pollable!(Connection);
@@ -51,6 +58,7 @@ impl Connection {
             consumed: 0,
             was_emptied: false,
             watches_writes: true,
+            idle_bytes_max: IDLE_BYTES_MAX,
         }
     }
 
@@ -81,6 +89,16 @@ impl Connection {
     pub fn limit_silence(&self, limit: std::time::Duration) {
         let _ =
             net::sockopt::set_tcp_user_timeout(&self.socket, limit.as_millis().min(i32::MAX as u128) as u32);
+    }
+
+    /// Lets its buffers stay so large while they are empty, which spares a busy connection reads and copies.
+    pub fn keep_buffers(&mut self, bytes: usize) {
+        self.idle_bytes_max = bytes;
+    }
+
+    /// This end's address.
+    pub fn local_ip(&self) -> io::Result<IpAddr> {
+        Ok(SocketAddr::try_from(net::getsockname(&self.socket)?)?.ip())
     }
 
     /// Whether the peer has proven who it is.
@@ -162,7 +180,7 @@ impl Connection {
             }
         }
         self.outgoing.clear();
-        self.outgoing.shrink_to(IDLE_BYTES_MAX);
+        self.outgoing.shrink_to(self.idle_bytes_max);
         self.refused.map_or(Ok(()), |len| Err(too_long(len)))
     }
 
@@ -218,7 +236,7 @@ impl Connection {
         let Some((frame, rest)) = rest.split_at_checked(len) else { return Ok(None) };
         let frame = frame.to_vec();
         self.consumed += PREFIX_BYTES + len;
-        if self.incoming.capacity() > IDLE_BYTES_MAX && rest.len() <= IDLE_BYTES_MAX / 2 {
+        if self.incoming.capacity() > self.idle_bytes_max && rest.len() <= IDLE_BYTES_MAX / 2 {
             self.incoming = rest.to_vec();
             self.consumed = 0;
         }

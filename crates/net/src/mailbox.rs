@@ -88,12 +88,12 @@ impl Mailbox {
         unsafe { AtomicU32::from_ptr(self.base.add(line * LINE_BYTES).cast()) }
     }
 
-    /// `None` if it does not fit, and else whether the other side is awake.
-    pub fn send(&mut self, message: &[u8]) -> Option<bool> {
-        (1..=Self::CAPACITY).contains(&message.len()).then_some(())?;
-        // SAFETY: it fits, and the other side leaves these bytes alone until it sees their length.
-        unsafe { ptr::copy_nonoverlapping(message.as_ptr(), self.base.add(HEADER_BYTES), message.len()) };
-        self.word(1 - self.side).store(message.len() as u32, SeqCst);
+    /// `write` gives its message's length. `None` if it has none that fits, and else whether the other side is awake.
+    pub fn send(&mut self, write: impl FnOnce(&mut [u8]) -> Option<usize>) -> Option<bool> {
+        // SAFETY: the bytes are in the mapping, and the other side leaves them alone until it sees their length.
+        let len =
+            write(unsafe { std::slice::from_raw_parts_mut(self.base.add(HEADER_BYTES), Self::CAPACITY) });
+        self.word(1 - self.side).store(len.filter(|len| (1..=Self::CAPACITY).contains(len))? as u32, SeqCst);
         Some(self.word(3 - self.side).load(SeqCst) != 0)
     }
 
@@ -101,11 +101,11 @@ impl Mailbox {
         self.word(self.side).load(SeqCst) != 0
     }
 
-    pub fn receive(&mut self) -> Option<Vec<u8>> {
+    pub fn receive(&mut self) -> Option<&[u8]> {
         self.has_message().then_some(())?;
         let len = (self.word(self.side).swap(0, SeqCst) as usize).min(Self::CAPACITY);
         // SAFETY: the bytes are in the mapping, and the other side leaves them alone until it is answered.
-        Some(unsafe { std::slice::from_raw_parts(self.base.add(HEADER_BYTES), len) }.to_vec())
+        Some(unsafe { std::slice::from_raw_parts(self.base.add(HEADER_BYTES), len) })
     }
 
     /// After saying that it is not awake, a side looks once more before it sleeps.

@@ -26,6 +26,13 @@ pub fn encode_roomy<T: Serialize>(value: &T, spare: usize) -> Vec<u8> {
     postcard::to_extend(value, bytes).expect("our own types encode into memory")
 }
 
+/// The same in place. Returns the length, or `None` if it does not fit.
+pub fn encode_into<T: Serialize>(value: &T, out: &mut [u8]) -> Option<usize> {
+    let (version, rest) = out.split_first_chunk_mut()?;
+    *version = VERSION.to_le_bytes();
+    Some(version.len() + postcard::to_slice(value, rest).ok()?.len())
+}
+
 /// Of what [`encode`] would give, without the version.
 pub(crate) fn len<T: Serialize>(value: &T) -> u64 {
     postcard::experimental::serialized_size(value).expect("our own types encode") as u64

@@ -512,6 +512,8 @@ pub struct ServerStatus {
     pub transport: String,
     /// What it has fetched by remote reads.
     pub fabric_bytes: u64,
+    /// The calls on tables that have reached it as libfabric messages.
+    pub fabric_calls: u64,
     pub embedded: bool,
     pub voter: bool,
     /// It leads the catalog. Only then are the fields from `steady` on filled in.

@@ -336,6 +336,7 @@ impl EventLoop {
                 let ports = &self.storage.dialler.ports;
                 status.transport = ports.describe(&self.storage.provider);
                 status.fabric_bytes = ports.bytes_read();
+                status.fabric_calls = ports.calls_heard();
                 answer(ToClient::Status(Box::new(status)))?;
             }
             (Ok(ToServer::Tables), None) if local => return self.hand_to_tables(token, Input::Local),

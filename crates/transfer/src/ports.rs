@@ -21,6 +21,7 @@ pub struct Ports {
     providers: Result<Providers, &'static str>,
     state: Mutex<State>,
     bytes_read: AtomicU64,
+    calls_heard: AtomicU64,
 }
 
 #[derive(Default)]
@@ -28,6 +29,8 @@ struct State {
     /// The last used come last.
     idle: Vec<(IpAddr, Port)>,
     failure: Option<(Instant, String)>,
+    /// When an endpoint for messages last failed to open. Remote reads may work all the same.
+    messages_failed_at: Option<Instant>,
 }
 
 /// `transport=fabric` is an error where libfabric cannot work, while `auto` goes on without it.
@@ -48,7 +51,7 @@ impl Ports {
             Transport::Auto => Err("this node has no RDMA device"),
             Transport::Tcp => Err("the setting says so"),
         };
-        Self { providers, state: Mutex::default(), bytes_read: AtomicU64::new(0) }
+        Self { providers, state: Mutex::default(), bytes_read: 0.into(), calls_heard: 0.into() }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -69,6 +72,13 @@ impl Ports {
         drop(state);
         let open = || Port::open(ip, providers).map_err(|cause| cause.to_string());
         kept.map_or_else(open, Ok).inspect_err(|cause| self.note_failure(cause.clone()))
+    }
+
+    /// Has `open` make an endpoint for messages, unless none is wanted or that has just failed.
+    pub(crate) fn open_for_messages<T, E>(&self, open: impl FnOnce(Providers) -> Result<T, E>) -> Option<T> {
+        let is_resting = self.state().messages_failed_at.is_some_and(|at| at.elapsed() < REST);
+        let providers = self.providers.ok().filter(|_| !is_resting)?;
+        open(providers).inspect_err(|_| self.state().messages_failed_at = Some(Instant::now())).ok()
     }
 
     pub(crate) fn keep(&self, ip: IpAddr, port: Port) {
@@ -101,6 +111,15 @@ impl Ports {
             Ok(provider) => format!("fabric, by {provider}"),
             Err(cause) => format!("tcp, because {cause}"),
         }
+    }
+
+    pub fn note_call(&self) {
+        self.calls_heard.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// How many calls on tables have arrived as libfabric messages.
+    pub fn calls_heard(&self) -> u64 {
+        self.calls_heard.load(Ordering::Relaxed)
     }
 
     /// What has arrived by remote reads.

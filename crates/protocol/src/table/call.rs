@@ -5,7 +5,7 @@ use millpond_model::{
     cells::{Bytes, Span, View},
     table::{Record, Tag},
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::chart::TableId;
 use crate::catalog::TxKey;
@@ -76,6 +76,7 @@ pub enum Told {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Page {
+    #[serde(deserialize_with = "cells_in_one_buffer")]
     pub cells: Vec<(Bytes, Bytes)>,
     /// The span has no more.
     pub done: bool,
@@ -192,7 +193,7 @@ impl Ask {
 }
 
 pub fn page(view: &mut dyn View, span: &Span, reverse: bool, limit: u32) -> Result<Page> {
-    let (mut all, mut lens, mut done) = (Vec::new(), Vec::new(), true);
+    let (mut all, mut lens, mut done) = (Vec::new(), Vec::with_capacity(limit.min(256) as usize), true);
     view.scan(span, reverse, &mut |key, value| {
         if lens.is_empty() {
             all.reserve(
@@ -205,11 +206,20 @@ pub fn page(view: &mut dyn View, span: &Span, reverse: bool, limit: u32) -> Resu
         done = all.len() + lens.len() * CELL_BYTES < PAGE_BYTES && lens.len() < limit as usize;
         done
     })?;
+    Ok(Page { cells: cut_cells(all, lens.into_iter()), done })
+}
+
+fn cut_cells(all: Vec<u8>, lens: impl Iterator<Item = (usize, usize)>) -> Vec<(Bytes, Bytes)> {
     let mut all = Bytes::from(all);
-    Ok(Page {
-        cells: lens.into_iter().map(|(key, value)| (all.split_to(key), all.split_to(value))).collect(),
-        done,
-    })
+    lens.map(|(key, value)| (all.split_to(key), all.split_to(value))).collect()
+}
+
+/// Two allocations for each cell would cost more than copying it does.
+fn cells_in_one_buffer<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<(Bytes, Bytes)>, D::Error> {
+    let cells = Vec::<(&[u8], &[u8])>::deserialize(from)?;
+    let mut all = Vec::with_capacity(cells.iter().map(|(key, value)| key.len() + value.len()).sum());
+    cells.iter().flat_map(|(key, value)| [key, value]).for_each(|part| all.extend_from_slice(part));
+    Ok(cut_cells(all, cells.iter().map(|(key, value)| (key.len(), value.len()))))
 }
 
 impl Page {

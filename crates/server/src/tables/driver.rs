@@ -18,18 +18,21 @@ use millpond_protocol::{
         server::{Caller, Output, Tables, Word},
     },
 };
-use millpond_transfer::Post;
+use millpond_transfer::{Express, Post, Side};
 use mio::{Events, Poll, Token};
 
 use super::{Input, room::Room};
 use crate::{jobs::Storage, lender::Call};
 
 pub(super) const WAKER: Token = Token(0);
+const FABRIC: Token = Token(usize::MAX);
 /// Marks the caller of a call that came through a mailbox.
 const IN_TURN: Caller = 1 << 63;
 /// How often it looks at its sockets while it watches mailboxes, and how many of those it watches.
 const POLL_PERIOD: Duration = Duration::from_micros(4);
 const WATCHED_MAX: usize = 64;
+/// The page of a longer scan goes out at once, so that its client works on that while the next is read.
+const SHORT_SCAN_CELLS_MAX: u32 = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -49,6 +52,7 @@ pub(super) struct Driver<'a> {
     poll: Poll,
     tables: Tables,
     posts: HashMap<Token, (Post, Kind)>,
+    express: Express,
     links: BTreeMap<BufferId, Token>,
     unflushed: BTreeSet<Token>,
     arrivals: Vec<Arrival>,
@@ -70,6 +74,7 @@ impl<'a> Driver<'a> {
             poll,
             tables,
             posts,
+            express: Express::new(Side::Server, FABRIC),
             links,
             unflushed,
             arrivals,
@@ -105,26 +110,41 @@ impl<'a> Driver<'a> {
             self.tables.handle_time(began.elapsed());
             orders.into_iter().for_each(|given| self.tables.handle_orders(given));
             let is_active = !self.arrivals.is_empty();
-            for arrival in self.arrivals.drain(..) {
-                match arrival {
-                    Arrival::Call(caller, call) => self.tables.handle_call(caller, call),
-                    Arrival::Word(from, word) => self.tables.handle_word(from, word),
-                    Arrival::HangUp(caller) => self.tables.handle_hang_up(caller),
-                }
-            }
+            self.hand_over_arrivals();
             // Answers need not wait for a page of copying or weighing.
             self.act();
             self.tables.advance();
             self.act();
             self.wait(&mut events, is_active);
+            self.read_fabric();
             events.iter().for_each(|event| self.read(event.token(), event.is_read_closed()));
             self.watched.clone().into_iter().for_each(|token| self.look_in_mailbox(token));
         }
     }
 
+    fn hand_over_arrivals(&mut self) {
+        let mut arrivals = std::mem::take(&mut self.arrivals);
+        for arrival in arrivals.drain(..) {
+            match arrival {
+                Arrival::Call(caller, call) => {
+                    let is_long =
+                        matches!(call.ask, call::Ask::Scan { limit, .. } if limit > SHORT_SCAN_CELLS_MAX);
+                    self.tables.handle_call(caller, call);
+                    if is_long {
+                        self.act();
+                    }
+                }
+                Arrival::Word(from, word) => self.tables.handle_word(from, word),
+                Arrival::HangUp(caller) => self.tables.handle_hang_up(caller),
+            }
+        }
+        arrivals.append(&mut self.arrivals);
+        self.arrivals = arrivals;
+    }
+
     /// After a call the next is likely to come soon, so it spins a little before it sleeps.
     fn wait(&mut self, events: &mut Events, is_active: bool) {
-        let Self { poll, posts, watched, spin, polled_at, .. } = self;
+        let Self { poll, posts, express, watched, spin, polled_at, .. } = self;
         let mailboxes = || watched.iter().filter_map(|token| posts.get(token)?.0.mailbox.as_ref());
         let patience = if self.arrivals.is_empty() { self.tables.patience() } else { Some(Duration::ZERO) };
         events.clear();
@@ -133,7 +153,10 @@ impl<'a> Driver<'a> {
                 let _ = poll.poll(events, Some(Duration::ZERO));
                 *polled_at = Instant::now();
             }
-            !events.is_empty() || mailboxes().any(Mailbox::has_message)
+            // The fabric's bell also rings for a message that has been sent.
+            events.iter().any(|event| event.token() != FABRIC)
+                || express.has_news(poll.registry())
+                || mailboxes().any(Mailbox::has_message)
         };
         mailboxes().for_each(|mailbox| mailbox.set_awake(true));
         if is_active
@@ -145,8 +168,21 @@ impl<'a> Driver<'a> {
         }
         mailboxes().for_each(|mailbox| mailbox.set_awake(false));
         std::mem::take(&mut self.watched).into_iter().for_each(|token| self.look_in_mailbox(token));
+        let patience = patience.into_iter().chain(self.express.patience()).min();
         let _ =
             self.poll.poll(events, if self.arrivals.is_empty() { patience } else { Some(Duration::ZERO) });
+    }
+
+    fn read_fabric(&mut self) {
+        let mut broken = Vec::new();
+        self.express.receive(self.poll.registry(), |token, call| match call {
+            Some(call) => {
+                self.storage.dialler.ports.note_call();
+                self.arrivals.push(Arrival::Call(token.0 as Caller, call));
+            }
+            None => broken.push(token),
+        });
+        broken.into_iter().for_each(|token| self.hang_up(token));
     }
 
     fn look_in_mailbox(&mut self, token: Token) {
@@ -193,19 +229,22 @@ impl<'a> Driver<'a> {
                 Ok(Some(arrival)) => {
                     self.arrivals.push(arrival);
                     if !to_end && post.connection.is_spent() {
-                        return;
+                        break;
                     }
                 }
-                Ok(None) => return self.look_in_mailbox(token),
+                Ok(None) => break,
                 Err(_) => return self.hang_up(token),
             }
         }
+        self.express.hear(&self.storage.dialler.ports, self.poll.registry(), token, post);
+        self.look_in_mailbox(token);
     }
 
     fn hang_up(&mut self, token: Token) {
         let Some((mut post, kind)) = self.posts.remove(&token) else { return };
         // A forked child of this process would keep it registered.
         let _ = self.poll.registry().deregister(&mut post.connection);
+        self.express.close(token);
         match kind {
             Kind::Client => {
                 self.arrivals.extend([0, IN_TURN].map(|mark| Arrival::HangUp(token.0 as Caller | mark)))
@@ -219,28 +258,37 @@ impl<'a> Driver<'a> {
         while let Some(output) = self.tables.poll_output() {
             match output {
                 Output::Reply(caller, reply) if caller & IN_TURN != 0 => {
-                    self.send(Token((caller ^ IN_TURN) as usize), |post| post.send_in_turn(&reply))
+                    self.send(Token((caller ^ IN_TURN) as usize), |post, _| post.send_in_turn(&reply))
                 }
-                Output::Reply(caller, reply) => self.send(Token(caller as usize), |post| post.send(&reply)),
-                Output::Tell(to, word) => {
-                    self.link_to(to).into_iter().for_each(|token| self.send(token, |post| post.send(&word)))
+                Output::Reply(caller, reply) => {
+                    let token = Token(caller as usize);
+                    self.send(token, |post, express| express.send(token, post, &reply))
                 }
+                Output::Tell(to, word) => self
+                    .link_to(to)
+                    .into_iter()
+                    .for_each(|token| self.send(token, |post, _| post.send(&word))),
                 Output::Stock(stock) => self.storage.caller.call(Call::Stock(Box::new(stock))),
                 Output::Warn(warning) => warn(warning),
             }
         }
         while let Some(token) = self.unflushed.pop_first() {
-            if let Some((Post { connection, .. }, _)) = self.posts.get_mut(&token)
-                && connection.flush().and_then(|()| connection.rewatch(self.poll.registry(), token)).is_err()
+            let Some((post, _)) = self.posts.get_mut(&token) else { continue };
+            self.express.flush(token, post);
+            if post
+                .connection
+                .flush()
+                .and_then(|()| post.connection.rewatch(self.poll.registry(), token))
+                .is_err()
             {
                 self.hang_up(token);
             }
         }
     }
 
-    fn send(&mut self, token: Token, send: impl FnOnce(&mut Post)) {
+    fn send(&mut self, token: Token, send: impl FnOnce(&mut Post, &mut Express)) {
         if let Some((post, _)) = self.posts.get_mut(&token) {
-            send(post);
+            send(post, &mut self.express);
             self.unflushed.insert(token);
         }
     }
