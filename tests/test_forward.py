@@ -159,7 +159,8 @@ def test_the_receivers_own_step_is_never_replaced(sites):
     write(1, path="in", size=2 * MIB)
     sender = sites.forward(sites.receive().site)
     sender.finish(status=1)
-    assert "has a step 1 from elsewhere" in sender.stderr
+    assert "has a step 1 from elsewhere" in sender.stderr and "waiting for" not in sender.stderr
+    assert whole_steps("in") == [0, 1]
     assert millpond.open("in", mode="r").stream("s")[1]["x"][...].nbytes == 2 * MIB
 
 

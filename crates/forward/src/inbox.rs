@@ -7,7 +7,7 @@ use millpond::{
     admin::copying::{self, Delivery},
 };
 use millpond_model::{ErrorKind, Region, Result, Serial, StepMeta, StoreId, VariableMeta, bail, error};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use rangemap::RangeSet;
 
 use crate::{
@@ -102,13 +102,12 @@ impl Inbox {
         if state.arriving.get(state.offered).is_none_or(|known| known.serial != offer.serial) {
             state.drop_unoffered()?;
             // What is in its way may still be arriving.
-            while state.highest >= Some(offer.number) && !state.is_quiet() {
-                link.outcome().cloned().unwrap_or(Ok(()))?;
-                self.changed.wait_for(&mut state, LOOK_PERIOD);
+            if state.highest >= Some(offer.number) {
+                self.await_quiet(&mut state, link)?;
             }
             let after = state.arriving.back().map_or(state.place(), |last| last.serial);
             state.highest = state.highest.max(Some(offer.number));
-            let arrival = parking_lot::MutexGuard::unlocked(&mut state, || self.begin(offer, after))?;
+            let arrival = MutexGuard::unlocked(&mut state, || self.begin(offer, after, link))?;
             state.arriving.push_back(Arc::new(arrival));
         }
         let lacking = state.arriving[state.offered].lacking.lock().iter().cloned().collect();
@@ -116,13 +115,22 @@ impl Inbox {
         self.vote(&mut state).map(|()| lacking)
     }
 
-    fn begin(&self, offer: Offer, after: Serial) -> Result<Arrival> {
+    fn await_quiet(&self, state: &mut MutexGuard<State>, link: &LinkState) -> Result<()> {
+        while !state.is_quiet() {
+            link.outcome().cloned().unwrap_or(Ok(()))?;
+            self.changed.wait_for(state, LOOK_PERIOD);
+        }
+        Ok(())
+    }
+
+    fn begin(&self, offer: Offer, after: Serial, link: &LinkState) -> Result<Arrival> {
         let Offer { number, serial, ref meta, .. } = offer;
         meta.check()?;
         let begin =
             || copying::begin(&self.stream, number, meta, Delivery { store: self.source, after, serial });
         let writer = match begin() {
             Err(error) if error.kind() == ErrorKind::Exists => {
+                self.await_quiet(&mut self.state.lock(), link)?;
                 self.make_way(&offer, after).and_then(|()| begin())
             }
             begun => begun,
@@ -200,7 +208,7 @@ impl Inbox {
         }
         if let Some(oldest) = state.voted.front().cloned() {
             let wait = || oldest.writer.wait(Until::Committed, Some(OUTCOME_WAIT));
-            match parking_lot::MutexGuard::unlocked(&mut state, wait) {
+            match MutexGuard::unlocked(&mut state, wait) {
                 Err(error) if error.kind() == ErrorKind::Timeout => {}
                 outcome => {
                     outcome?;
