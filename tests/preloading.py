@@ -53,6 +53,7 @@ class Preloaded:
             "LD_PRELOAD": LIBRARY,
             "MILLPOND_POSIX": Path("out").resolve(),
             "MILLPOND_POSIX_DRAIN": "lazy",
+            "MILLPOND_NODE": "n0",
             "PYTHONPATH": CALLS,
             "PYTHONDONTWRITEBYTECODE": 1,
             # Or each import would look in the store.

@@ -57,6 +57,17 @@ pub fn have_started() -> bool {
     Crew::at(CREW.load(Acquire)).is_some()
 }
 
+/// Tells the servers that this process is done, or they would wait for a remote one to come back. A later call attaches
+/// afresh.
+pub fn leave() -> Result<()> {
+    if !have_started() {
+        return Ok(());
+    }
+    let left = call(Overlay::close);
+    forget();
+    left
+}
+
 /// In a forked child, which has none of the threads.
 pub fn forget() {
     CREW.store(ptr::null_mut(), Release);

@@ -58,7 +58,7 @@ pub extern "C" fn end() {
             // Each failure has been reported, and the other files still count.
             open.iter().for_each(|description| _ = description.close());
         }
-        Ok(())
+        agent::leave()
     });
 }
 

@@ -5,6 +5,7 @@ use std::ffi::{CString, c_int, c_void};
 use libc::mode_t;
 
 use crate::{
+    agent,
     argument::Text,
     config,
     description::Description,
@@ -113,11 +114,10 @@ fn drain_from_path(name: Text) {
 
 /// Files that are open to write must end cleanly if it succeeds, and stay open if it fails. Real ones do both.
 fn before_exec() {
-    if table::any_served() {
-        hook::aside(|| {
-            handover::each(|fd, description| description.writes() || is_inherited(fd, description))
-        });
-    }
+    hook::aside(|| {
+        handover::each(|fd, description| description.writes() || is_inherited(fd, description))?;
+        if table::any_served() { Ok(()) } else { agent::leave() }
+    });
 }
 
 fn before_spawn() {
