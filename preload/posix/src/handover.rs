@@ -16,7 +16,7 @@ use rustix::{
 };
 
 use crate::{
-    agent,
+    agent, config,
     description::{Description, Held},
     hook::{self, Answer, Errno, Result},
     place::{Name, Place, Real},
@@ -32,7 +32,11 @@ pub fn before_use<T: Answer>(fd: c_int) -> Option<T> {
 /// For a hook: puts what a path names into the directory. `Some` only if that fails.
 #[inline]
 pub fn before_lookup<T: Answer>(place: Place) -> Option<T> {
-    place.on_name(|found| name(found).map(|()| None))
+    place.may_be_ours().then(|| hook::serve(|| path(place).map(|()| None)))?
+}
+
+pub fn path(place: Place) -> Result<()> {
+    place.find_for_kernel()?.map_or(Ok(()), |found| name(&found))
 }
 
 pub fn descriptor(fd: c_int) -> Result<()> {
@@ -106,7 +110,8 @@ fn replace(description: &Description) -> Result<()> {
     description.exclusively(|slot| {
         let Some(Held { file, .. }) = slot.as_ref() else { return Ok(()) };
         let position = description.position(file)?;
-        let real = reopen(&agent::call(|_| file.hand_over())?, description.flags.load(Relaxed))?;
+        let path = agent::call(|_| file.hand_over())?;
+        let real = reopen(&path, description.flags.load(Relaxed))?;
         fs::seek(&real, SeekFrom::Start(position))?;
         let mut table = table::lock();
         let ours = table.served.iter().filter(|(_, other)| ptr::eq(&***other, description));
@@ -122,7 +127,11 @@ fn replace(description: &Description) -> Result<()> {
         drop((table, real));
         let held = slot.take().expect("it was there above");
         let moved = fds.first().map_or(Ok(()), |&fd| agent::lock(&held.locks).move_to(fd));
-        held.close().and(moved)
+        held.close().and(moved)?;
+        // A file that was removed while open has a name there until now, and `fstat` would count that.
+        let name = config::get().and_then(|config| path.strip_prefix(&config.store).ok());
+        let hidden = name.filter(|name| name.starts_with(".millpond"));
+        hidden.map_or(Ok(()), |name| agent::call(|overlay| overlay.settle(name)))
     })
 }
 

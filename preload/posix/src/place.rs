@@ -123,6 +123,16 @@ impl Place {
 
     /// Walks the path as the kernel would. `None` if the kernel's own walk gives the right answer.
     pub fn find(self) -> Outcome<Name> {
+        self.walk(|file| file.buffered()?.map_or(Ok(()), |_| Err(Errno::NOTDIR)))
+    }
+
+    /// Like [`find`](Self::find), but leaves all errors to the kernel, for calls that have several to choose from.
+    pub fn find_for_kernel(self) -> Outcome<Name> {
+        self.walk(handover::name)
+    }
+
+    /// `no_folder` gets a name that the path takes for a folder, and that the directory does not have as one.
+    fn walk(self, no_folder: impl Fn(&Name) -> Result<()>) -> Outcome<Name> {
         let Some(config) = config::get().filter(|_| self.may_be_ours()) else { return Ok(None) };
         let Some((mut at, path)) = self.start(config) else { return Ok(None) };
         // The next component is the last of these.
@@ -130,8 +140,7 @@ impl Place {
         let (mut real, mut links, mut wants_folder) = (Real::Folder, 0, path.ends_with(b"/"));
         while let Some(part) = ahead.pop() {
             if real != Real::Folder {
-                let Some(name) = Name::new(config, &at, real) else { return Ok(None) };
-                return name.buffered()?.map_or(Ok(None), |_| Err(Errno::NOTDIR));
+                return Name::new(config, &at, real).map_or(Ok(()), |name| no_folder(&name)).map(|()| None);
             }
             if part == ".." {
                 at.pop();
@@ -162,7 +171,7 @@ impl Place {
         }
         let Some(mut name) = Name::new(config, &at, real) else { return Ok(None) };
         if wants_folder && name.is_bufferable {
-            name.vacate(Errno::NOTDIR)?;
+            no_folder(&name)?;
             name.is_bufferable = false;
         }
         Ok(Some(name))

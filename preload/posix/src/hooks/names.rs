@@ -94,16 +94,7 @@ fn before_linking(from_folder: c_int, from: Text, to_folder: c_int, to: Text, fl
         _ if flags & libc::AT_SYMLINK_FOLLOW != 0 => handover::before_lookup(Place::at(from_folder, from, 0)),
         _ => handover::before_lookup(Place::link_at(from_folder, from)),
     };
-    // The kernel looks for the source first.
-    failure.or_else(|| {
-        let refusal = before_making(to_folder, to)?;
-        let (error, follow) =
-            (hook::errno(), if flags & libc::AT_SYMLINK_FOLLOW == 0 { libc::AT_SYMLINK_NOFOLLOW } else { 0 });
-        if super::stat::faccessat(from_folder, from, libc::F_OK, follow | flags & libc::AT_EMPTY_PATH) == 0 {
-            hook::set_errno(error);
-        }
-        Some(refusal)
-    })
+    failure.or_else(|| handover::before_lookup(Place::link_at(to_folder, to)))
 }
 
 fn remove_file(name: &Name) -> Outcome<c_int> {
@@ -134,7 +125,7 @@ pub fn rename_at(
         return None;
     }
     hook::serve(|| {
-        let (from, to) = (from.find()?, to.find()?);
+        let (from, to) = (from.find_for_kernel()?, to.find_for_kernel()?);
         if let (Some(from), Some(to), 0 | libc::RENAME_NOREPLACE) = (&from, &to, flags)
             && from.is_bufferable
             && to.is_bufferable

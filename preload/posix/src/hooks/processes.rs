@@ -10,7 +10,7 @@ use crate::{
     config,
     description::Description,
     handover,
-    hook::{self, Result},
+    hook,
     life,
     place::Place,
     table,
@@ -80,12 +80,8 @@ detours! {
 /// A failure is left for libc's call to find.
 fn drain(place: Place) {
     if place.may_be_ours() {
-        hook::aside(|| drain_now(place));
+        hook::aside(|| handover::path(place));
     }
-}
-
-fn drain_now(place: Place) -> Result<()> {
-    place.find()?.map_or(Ok(()), |name| handover::name(&name))
 }
 
 fn drain_library(path: Text) {
@@ -105,7 +101,7 @@ fn drain_from_path(name: Text) {
         for folder in path.bytes().split(|&byte| byte == b':') {
             let slash: &[u8] = if folder.is_empty() { b"" } else { b"/" };
             if let Ok(candidate) = CString::new([folder, slash, name.bytes()].concat()) {
-                let _ = drain_now(Place::of(Text::of(&candidate)));
+                let _ = handover::path(Place::of(Text::of(&candidate)));
             }
         }
         Ok(())
