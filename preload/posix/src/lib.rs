@@ -13,6 +13,7 @@ mod agent;
 mod argument;
 mod config;
 mod description;
+mod direct;
 mod handover;
 mod hooks;
 mod life;

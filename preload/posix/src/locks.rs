@@ -105,8 +105,7 @@ pub struct Locks {
 impl Locks {
     /// On an agent. Gives the stand-in.
     fn open(&mut self, file: &File) -> Result<RawFd> {
-        let open =
-            |path: &_, access| fs::open(path, access | OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty());
+        let open = |path: &_, access| fs::open(path, access | OFlags::CLOEXEC, Mode::empty());
         if self.held.iter().all(RangeMap::is_empty) {
             // A drain may have replaced it since the last lock.
             let path = config::get().ok_or(Errno::NOLCK)?.store.join(file.name());

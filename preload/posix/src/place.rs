@@ -277,13 +277,6 @@ impl Name {
         }
     }
 
-    /// Whether the program already uses the file in the directory, and would there miss what went to the buffer.
-    pub fn is_used_directly(&self) -> Result<bool> {
-        let Real::File { device, inode } = self.real else { return Ok(false) };
-        let in_use = table::lock().has_real(device, inode);
-        Ok(in_use && matches!(self.look()?, Sight::Directory))
-    }
-
     /// Waits until the directory has the whole versions and the removals at and below it.
     pub fn settle(&self) -> Result<()> {
         agent::call(|overlay| overlay.settle(&self.path))

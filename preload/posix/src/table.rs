@@ -77,19 +77,22 @@ pub fn note(fd: c_int, new: Kind) {
 /// Whether this is a real descriptor in the store. Of an unknown one it asks the kernel, once.
 #[inline]
 pub fn is_within(fd: c_int) -> bool {
-    #[cold]
-    fn learn(fd: c_int) {
+    if kind(fd) == Kind::Unknown && fd >= 0 && config::get().is_some() {
         hook::aside(|| {
-            if let (Some(config), Some(path)) = (config::get(), path_of(fd)) {
-                lock().put(fd, if path.starts_with(&config.store) { Kind::Within } else { Kind::Outside });
-            }
+            learn(fd);
             Ok(())
         });
     }
-    if kind(fd) == Kind::Unknown && fd >= 0 && config::get().is_some() {
-        learn(fd);
-    }
     kind(fd) == Kind::Within
+}
+
+pub fn learn(fd: c_int) {
+    if let (Some(config), Some(path)) = (config::get(), path_of(fd)) {
+        let mut table = lock();
+        if kind(fd) == Kind::Unknown {
+            table.put(fd, if path.starts_with(&config.store) { Kind::Within } else { Kind::Outside });
+        }
+    }
 }
 
 pub fn path_of(fd: c_int) -> Option<PathBuf> {
@@ -208,6 +211,5 @@ impl Table {
                 .within
                 .iter_mut()
                 .any(|(&fd, within)| *within.inode.get_or_insert_with(|| of(fd)) == inode)
-            || (0..3).any(|fd| kind(fd) == Kind::Unknown && of(fd) == inode)
     }
 }

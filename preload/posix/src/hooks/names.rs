@@ -7,7 +7,7 @@ use libc::{AT_FDCWD, dev_t, mode_t};
 use crate::{
     agent,
     argument::{Pointer, Text},
-    handover,
+    direct, handover,
     hook::{self, Errno, Outcome, Result, checked},
     place::{Name, Place, Real},
 };
@@ -98,7 +98,7 @@ fn before_linking(from_folder: c_int, from: Text, to_folder: c_int, to: Text, fl
 }
 
 fn remove_file(name: &Name) -> Outcome<c_int> {
-    let is_ours = name.is_bufferable && !name.is_used_directly()?;
+    let is_ours = name.is_bufferable && !direct::is_in_use(name)?;
     Ok((is_ours && agent::call(|overlay| overlay.remove(&name.path))?).then_some(0))
 }
 
@@ -129,8 +129,8 @@ pub fn rename_at(
         if let (Some(from), Some(to), 0 | libc::RENAME_NOREPLACE) = (&from, &to, flags)
             && from.is_bufferable
             && to.is_bufferable
-            && !from.is_used_directly()?
-            && !to.is_used_directly()?
+            && !direct::is_in_use(from)?
+            && !direct::is_in_use(to)?
         {
             let renamed = agent::call(|overlay| overlay.rename(&from.path, &to.path, flags == 0))?;
             return Ok(renamed.then_some(0));

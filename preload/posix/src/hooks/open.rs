@@ -17,7 +17,7 @@ use crate::{
     agent,
     argument::Text,
     description::{Description, Held},
-    handover,
+    direct, handover,
     hook::{self, Errno, Outcome, Result},
     life,
     place::{Name, Place},
@@ -103,7 +103,7 @@ fn open_name(name: &Name, flags: c_int, mode: mode_t) -> Outcome<c_int> {
         return handover::name(name).map(|()| None);
     }
     let changes = access != O_RDONLY || flags & (O_CREAT | O_TRUNC) != 0;
-    if changes && name.is_used_directly()? {
+    if changes && direct::is_in_use(name)? {
         return Ok(None);
     }
     // First, so that a process with no descriptor to spare creates nothing.

@@ -5,15 +5,7 @@ use std::ffi::{CString, c_int, c_void};
 use libc::mode_t;
 
 use crate::{
-    agent,
-    argument::Text,
-    config,
-    description::Description,
-    handover,
-    hook,
-    life,
-    place::Place,
-    table,
+    agent, argument::Text, config, description::Description, handover, hook, life, place::Place, table,
 };
 
 type Opaque = *mut c_void;

@@ -36,7 +36,9 @@ hooks! {
         let failure = stream.make_real().or_else(|| handover::before_lookup(Place::of(path)));
         failure.or_else(|| {
             table::note(stream.fd(), Kind::Unknown);
-            Some(real())
+            let reopened = real();
+            table::is_within(reopened.fd());
+            Some(reopened)
         })
     }
     fn fclose(stream: Stream) -> c_int {
