@@ -1,7 +1,7 @@
 //! The threads that call Millpond's client for the program's.
 //!
-//! They and the client's own threads share a descriptor table that is not the program's. So the program can neither
-//! close nor inherit the client's descriptors, and numbers its own as it would without us.
+//! They and the client's own threads share a descriptor table that is not the program's. So the program can
+//! neither close nor inherit the client's descriptors, and numbers its own as it would without us.
 
 use std::{
     collections::BTreeSet,
@@ -57,8 +57,8 @@ pub fn have_started() -> bool {
     Crew::at(CREW.load(Acquire)).is_some()
 }
 
-/// Tells the servers that this process is done, or they would wait for a remote one to come back. A later call attaches
-/// afresh.
+/// Tells the servers that this process is done, or they would wait for a remote one to come back. A later
+/// call attaches afresh.
 pub fn leave() -> Result<()> {
     if !have_started() {
         return Ok(());
@@ -143,7 +143,8 @@ fn leave_table() {
         if libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_UNSHARE) != 0 {
             if libc::unshare(libc::CLONE_FILES) != 0 {
                 return warn(
-                    "the system refuses unshare(CLONE_FILES), so the program must not close descriptors that it did not open",
+                    "the system refuses unshare(CLONE_FILES), so the program must not close descriptors \
+                     that it did not open",
                 );
             }
             let names = std::fs::read_dir("/proc/thread-self/fd").into_iter().flatten().flatten();
@@ -200,7 +201,8 @@ impl Agent {
     }
 }
 
-/// Wakes one thread. Unlike a channel it needs no thread-local state, which a thread that is exiting has lost.
+/// Wakes one thread. Unlike a channel it needs no thread-local state, which a thread that is exiting has
+/// lost.
 #[derive(Default)]
 struct Bell(AtomicU32);
 

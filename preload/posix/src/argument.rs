@@ -1,5 +1,5 @@
-//! The pointers that C passes. Each comes from a caller who has promised libc what its type says here, or from a
-//! reference, and none outlives its call. That is what makes their methods safe.
+//! The pointers that C passes. Each comes from a caller who has promised libc what its type says here, or
+//! from a reference, and none outlives its call. That is what makes their methods safe.
 
 use std::{
     ffi::{CStr, c_char, c_int},
@@ -49,7 +49,31 @@ impl Text {
         if self.is_null() { 0 } else { unsafe { *self.0.cast() } }
     }
 
+    /// Whether a component of this path is `name`, which is not empty. Right after a system call, a loop here
+    /// is faster than a call to libc.
     #[inline]
+    pub fn has_component(self, name: &CStr) -> bool {
+        let (mut next, name) = (self.0.cast::<u8>(), name.to_bytes());
+        // SAFETY: it is a string, and no loop passes its NUL, which `name` does not hold.
+        unsafe {
+            while !next.is_null() {
+                let alike = name.iter().zip(0..).take_while(|&(&byte, at)| *next.add(at) == byte).count();
+                next = next.add(alike);
+                if alike == name.len() && matches!(*next, 0 | b'/') {
+                    return true;
+                }
+                while !matches!(*next, 0 | b'/') {
+                    next = next.add(1);
+                }
+                if *next == 0 {
+                    break;
+                }
+                next = next.add(1);
+            }
+        }
+        false
+    }
+
     pub fn contains(self, part: &CStr) -> bool {
         // SAFETY: both are strings.
         !self.is_null() && !unsafe { libc::strstr(self.0, part.as_ptr()) }.is_null()

@@ -13,7 +13,8 @@ static CONFIG: OnceLock<Config> = OnceLock::new();
 pub struct Config {
     /// Absolute, and with no symbolic link in it.
     pub store: PathBuf,
-    /// The store's last component, and those of the links to it that are known. A path from outside has one of them.
+    /// The store's last component, and those of the links to it that are known. A path from outside has one
+    /// of them.
     pub gates: Vec<CString>,
     pub include: Patterns,
     pub exclude: Patterns,
@@ -32,7 +33,8 @@ pub fn load() -> Option<&'static Config> {
         Path::new(&env::var_os("MILLPOND_POSIX").filter(|text| !text.is_empty())?).iter().collect();
     if !store.is_absolute() || store.file_name().is_none() {
         millpond_log::warn(format_args!(
-            "nothing is buffered: MILLPOND_POSIX is {store:?}, and must be the absolute path of a store other than /"
+            "nothing is buffered: MILLPOND_POSIX is {store:?}, and must be the absolute path of a store \
+             other than /"
         ));
         return None;
     }
@@ -77,8 +79,8 @@ impl Patterns {
         Self(lines.filter_map(|line| CString::new(line).ok()).collect())
     }
 
-    /// A pattern with a slash is matched against the path from the store, and any other against each component. So
-    /// one that matches a folder matches all in it.
+    /// A pattern with a slash is matched against the path from the store, and any other against each
+    /// component. So one that matches a folder matches all in it.
     pub fn matches(&self, name: &Path) -> bool {
         self.0.iter().any(|pattern| {
             let fits = |text: &OsStr| {

@@ -1,5 +1,5 @@
-//! Tells a file that is in use in the directory itself. Its users would miss what went to the buffer, and the drain
-//! would find the file changed, so whoever comes to change it goes to the directory too.
+//! Tells a file that is in use in the directory itself. Its users would miss what went to the buffer, and the
+//! drain would find the file changed, so whoever comes to change it goes to the directory too.
 
 use std::{
     ffi::c_int,
@@ -14,7 +14,7 @@ use rustix::fs::{self, Mode, OFlags};
 use crate::{
     agent,
     hook::{self, Result},
-    place::{Name, Real},
+    name::{Name, Real},
     table,
 };
 
@@ -43,8 +43,8 @@ fn learn_inherited() {
     }
 }
 
-/// The kernel refuses a read lease on just such a file. On an agent, since closing a descriptor of the program's would
-/// end its record locks.
+/// The kernel refuses a read lease on just such a file. On an agent, since closing a descriptor of the
+/// program's would end its record locks.
 fn has_writer(path: &Path) -> bool {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let Ok(file) = fs::open(path, flags, Mode::empty()) else { return false };

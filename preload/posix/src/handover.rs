@@ -19,7 +19,8 @@ use crate::{
     agent, config,
     description::{Description, Held},
     hook::{self, Answer, Errno, Result},
-    place::{Name, Place, Real},
+    name::{Name, Real},
+    place::Place,
     table::{self, Kind},
 };
 
@@ -123,7 +124,8 @@ fn replace(description: &Description) -> Result<()> {
             dup3(&real, &mut placeholder, flags)?;
             table.put(fd, Kind::Within);
         }
-        // Closing any descriptor of a file ends the process's record locks on it, so this comes before they move.
+        // Closing any descriptor of a file ends the process's record locks on it, so this comes before they
+        // move.
         drop((table, real));
         let held = slot.take().expect("it was there above");
         let moved = fds.first().map_or(Ok(()), |&fd| agent::lock(&held.locks).move_to(fd));
@@ -135,7 +137,8 @@ fn replace(description: &Description) -> Result<()> {
     })
 }
 
-/// Opens the drained file as it was opened before. A program may write to a file that it has created as read-only.
+/// Opens the drained file as it was opened before. A program may write to a file that it has created as
+/// read-only.
 fn reopen(path: &Path, flags: c_int) -> Result<OwnedFd> {
     let flags = OFlags::from_bits_retain((flags & !libc::O_DIRECT) as u32) | OFlags::CLOEXEC;
     match fs::open(path, flags, Mode::empty()) {

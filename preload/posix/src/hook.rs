@@ -27,8 +27,8 @@ macro_rules! at_load {
     };
 }
 
-/// Declares the [`Next`](crate::hook::Next) of a function. It is looked up at once, since `dlsym` is safe neither in
-/// a signal handler nor in an agent for which a constructor waits.
+/// Declares the [`Next`](crate::hook::Next) of a function. It is looked up at once, since `dlsym` is safe
+/// neither in a signal handler nor in an agent for which a constructor waits.
 macro_rules! next {
     ($next:ident = $name:ident) => {
         static $next: $crate::hook::Next = $crate::hook::Next::new(concat!(stringify!($name), "\0"));
@@ -36,11 +36,11 @@ macro_rules! next {
     };
 }
 
-/// Replaces functions. A body gives `Some` result, or `None` to have libc's function called; `as real` names a closure
-/// that calls it. Cancelling a thread unwinds through that call, so nothing may need a drop there.
+/// Replaces functions. A body gives `Some` result, or `None` to have libc's function called; `as real` names
+/// a closure that calls it. Cancelling a thread unwinds through that call, so nothing may need a drop there.
 ///
-/// On both architectures a variadic integer or pointer is passed like any other, so `open` and its like simply
-/// declare theirs.
+/// On both architectures a variadic integer or pointer is passed like any other, so `open` and its like
+/// simply declare theirs.
 macro_rules! hooks {
     ($(fn $($name:ident)|+ ($($parameters:tt)*) -> $result:ty $(as $real:ident)? $body:block)*) => {
         $(hooks!(@each [$($name)+] ($($parameters)*) $result, [$($real)?] $body);)*
@@ -68,8 +68,8 @@ macro_rules! hooks {
     };
 }
 
-/// Replaces functions by a body, which sees their first arguments, and then a jump to libc's. That finds all arguments
-/// and the return address as the program left them, which variadic functions and `dlopen` need.
+/// Replaces functions by a body, which sees their first arguments, and then a jump to libc's. That finds all
+/// arguments and the return address as the program left them, which variadic functions and `dlopen` need.
 macro_rules! detours {
     ($(fn $($name:ident)|+ ($($parameters:tt)*) $body:block)*) => {
         $(detours!(@each [$($name)+] ($($parameters)*) $body);)*
@@ -98,7 +98,8 @@ macro_rules! detours {
     };
 }
 
-/// Calls the function in r11 or x9, restores every register that may hold an argument, and jumps to its result.
+/// Calls the function in r11 or x9, restores every register that may hold an argument, and jumps to its
+/// result.
 #[unsafe(naked)]
 pub extern "C" fn detour() {
     #[cfg(target_arch = "x86_64")]
@@ -230,7 +231,8 @@ thread_local! {
     static SERVING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Whether the present call is Millpond's own. Those go straight to libc, and their descriptors may be another table's.
+/// Whether the present call is Millpond's own. Those go straight to libc, and their descriptors may be
+/// another table's.
 #[inline]
 pub fn is_ours() -> bool {
     SERVING.get() || millpond_log::is_own_thread()

@@ -1,4 +1,5 @@
-//! libmillpond_posix.so: replaces libc's file calls, and serves the regular files beneath one store from its buffer.
+//! libmillpond_posix.so: replaces libc's file calls, and serves the regular files beneath one store from its
+//! buffer.
 //!
 //! A hook first asks, with no system call, lock or allocation, whether its descriptor ([`table`]) or path
 //! ([`place`]) can concern the store. If so it [serves](hook::serve) the call through an [`agent`], or
@@ -19,9 +20,11 @@ mod hooks;
 mod life;
 mod listing;
 mod locks;
+mod name;
 mod place;
 mod status;
 mod stream;
 mod table;
+mod working;
 
 at_load!(life::begin());

@@ -12,10 +12,9 @@ use std::{
 };
 
 use crate::{
-    agent, config, handover, hook,
-    place::WORKING,
-    stream,
+    agent, config, handover, hook, stream,
     table::{self, Table},
+    working::WORKING,
 };
 
 static BUFFERING: AtomicBool = AtomicBool::new(true);
@@ -40,7 +39,8 @@ pub fn begin() {
         // SAFETY: the handlers take what these calls give them, and a preloaded library is never unloaded.
         unsafe {
             libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
-            // Handlers run in reverse, and the one that runs all destructors is yet to be registered. So this is last.
+            // Handlers run in reverse, and the one that runs all destructors is yet to be registered. So this
+            // is last.
             on_exit(at_exit, ptr::null_mut());
             __cxa_at_quick_exit(end, ptr::null_mut());
         }

@@ -13,7 +13,7 @@ use rustix::fs::{self, RawDir, SeekFrom};
 use crate::{
     agent, config,
     hook::{self, Answer, Errno, Outcome, Result},
-    place::{Name, Real},
+    name::{Name, Real},
     table,
 };
 

@@ -1,8 +1,9 @@
 //! Advisory locks on a served file.
 //!
-//! The kernel keeps them, on a real file that stands for this one for all who have it open through the buffer. They are
-//! also taken on the file's version in the directory, if it has one, since a process that only reads that, or to which
-//! it was handed over, locks it there. Both descriptors are in the agents' table.
+//! The kernel keeps them, on a real file that stands for this one for all who have it open through the
+//! buffer. They are also taken on the file's version in the directory, if it has one, since a process that
+//! only reads that, or to which it was handed over, locks it there. Both descriptors are in the agents'
+//! table.
 
 use std::{
     ffi::c_int,
@@ -176,7 +177,8 @@ pub fn obstacle(description: &Description, request: &Request) -> Outcome<Option<
     })
 }
 
-/// Repeats a hook's attempt until its lock is free. An agent that waited in the kernel could not be interrupted.
+/// Repeats a hook's attempt until its lock is free. An agent that waited in the kernel could not be
+/// interrupted.
 pub fn waiting(wait: bool, attempt: impl Fn() -> Option<c_int>) -> Option<c_int> {
     let (before, mut pause) = (hook::errno(), PAUSE_MIN);
     loop {
@@ -192,7 +194,8 @@ pub fn waiting(wait: bool, attempt: impl Fn() -> Option<c_int>) -> Option<c_int>
     }
 }
 
-/// Unlike `nanosleep`, and like a wait for a lock, reading a timer goes on after a handler that has SA_RESTART.
+/// Unlike `nanosleep`, and like a wait for a lock, reading a timer goes on after a handler that has
+/// SA_RESTART.
 fn sleep(pause: Duration) -> Result<()> {
     let timer =
         time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC).map_err(|_| Errno::NOLCK)?;

@@ -4,19 +4,19 @@ use std::{
     ffi::{OsStr, OsString, c_int},
     os::unix::ffi::{OsStrExt, OsStringExt},
     path::{Path, PathBuf},
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use millpond::{FileInfo, overlay::Sight};
-use rustix::fs::FileType;
+use millpond::FileInfo;
 
 use crate::{
-    agent,
     argument::Text,
     config::{self, Config},
     handover,
     hook::{self, Answer, Errno, Outcome, Result},
+    name::{Name, Real},
     table,
+    working::WORKING,
 };
 
 const LINKS_MAX: usize = 40;
@@ -57,7 +57,8 @@ impl Place {
             _ if self.folder == libc::AT_FDCWD => WORKING.is_within(config),
             _ => table::is_within(self.folder),
         };
-        starts_within || config.gates.iter().any(|gate| self.path.contains(gate)) && self.passes_gate(config)
+        starts_within
+            || config.gates.iter().any(|gate| self.path.has_component(gate)) && self.passes_gate(config)
     }
 
     fn names_descriptor(self) -> bool {
@@ -126,7 +127,8 @@ impl Place {
         self.walk(|file| file.buffered()?.map_or(Ok(()), |_| Err(Errno::NOTDIR)))
     }
 
-    /// Like [`find`](Self::find), but leaves all errors to the kernel, for calls that have several to choose from.
+    /// Like [`find`](Self::find), but leaves all errors to the kernel, for calls that have several to choose
+    /// from.
     pub fn find_for_kernel(self) -> Outcome<Name> {
         self.walk(handover::name)
     }
@@ -213,132 +215,4 @@ fn own_descriptor(path: &Path) -> Option<c_int> {
     let is_own =
         in_proc.starts_with(std::fs::read_link("/proc/self").ok()?) && in_proc.parent()?.ends_with("fd");
     is_own.then(|| in_proc.file_name()?.to_str()?.parse().ok())?
-}
-
-/// What the directory has under a name.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Real {
-    Missing,
-    File { device: u64, inode: u64 },
-    Folder,
-    Link,
-    Special,
-}
-
-impl Real {
-    fn at(path: &Path) -> Option<Self> {
-        match rustix::fs::lstat(path) {
-            Ok(status) => Some(match FileType::from_raw_mode(status.st_mode) {
-                FileType::RegularFile => Self::File { device: status.st_dev, inode: status.st_ino },
-                FileType::Directory => Self::Folder,
-                FileType::Symlink => Self::Link,
-                _ => Self::Special,
-            }),
-            Err(error) => (error == Errno::NOENT).then_some(Self::Missing),
-        }
-    }
-}
-
-/// A name in the store, outside `.millpond`, whose folder exists.
-pub struct Name {
-    /// From the store, with no `.`, `..` or symbolic link on the way.
-    pub path: PathBuf,
-    pub real: Real,
-    /// Whether the buffer may have something to say about it.
-    pub is_bufferable: bool,
-    pub config: &'static Config,
-}
-
-impl Name {
-    pub fn new(config: &'static Config, absolute: &Path, real: Real) -> Option<Self> {
-        let path = absolute.strip_prefix(&config.store).ok().filter(|path| !path.starts_with(".millpond"))?;
-        let is_bufferable = matches!(real, Real::Missing | Real::File { .. }) && config.buffers(path);
-        Some(Self { path: path.to_owned(), real, is_bufferable, config })
-    }
-
-    pub fn absolute(&self) -> PathBuf {
-        self.config.store.join(&self.path)
-    }
-
-    pub fn look(&self) -> Result<Sight> {
-        if self.is_bufferable {
-            agent::call(|overlay| overlay.look(&self.path))
-        } else {
-            Ok(Sight::Directory)
-        }
-    }
-
-    /// `None` if the directory is right about it.
-    pub fn buffered(&self) -> Outcome<FileInfo> {
-        match self.look()? {
-            Sight::Directory => Ok(None),
-            Sight::Absent => Err(Errno::NOENT),
-            Sight::Buffered(info) => Ok(Some(info)),
-        }
-    }
-
-    /// Waits until the directory has the whole versions and the removals at and below it.
-    pub fn settle(&self) -> Result<()> {
-        agent::call(|overlay| overlay.settle(&self.path))
-    }
-
-    /// Before the kernel makes something else under this name. Fails with `taken` if a buffered file has it.
-    pub fn vacate(&self, taken: Errno) -> Result<()> {
-        match self.look()? {
-            Sight::Directory => Ok(()),
-            Sight::Absent => self.settle(),
-            Sight::Buffered(_) => Err(taken),
-        }
-    }
-}
-
-pub static WORKING: WorkingDirectory =
-    WorkingDirectory { state: AtomicU64::new(0), untracked: AtomicBool::new(false) };
-
-/// Remembers whether the working directory is in the store.
-pub struct WorkingDirectory {
-    /// A count of moves, above the two flags.
-    state: AtomicU64,
-    untracked: AtomicBool,
-}
-
-impl WorkingDirectory {
-    const KNOWN: u64 = 1;
-    const WITHIN: u64 = 2;
-    const FLAGS: u64 = 3;
-
-    #[inline]
-    fn is_within(&self, config: &Config) -> bool {
-        let state = self.state.load(Relaxed);
-        if state & Self::KNOWN == 0 { self.learn(config, state) } else { state & Self::WITHIN != 0 }
-    }
-
-    #[cold]
-    fn learn(&self, config: &Config, state: u64) -> bool {
-        let mut within = false;
-        hook::aside(|| {
-            within = std::env::current_dir().is_ok_and(|path| path.starts_with(&config.store));
-            if !self.untracked.load(Relaxed) {
-                let learnt = state | Self::KNOWN | if within { Self::WITHIN } else { 0 };
-                let _ = self.state.compare_exchange(state, learnt, Relaxed, Relaxed);
-            }
-            Ok(())
-        });
-        within
-    }
-
-    /// A number that is not 0, and changes with the working directory.
-    fn moves(&self) -> Option<u64> {
-        (!self.untracked.load(Relaxed)).then(|| self.state.load(Relaxed) | Self::FLAGS)
-    }
-
-    pub fn moved(&self) {
-        let _ = self.state.fetch_update(Relaxed, Relaxed, |state| Some((state | Self::FLAGS) + 1));
-    }
-
-    /// From now on libc may move it without our seeing.
-    pub fn lose_track(&self) {
-        self.untracked.store(true, Relaxed);
-        self.moved();
-    }
 }

@@ -28,7 +28,8 @@ const SIGHTINGS_MAX: usize = 64;
 /// `stat` or `statx`.
 pub trait Status: Copy {
     fn of(status: &stat) -> Self;
-    /// Has at least the fields that [`amend`](Self::amend) takes, the device, the mode and the time of modification.
+    /// Has at least the fields that [`amend`](Self::amend) takes, the device, the mode and the time of
+    /// modification.
     fn summary(&self) -> stat;
     /// Takes the inode, the size and the time of the last change.
     fn amend(&mut self, from: &stat);
@@ -165,8 +166,8 @@ fn amend<S: Status>(out: Pointer<S>, earlier: impl FnOnce(&stat) -> Option<stat>
     Ok(Some(0))
 }
 
-/// The last buffered files that the program has looked at. A drain gives a file a new inode, and cp and tar refuse one
-/// whose inode differs between two looks.
+/// The last buffered files that the program has looked at. A drain gives a file a new inode, and cp and tar
+/// refuse one whose inode differs between two looks.
 pub struct Sightings(VecDeque<(Box<Path>, stat)>);
 
 impl Sightings {

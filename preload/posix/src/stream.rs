@@ -1,4 +1,5 @@
-//! A `FILE` on a served descriptor. libc's own would make system calls past the hooks, so ours are `fopencookie`'s.
+//! A `FILE` on a served descriptor. libc's own would make system calls past the hooks, so ours are
+//! `fopencookie`'s.
 
 use std::{
     ffi::{c_char, c_int, c_void},
@@ -63,7 +64,8 @@ impl Stream {
         // `fopencookie` knows a plus only in the second or third place.
         let plus = if mode.bytes().contains(&b'+') { b'+' } else { 0 };
         let mode = [mode.first(), plus, 0];
-        // SAFETY: the mode is a string, the functions take a descriptor as their cookie, and the stream is glibc's.
+        // SAFETY: the mode is a string, the functions take a descriptor as their cookie, and the stream is
+        // glibc's.
         let stream = unsafe {
             let stream = hook::checked(fopencookie(
                 fd as usize,
@@ -107,7 +109,8 @@ impl Stream {
         table::lock().streams.remove(&(self.0 as usize));
     }
 
-    /// Hands its file over and makes it an ordinary stream, for what a cookie's cannot do. `Some` only if that fails.
+    /// Hands its file over and makes it an ordinary stream, for what a cookie's cannot do. `Some` only if
+    /// that fails.
     pub fn make_real<T: hook::Answer>(self) -> Option<T> {
         if !self.is_ours() {
             return None;

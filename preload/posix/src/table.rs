@@ -69,6 +69,11 @@ pub fn note(fd: c_int, new: Kind) {
             let last = lock().put(fd, new);
             last.map_or(Ok(()), |description| description.close())
         });
+    } else if new == Kind::Unknown {
+        // Forgetting is harmless even if the descriptor is an agent's, and cheaper than asking that.
+        if let Some(slot) = KINDS.get(fd as usize).filter(|_| kind(fd) == Kind::Outside) {
+            let _ = slot.compare_exchange(Kind::Outside as u8, Kind::Unknown as u8, Relaxed, Relaxed);
+        }
     } else if kind(fd) != new && !hook::is_ours() {
         set_kind(fd, new);
     }

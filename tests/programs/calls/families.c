@@ -29,7 +29,8 @@ static void opening(void)
     FAILS(ENOTDIR, openat(4, "b", O_RDONLY));
     FAILS(ENOENT, open("none/a", O_CREAT, 0600));
     CHECK(mkstemp(name) == 5 && strcmp(name, "tXXXXXX") && write(5, "two", 3) == 3 && holds(name, "two"));
-    CHECK(mkostemps(suffixed, 4, O_CLOEXEC) == 6 && strstr(suffixed, ".dat") && fcntl(6, F_GETFD) == FD_CLOEXEC);
+    CHECK(mkostemps(suffixed, 4, O_CLOEXEC) == 6 && strstr(suffixed, ".dat"));
+    CHECK(fcntl(6, F_GETFD) == FD_CLOEXEC);
     OK(rename(name, "b") | remove(suffixed));
     OK(symlink("c", "link"));
     put("link", "through a link");
@@ -72,7 +73,8 @@ static void descriptors(void)
     FAILS(EBADF, write(fd, "!", 1));
     CHECK(write(4, "2", 1) == 1 && write(9, "3", 1) == 1 && lseek(20, 1, SEEK_SET) == 1);
     CHECK(!ioctl(8, FIONREAD, &count) && count == 2 && !ioctl(8, FIONCLEX) && fcntl(8, F_GETFD) == 0);
-    CHECK(!fcntl(4, F_SETFL, O_APPEND) && (fcntl(9, F_GETFL) & (O_ACCMODE | O_APPEND)) == (O_RDWR | O_APPEND));
+    CHECK(!fcntl(4, F_SETFL, O_APPEND));
+    CHECK((fcntl(9, F_GETFL) & (O_ACCMODE | O_APPEND)) == (O_RDWR | O_APPEND));
     CHECK(write(20, "4", 1) == 1 && !isatty(20) && errno == ENOTTY);
     FAILS(EBADF, dup2(4, -1));
     /* Millpond's own descriptors are out of reach. */
@@ -106,9 +108,11 @@ static void attributes(void)
     int (*old_stat)(int, const char *, struct stat *) = dlsym(RTLD_DEFAULT, "__xstat");
     CHECK(old_stat && !old_stat(0, "a", &by_name) && by_name.st_mtime == 3);
     CHECK(!statfs("a", &system) && !statfs(".", &folder_system) && system.f_type == folder_system.f_type);
-    CHECK(!fstatvfs(open("a", O_RDONLY), &portable) && portable.f_namemax == 255 && pathconf("a", _PC_NAME_MAX) == 255);
+    CHECK(!fstatvfs(open("a", O_RDONLY), &portable) && portable.f_namemax == 255);
+    CHECK(pathconf("a", _PC_NAME_MAX) == 255);
     CHECK(!symlink("a", "link") && !lstat("link", &by_name) && S_ISLNK(by_name.st_mode));
-    CHECK(realpath("link", path) && !strcmp(strrchr(path, '/'), "/a") && !strcmp(realpath("./a", NULL), path));
+    CHECK(realpath("link", path) && !strcmp(strrchr(path, '/'), "/a"));
+    CHECK(!strcmp(realpath("./a", NULL), path));
     FAILS(EINVAL, readlink("a", path, hidden(9)));
     CHECK(getxattr("a", "user.none", path, 9) == -1 && errno != ENOENT && listxattr("a", path, 99) >= 0);
 }

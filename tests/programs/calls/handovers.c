@@ -1,4 +1,4 @@
-/* Calls that the buffer cannot serve. Each scenario begins with "a" open as `fd`, and leaves "one two three" in it. */
+/* Calls that the buffer cannot serve. Each scenario finds "one " in "a", open as `fd`, and adds "two". */
 #include "check.h"
 
 #include <aio.h>
@@ -123,7 +123,8 @@ static void script(void)
 static void asynchronous(void)
 {
     struct aiocb block = {.aio_fildes = fd, .aio_buf = "two", .aio_nbytes = 3, .aio_offset = 4};
-    CHECK(!aio_write(&block) && !aio_suspend((const struct aiocb *[]){&block}, 1, NULL) && aio_return(&block) == 3);
+    CHECK(!aio_write(&block) && !aio_suspend((const struct aiocb *[]){&block}, 1, NULL));
+    CHECK(aio_return(&block) == 3);
     lseek(fd, 0, SEEK_END);
 }
 
@@ -147,9 +148,10 @@ static void sent(void)
     int ends[2], received;
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof fd)] = {0};
     struct iovec byte = {(char[]){0}, 1};
-    struct msghdr message = {.msg_iov = &byte, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+    struct msghdr message = {.msg_iov = &byte, .msg_iovlen = 1, .msg_control = control};
+    message.msg_controllen = sizeof control;
     struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-    *header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    *header = (struct cmsghdr){CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS};
     memcpy(CMSG_DATA(header), &fd, sizeof fd);
     OK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
     CHECK(sendmsg(ends[0], &message, 0) == 1 && recvmsg(ends[1], &message, 0) == 1);
@@ -167,7 +169,10 @@ static void unknown_control(void)
 static void polled(void)
 {
     struct pollfd asked = {fd, POLLOUT, 0};
+    fd_set set = {0};
     CHECK(poll(&asked, 1, 0) == 1 && asked.revents == POLLOUT);
+    FD_SET(create("b", ""), &set);
+    CHECK(select(5, &set, NULL, NULL, &(struct timeval){0, 0}) == 1);
     add(fd, "two");
 }
 
@@ -180,7 +185,8 @@ static void linked(void)
 
 static void attributed(void)
 {
-    CHECK(!fsetxattr(fd, "user.note", "x", 1, 0) ? getxattr("a", "user.note", NULL, 0) == 1 : errno == ENOTSUP);
+    int refused = fsetxattr(fd, "user.note", "x", 1, 0);
+    CHECK(refused ? errno == ENOTSUP : getxattr("a", "user.note", NULL, 0) == 1);
     add(fd, "two");
 }
 

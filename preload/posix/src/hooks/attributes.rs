@@ -11,7 +11,8 @@ use crate::{
     argument::{Pointer, Text},
     handover,
     hook::{self, Errno, Outcome, Result},
-    place::{Name, Place, Real},
+    name::{Name, Real},
+    place::Place,
     status::system_time,
     table,
 };
@@ -99,7 +100,8 @@ impl Subject {
         }
     }
 
-    /// Changes a buffered or served file. Of a real folder, `settles` says whether what waits to drain into it goes first.
+    /// Changes a buffered or served file. Of a real folder, `settles` says whether what waits to drain into
+    /// it goes first.
     fn change(self, settles: bool, work: impl FnOnce(&File) -> millpond::Result<()> + Send) -> Option<c_int> {
         match self {
             Path(place) => place.on_name(|name| match name.real {

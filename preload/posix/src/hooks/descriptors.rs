@@ -55,16 +55,22 @@ hooks! {
             _ if !table::is_served(fd) => None,
             libc::F_GETFD | libc::F_SETFD => None,
             libc::F_GETFL => on_file(fd, |description| Ok(Some(description.flags.load(Relaxed)))),
-            libc::F_SETFL => on_file(fd, |description| set_flags(description, SETTABLE_FLAGS, argument.raw() as c_int)),
-            // SAFETY: these commands take a `flock`.
-            libc::F_GETLK..=libc::F_SETLKW | libc::F_OFD_GETLK..=libc::F_OFD_SETLKW => locks::control(fd, command, unsafe { argument.cast() }),
+            libc::F_SETFL => {
+                on_file(fd, |description| set_flags(description, SETTABLE_FLAGS, argument.raw() as c_int))
+            }
+            libc::F_GETLK..=libc::F_SETLKW | libc::F_OFD_GETLK..=libc::F_OFD_SETLKW => {
+                // SAFETY: these commands take a `flock`.
+                locks::control(fd, command, unsafe { argument.cast() })
+            }
             _ => handover::before_use(fd),
         }
     }
     fn ioctl(fd: c_int, request: c_ulong, argument: Pointer<c_int>) -> c_int {
         // The kernel reads 32 bits, and some programs extend the sign.
         match request as u32 as c_ulong {
-            libc::FICLONE if table::is_served(argument.raw() as c_int) => hook::serve(|| Err(Errno::OPNOTSUPP)),
+            libc::FICLONE if table::is_served(argument.raw() as c_int) => {
+                hook::serve(|| Err(Errno::OPNOTSUPP))
+            }
             request => on_file(fd, |description| control(fd, description, request, argument)),
         }
     }
@@ -107,7 +113,8 @@ fn duplicate(old: c_int, target: Option<c_int>, real: impl FnOnce() -> c_int) ->
         return Some(new);
     }
     hook::serve(|| {
-        // libc's own streams make system calls past the hooks. They are on 0 to 2, and maybe on any open descriptor.
+        // libc's own streams make system calls past the hooks. They are on 0 to 2, and maybe on any open
+        // descriptor.
         let needs_real = |new| !(3..table::DESCRIPTORS_MAX).contains(&new);
         let is_real = |new| !table::is_served(new) && fcntl_getfd(table::borrow(new)).is_ok();
         if target.is_some_and(|new| new >= 0 && needs_real(new) || is_real(new)) {

@@ -13,8 +13,9 @@ use crate::{
     config, handover,
     hook::{self, Errno},
     listing::{self, on_folder},
-    place::{Place, WORKING},
+    place::Place,
     table::{self, Kind},
+    working::WORKING,
 };
 
 const FTW_CHDIR: c_int = 4;
@@ -38,6 +39,7 @@ impl Folder {
     }
 }
 
+type Entries = Pointer<*mut *mut dirent64>;
 type Filter = Option<extern "C-unwind" fn(*const dirent64) -> c_int>;
 type Order = Option<unsafe extern "C" fn(*const c_void, *const c_void) -> c_int>;
 type Opaque = *mut c_void;
@@ -97,10 +99,12 @@ hooks! {
         seek(folder, 0, libc::SEEK_CUR)
     }
 
-    fn scandir | scandir64 (path: Text, out: Pointer<*mut *mut dirent64>, filter: Filter, order: Order) -> c_int {
+    fn scandir | scandir64 (path: Text, out: Entries, filter: Filter, order: Order) -> c_int {
         scan(libc::AT_FDCWD, path, out, filter, order)
     }
-    fn scandirat | scandirat64 (folder: c_int, path: Text, out: Pointer<*mut *mut dirent64>, filter: Filter, order: Order) -> c_int {
+    fn scandirat | scandirat64 (
+        folder: c_int, path: Text, out: Entries, filter: Filter, order: Order,
+    ) -> c_int {
         scan(folder, path, out, filter, order)
     }
     fn glob | glob64 (pattern: Text, flags: c_int, on_error: Opaque, out: *mut Glob) -> c_int {
@@ -124,8 +128,9 @@ hooks! {
     }
     fn fts_open | fts64_open (paths: *const *const c_char, options: c_int, order: Opaque) -> Opaque {
         // SAFETY: it is an array of strings that ends with a null pointer.
-        let mut paths = (0..).map(|index| unsafe { Text::from_raw(*paths.add(index)) }).take_while(|path| !path.is_null());
-        paths.find_map(|path| before_walking(path, options & FTS_NOCHDIR == 0))
+        let paths = (0..).map(|index| unsafe { Text::from_raw(*paths.add(index)) });
+        let moves = options & FTS_NOCHDIR == 0;
+        paths.take_while(|path| !path.is_null()).find_map(|path| before_walking(path, moves))
     }
 
     fn chdir(path: Text) -> c_int as real {
@@ -159,21 +164,15 @@ fn before_walking<T: hook::Answer>(path: Text, moves: bool) -> Option<T> {
     hook::serve(|| Place::of(path).find_tree()?.map_or(Ok(()), |top| handover::tree(&top)).map(|()| None))
 }
 
-fn scan(
-    folder: c_int,
-    path: Text,
-    out: Pointer<*mut *mut dirent64>,
-    filter: Filter,
-    order: Order,
-) -> Option<c_int> {
+fn scan(folder: c_int, path: Text, out: Entries, filter: Filter, order: Order) -> Option<c_int> {
     if !Place::at(folder, path, 0).may_be_ours() || hook::is_ours() {
         return None;
     }
     let fd = super::open::openat(folder, path, libc::O_RDONLY | libc::O_DIRECTORY | libc::O_CLOEXEC, 0);
     let folder = if fd < 0 { return Some(-1) } else { fdopendir(fd) };
     let (before, mut chosen) = (hook::errno(), Vec::new());
-    // SAFETY: each entry is copied by its own length into memory from `malloc`, as is the array, and the program frees
-    // them. `order` compares two of the array's items.
+    // SAFETY: each entry is copied by its own length into memory from `malloc`, as is the array, and the
+    // program frees them. `order` compares two of the array's items.
     unsafe {
         let mut error = loop {
             hook::set_errno(0);

@@ -22,7 +22,8 @@ hooks! {
         };
         kind.filter(|_| table::is_served(fd)).and_then(|kind| {
             let request = Request { family: Family::Flock, kind, range: 0..ENDLESS };
-            locks::waiting(operation & libc::LOCK_NB == 0, || on_file(fd, |description| locks::set(description, &request)))
+            let attempt = || on_file(fd, |description| locks::set(description, &request));
+            locks::waiting(operation & libc::LOCK_NB == 0, attempt)
         })
     }
     fn lockf | lockf64 (fd: c_int, command: c_int, len: i64) -> c_int {
@@ -37,7 +38,8 @@ hooks! {
             libc::F_TEST => on_file(fd, |description| {
                 let mut record = from_position(F_RDLCK);
                 let answer = test(description, Family::Process, Pointer::of(&mut record))?;
-                if answer.is_some() && c_int::from(record.l_type) != F_UNLCK { Err(Errno::ACCESS) } else { Ok(answer) }
+                let is_taken = answer.is_some() && c_int::from(record.l_type) != F_UNLCK;
+                if is_taken { Err(Errno::ACCESS) } else { Ok(answer) }
             }),
             _ => None,
         }

@@ -9,7 +9,8 @@ use crate::{
     argument::{Pointer, Text},
     direct, handover,
     hook::{self, Errno, Outcome, Result, checked},
-    place::{Name, Place, Real},
+    name::{Name, Real},
+    place::Place,
 };
 
 hooks! {
@@ -37,7 +38,10 @@ hooks! {
         }
     }
     fn remove(path: Text) -> c_int {
-        Place::link(path).on_name(|name| if name.real == Real::Folder { remove_folder(name) } else { remove_file(name) })
+        Place::link(path).on_name(|name| match name.real {
+            Real::Folder => remove_folder(name),
+            _ => remove_file(name),
+        })
     }
 
     fn mkdir | mkfifo (path: Text, mode: mode_t) -> c_int {
@@ -146,7 +150,8 @@ pub fn rename_at(
     })
 }
 
-/// Of folders, links and special files, and into or out of what is buffered. `None` is a name outside the store.
+/// Of folders, links and special files, and into or out of what is buffered. `None` is a name outside the
+/// store.
 fn rename_in_directory(
     from: Option<&Name>,
     to: Option<&Name>,

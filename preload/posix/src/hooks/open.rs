@@ -20,7 +20,8 @@ use crate::{
     direct, handover,
     hook::{self, Errno, Outcome, Result},
     life,
-    place::{Name, Place},
+    name::Name,
+    place::Place,
     table::{self, Kind},
 };
 

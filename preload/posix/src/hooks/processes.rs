@@ -26,7 +26,9 @@ hooks! {
     fn posix_spawn_file_actions_adddup2(actions: Opaque, old: c_int, new: c_int) -> c_int {
         hook::as_number(|| handover::before_use(old))
     }
-    fn posix_spawn_file_actions_addopen(actions: Opaque, fd: c_int, path: Text, flags: c_int, mode: mode_t) -> c_int {
+    fn posix_spawn_file_actions_addopen(
+        actions: Opaque, fd: c_int, path: Text, flags: c_int, mode: mode_t,
+    ) -> c_int {
         drain(Place::of(path));
         None
     }
@@ -100,7 +102,8 @@ fn drain_from_path(name: Text) {
     });
 }
 
-/// Files that are open to write must end cleanly if it succeeds, and stay open if it fails. Real ones do both.
+/// Files that are open to write must end cleanly if it succeeds, and stay open if it fails. Real ones do
+/// both.
 fn before_exec() {
     hook::aside(|| {
         handover::each(|fd, description| description.writes() || is_inherited(fd, description))?;

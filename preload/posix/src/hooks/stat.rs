@@ -12,7 +12,8 @@ use crate::{
     argument::{Pointer, Text},
     config,
     hook::{Answer, Errno, Outcome, checked},
-    place::{Name, Place},
+    name::Name,
+    place::Place,
     status::{self, Status},
     table::on_file,
 };
@@ -32,11 +33,14 @@ hooks! {
     fn fstatat | fstatat64 (folder: c_int, path: Text, out: Out, flags: c_int) -> c_int as real {
         status_at(folder, path, flags, out, real)
     }
-    fn statx(folder: c_int, path: Text, flags: c_int, mask: c_uint, out: Pointer<libc::statx>) -> c_int as real {
+    fn statx(
+        folder: c_int, path: Text, flags: c_int, mask: c_uint, out: Pointer<libc::statx>,
+    ) -> c_int as real {
         status_at(folder, path, flags, out, real)
     }
 
-    // What programs call that were built before glibc 2.33. On these architectures all versions have one layout.
+    // What programs call that were built before glibc 2.33. On these architectures all versions have one
+    // layout.
     fn __xstat | __xstat64 (version: c_int, path: Text, out: Out) -> c_int as real {
         status::of_place(Place::of(path), out, real)
     }
@@ -46,7 +50,9 @@ hooks! {
     fn __fxstat | __fxstat64 (version: c_int, fd: c_int, out: Out) -> c_int as real {
         status::of_descriptor(fd, out, real)
     }
-    fn __fxstatat | __fxstatat64 (version: c_int, folder: c_int, path: Text, out: Out, flags: c_int) -> c_int as real {
+    fn __fxstatat | __fxstatat64 (
+        version: c_int, folder: c_int, path: Text, out: Out, flags: c_int,
+    ) -> c_int as real {
         status_at(folder, path, flags, out, real)
     }
 
@@ -77,7 +83,7 @@ hooks! {
         Place::of(path).on_buffered(|name, _| resolved(name, out))
     }
     fn __realpath_chk(path: Text, out: Pointer<u8>, room: usize) -> *mut c_char {
-        (room >= PATH_MAX as usize).then(|| Place::of(path).on_buffered(|name, _| resolved(name, out))).flatten()
+        (room >= PATH_MAX as usize).then(|| realpath(path, out))
     }
     fn canonicalize_file_name(path: Text) -> *mut c_char {
         Place::of(path).on_buffered(|name, _| resolved(name, Pointer::NULL))

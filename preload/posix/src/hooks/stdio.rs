@@ -7,8 +7,9 @@ use libc::{O_ACCMODE, O_APPEND, O_RDONLY, O_WRONLY};
 use super::{descriptors::close, io::lseek, open::try_open};
 use crate::{
     argument::Text,
+    description::Description,
     handover,
-    hook::{self, Answer, Errno},
+    hook::{self, Answer, Errno, Result},
     place::Place,
     stream::{Stream, open_flags},
     table::{self, Kind},
@@ -21,16 +22,7 @@ hooks! {
         served.or_else(|| Some(noted(real(), kind)))
     }
     fn fdopen(fd: c_int, mode: Text) -> Stream {
-        table::on_file(fd, |description| {
-            let flags = open_flags(mode)?;
-            if flags & O_ACCMODE != O_WRONLY && !description.reads() || flags & O_ACCMODE != O_RDONLY && !description.writes() {
-                return Err(Errno::INVAL);
-            }
-            if flags & O_APPEND != 0 && description.flags.fetch_or(O_APPEND, Relaxed) & O_APPEND == 0 && flags & O_ACCMODE == O_WRONLY {
-                description.seek(0, libc::SEEK_END)?;
-            }
-            Stream::open(fd, mode).map(Some)
-        })
+        table::on_file(fd, |description| adopt(fd, description, mode).map(Some))
     }
     fn freopen | freopen64 (path: Text, mode: Text, stream: Stream) -> Stream as real {
         let failure = stream.make_real().or_else(|| handover::before_lookup(Place::of(path)));
@@ -61,7 +53,9 @@ detours! {
         | __isoc23_vfwscanf (stream: Stream) {
         stream.make_real::<()>()
     }
-    fn fputwc | fputwc_unlocked | putwc | putwc_unlocked | ungetwc | fputws | fputws_unlocked (_text: usize, stream: Stream) {
+    fn fputwc | fputwc_unlocked | putwc | putwc_unlocked | ungetwc | fputws | fputws_unlocked (
+        _text: usize, stream: Stream,
+    ) {
         stream.make_real::<()>()
     }
     fn fgetws | fgetws_unlocked (_out: usize, _count: c_int, stream: Stream) {
@@ -73,6 +67,20 @@ detours! {
     fn dprintf | vdprintf | __dprintf_chk | __vdprintf_chk (fd: c_int) {
         handover::try_before_use(fd)
     }
+}
+
+fn adopt(fd: c_int, description: &Description, mode: Text) -> Result<Stream> {
+    let flags = open_flags(mode)?;
+    let access = flags & O_ACCMODE;
+    if access != O_WRONLY && !description.reads() || access != O_RDONLY && !description.writes() {
+        return Err(Errno::INVAL);
+    }
+    let begins_to_append =
+        flags & O_APPEND != 0 && description.flags.fetch_or(O_APPEND, Relaxed) & O_APPEND == 0;
+    if begins_to_append && access == O_WRONLY {
+        description.seek(0, libc::SEEK_END)?;
+    }
+    Stream::open(fd, mode)
 }
 
 fn noted(stream: Stream, kind: Kind) -> Stream {

@@ -29,13 +29,15 @@ const FILLED_BYTES_MAX: usize = 256 << 20;
 type Offset = Pointer<i64>;
 
 hooks! {
-    fn mmap | mmap64 (address: usize, len: usize, protection: c_int, flags: c_int, fd: c_int, offset: i64) -> isize as real {
+    fn mmap | mmap64 (
+        address: usize, len: usize, protection: c_int, flags: c_int, fd: c_int, offset: i64,
+    ) -> isize as real {
         let shared = flags & libc::MAP_TYPE != libc::MAP_PRIVATE;
         match table::kind(fd) {
             Kind::Unknown | Kind::Outside => None,
             _ if flags & libc::MAP_ANONYMOUS != 0 => None,
-            Kind::Served if !shared && (1..=FILLED_BYTES_MAX).contains(&len) => table::on_file(fd, |description| {
-                let Some(copy) = private_copy(description, len, offset)? else { return Ok(None) };
+            Kind::Served if !shared && (1..=FILLED_BYTES_MAX).contains(&len) => table::on_file(fd, |served| {
+                let Some(copy) = private_copy(served, len, offset)? else { return Ok(None) };
                 checked(mmap(address, len, protection, flags, copy.as_raw_fd(), 0)).map(Some)
             }),
             _ => hook::serve(|| {
@@ -49,7 +51,9 @@ hooks! {
         }
     }
 
-    fn copy_file_range(from: c_int, from_at: Offset, to: c_int, to_at: Offset, len: usize, flags: c_uint) -> isize {
+    fn copy_file_range(
+        from: c_int, from_at: Offset, to: c_int, to_at: Offset, len: usize, flags: c_uint,
+    ) -> isize {
         copy((from, from_at), (to, to_at), len, flags == 0)
     }
     fn sendfile | sendfile64 (to: c_int, from: c_int, from_at: Offset, len: usize) -> isize {
@@ -66,7 +70,9 @@ hooks! {
     fn aio_fsync | aio_fsync64 (operation: c_int, block: Pointer<c_int>) -> c_int {
         block.get().ok().and_then(handover::before_use)
     }
-    fn lio_listio | lio_listio64 (mode: c_int, blocks: Pointer<Pointer<c_int>>, count: c_int, event: *mut c_void) -> c_int {
+    fn lio_listio | lio_listio64 (
+        mode: c_int, blocks: Pointer<Pointer<c_int>>, count: c_int, event: *mut c_void,
+    ) -> c_int {
         // SAFETY: the count came with the pointer.
         let blocks = unsafe { blocks.items(count.max(0) as usize) }.unwrap_or_default();
         blocks.iter().find_map(|block| handover::before_use(block.get().ok()?))
@@ -95,11 +101,11 @@ hooks! {
 detours! {
     fn select | pselect (count: c_int, read: Pointer<u8>, write: Pointer<u8>, other: Pointer<u8>) {
         if table::any_served() {
-            hook::aside(|| handover::each(|fd, _| {
-                // SAFETY: each set is null or has `count` bits, and these machines are little-endian.
-                let has = |set: Pointer<u8>| unsafe { set.items(fd as usize / 8 + 1) }.is_ok_and(|bits| bits[fd as usize / 8] >> (fd % 8) & 1 != 0);
-                fd < count && [read, write, other].into_iter().any(has)
-            }))
+            let bytes = (count.max(0) as usize).div_ceil(8);
+            // SAFETY: each set is null or has `count` bits.
+            let sets = [read, write, other].map(|set| unsafe { set.items(bytes) });
+            let has = |bits: &[u8], fd: c_int| fd < count && bits[fd as usize / 8] >> (fd % 8) & 1 != 0;
+            hook::aside(|| handover::each(|fd, _| sets.iter().flatten().any(|bits| has(bits, fd))))
         }
     }
 }
@@ -112,7 +118,8 @@ fn before_polling(fds: Pointer<libc::pollfd>, count: usize) -> Option<c_int> {
 }
 
 fn before_sending<T: hook::Answer>(message: &libc::msghdr) -> Option<T> {
-    // SAFETY: the macros stay within the message's control data, and that of SCM_RIGHTS is an array of descriptors.
+    // SAFETY: the macros stay within the message's control data, and that of SCM_RIGHTS is an array of
+    // descriptors.
     unsafe {
         let mut next = libc::CMSG_FIRSTHDR(message);
         while let Some(header) = next.as_ref() {
@@ -131,7 +138,8 @@ fn before_sending<T: hook::Answer>(message: &libc::msghdr) -> Option<T> {
     None
 }
 
-/// A file in memory with the mapped range. Unlike anonymous memory it survives MADV_DONTNEED, and ends where the file does.
+/// A file in memory with the mapped range. Unlike anonymous memory it survives MADV_DONTNEED, and ends where
+/// the file does.
 fn private_copy(description: &Description, len: usize, offset: i64) -> Outcome<std::os::fd::OwnedFd> {
     let (offset, page) = (unsigned(offset)?, rustix::param::page_size());
     if offset % page as u64 != 0 {
@@ -158,7 +166,8 @@ fn private_copy(description: &Description, len: usize, offset: i64) -> Outcome<s
     }
 }
 
-/// Copies between two regular files through memory. All else, and so every error in the arguments, is the kernel's.
+/// Copies between two regular files through memory. All else, and so every error in the arguments, is the
+/// kernel's.
 #[inline]
 pub fn copy(from: (c_int, Offset), to: (c_int, Offset), len: usize, is_plain: bool) -> Option<isize> {
     if !table::is_served(from.0) && !table::is_served(to.0) {
@@ -196,7 +205,8 @@ struct End {
 }
 
 impl End {
-    /// `None` unless it is a regular file that suits: not opened with `wrong_access`, nor to append if it is written.
+    /// `None` unless it is a regular file that suits: not opened with `wrong_access`, nor to append if it is
+    /// written.
     fn new((fd, given): (c_int, Offset), wrong_access: OFlags) -> Outcome<Self> {
         let (flags, inode) = match table::description(fd) {
             Some(served) => (
