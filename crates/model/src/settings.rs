@@ -40,9 +40,10 @@ pub const KNOWN: [(&str, &str); 15] = [
 ];
 
 /// Variables that Millpond sets for a program, and that are no settings.
-const OUTPUT_VARIABLES: [&str; 6] = [
+const OUTPUT_VARIABLES: [&str; 7] = [
     "MILLPOND_ATTEMPT",
     "MILLPOND_POSIX",
+    "MILLPOND_POSIX_ALIAS",
     "MILLPOND_POSIX_INCLUDE",
     "MILLPOND_POSIX_EXCLUDE",
     "MILLPOND_POSIX_WHOLE",
