@@ -1,5 +1,6 @@
 """Which paths the preload library serves, and what happens at the edge of those."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -50,6 +51,18 @@ def test_every_way_into_the_store_leads_to_the_buffer(served):
         env={"PWD": Path("alias/sub").absolute()},
     )
     assert tree() == {} and Path("outside").read_text() == "y"
+
+
+def test_a_rename_s_target_may_be_the_first_relative_path(served):
+    folder = os.open("out", os.O_RDONLY)
+    code = """
+        for name, folder in [('a', None), ('b', int(sys.argv[1]))]:
+            put(sys.argv[2], b'x')
+            os.rename(sys.argv[2], name, dst_dir_fd=folder)
+    """
+    served.run(code, folder, Path("out/new").resolve(), pass_fds=[folder])
+    os.close(folder)
+    assert tree() == {} and drained() == {"a": b"x", "b": b"x"}
 
 
 def test_patterns_choose_what_is_buffered(served):

@@ -55,7 +55,7 @@ impl Place {
             0 => return false,
             b'/' => table::any_served() && self.names_descriptor(),
             _ if self.folder == libc::AT_FDCWD => WORKING.is_within(config),
-            _ => table::is_within(self.folder),
+            _ => table::is_within(self.folder) || table::kind(self.folder) == table::Kind::Unknown,
         };
         starts_within
             || config.gates.iter().any(|gate| self.path.has_component(gate)) && self.passes_gate(config)

@@ -27,7 +27,8 @@ impl WorkingDirectory {
 
     #[cold]
     fn learn(&self, config: &Config, state: u64) -> bool {
-        let mut within = false;
+        // Within a call that is being served nothing is learnt, and the walk of the path decides.
+        let mut within = true;
         hook::aside(|| {
             within = std::env::current_dir().is_ok_and(|path| path.starts_with(&config.store));
             if !self.untracked.load(Relaxed) {
