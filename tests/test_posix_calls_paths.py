@@ -131,6 +131,8 @@ def test_a_drain_between_two_looks_changes_no_identity(served):
         fd = os.open('a', os.O_RDONLY)
         assert not is_served(fd) and identity(os.fstat(fd)) == identity(os.stat('a')) == before
         assert identity(os.fstat(folder)) == folder_before
+        os.link('a', 'b')
+        assert os.path.samefile('a', 'b')
     """)
     drained()
     go_on(looker)

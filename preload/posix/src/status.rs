@@ -28,7 +28,7 @@ const SIGHTINGS_MAX: usize = 64;
 /// `stat` or `statx`.
 pub trait Status: Copy {
     fn of(status: &stat) -> Self;
-    /// Has at least the fields that [`amend`](Self::amend) takes, the device, the mode and the time of
+    /// Has at least the fields that [`amend`](Self::amend) takes, the mode, the links and the time of
     /// modification.
     fn summary(&self) -> stat;
     /// Takes the inode, the size and the time of the last change.
@@ -69,6 +69,7 @@ impl Status for statx {
         (status.st_dev, status.st_ino) =
             (libc::makedev(self.stx_dev_major, self.stx_dev_minor), self.stx_ino);
         (status.st_mode, status.st_size) = (self.stx_mode.into(), self.stx_size as i64);
+        status.st_nlink = self.stx_nlink as _;
         (status.st_mtime, status.st_mtime_nsec) = (self.stx_mtime.tv_sec, self.stx_mtime.tv_nsec.into());
         (status.st_ctime, status.st_ctime_nsec) = (self.stx_ctime.tv_sec, self.stx_ctime.tv_nsec.into());
         status
@@ -183,7 +184,7 @@ impl Sightings {
 
     /// What was reported of this very version when it was buffered. The directory may keep coarser times.
     fn earlier(&self, now: &stat, path: impl FnOnce() -> Option<std::path::PathBuf>) -> Option<stat> {
-        let version = |status: &stat| (status.st_mode, status.st_size, status.st_mtime);
+        let version = |status: &stat| (status.st_mode, status.st_nlink, status.st_size, status.st_mtime);
         let is_same = |then: &stat| {
             version(then) == version(now) && [0, then.st_mtime_nsec].contains(&now.st_mtime_nsec)
         };
