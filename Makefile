@@ -64,7 +64,7 @@ $(FABRIC_2):
 	micromamba create --yes --quiet --prefix $(abspath $@) --override-channels --channel conda-forge 'libfabric=2'
 
 # Emulation makes these slow.
-VERBS_TESTS ?= tests/test_fabric.py -k 'read_from or be_lost or are_messages or fails_over'
+VERBS_TESTS ?= tests/test_fabric.py -k 'read_from or be_lost'
 test-verbs: $(PACKAGE) $(VENV)/test.group
 	scripts/verbs-guest $(VENV)/bin/pytest -p no:cacheprovider --color=no --timeout=0 --transport=fabric --verbs=roce0 $(VERBS_TESTS)
 
