@@ -1,6 +1,8 @@
 """One file that some processes reach through the buffer and others in the directory."""
 
 import sqlite3
+import sys
+import textwrap
 from contextlib import closing
 
 import pytest
@@ -31,6 +33,23 @@ def test_nor_is_one_that_the_process_has_inherited(served):
     with open("out/a") as file:
         code = "open('a', 'w').write('new'); assert os.read(int(sys.argv[1]), 9) == b'new'"
         served.run(code, file.fileno(), pass_fds=[file.fileno()])
+
+
+def test_a_preloaded_program_may_use_the_package_s_files_too(served):
+    code = """
+        import millpond, pathlib
+        with millpond.open('.') as store:
+            pathlib.Path('a').write_text('one two')
+            store.drain()
+            with store.file('a', 'r+') as file:
+                file.write(b'ONE')
+                assert file.pread(9, 0) == b'ONE two'
+            pathlib.Path('b').write_text('old')
+            with store.file('b', 'w') as file:
+                file.write(pathlib.Path('a').read_bytes())
+    """
+    served.start(sys.executable, "-c", textwrap.dedent(code)).finish()
+    assert drained() == {"a": b"ONE two", "b": b"ONE two"}
 
 
 @pytest.mark.parametrize("journal", ["delete", "wal"])

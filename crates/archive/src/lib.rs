@@ -28,7 +28,7 @@ mod zarr;
 pub use directory::Directory;
 pub use disk::Disk;
 pub use epoch::Epoch;
-pub use files::{Domains, FileSource, staged_file, stamp_at, stamp_of};
+pub use files::{Domains, FileSource, open_stored, staged_file, stamp_at, stamp_of};
 pub use fs::{FileKind, Fs, Stat};
 pub use heart::Heart;
 pub use journal::Journal;

@@ -14,6 +14,7 @@ use std::{
 use millpond_model::{Result, Serial};
 use millpond_protocol::file::{Attributes, FileMap, Stamp};
 pub(crate) use place::{place, remove};
+use rustix::fs::OFlags;
 
 use crate::{
     Directory,
@@ -48,9 +49,22 @@ pub fn stamp_of(metadata: &Metadata) -> Stamp {
 
 /// What is at a path now, which a network file system may not have in its cache. A final link is not followed.
 pub fn stamp_at(path: &Path) -> io::Result<Option<(Stamp, Metadata)>> {
-    use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
-    let _ = statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_FORCE_SYNC, StatxFlags::BASIC_STATS);
-    Ok(std::fs::symlink_metadata(path).if_present()?.map(|metadata| (stamp_of(&metadata), metadata)))
+    use rustix::fs::{AtFlags, StatxFlags, statx};
+    let Some(found) = open_past_libc(path, OFlags::PATH | OFlags::NOFOLLOW).if_present()? else {
+        return Ok(None);
+    };
+    let _ = statx(&found, "", AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC, StatxFlags::BASIC_STATS);
+    found.metadata().map(|metadata| Some((stamp_of(&metadata), metadata)))
+}
+
+/// Opens the directory's version of a file to read.
+pub fn open_stored(path: &Path) -> io::Result<std::fs::File> {
+    open_past_libc(path, OFlags::RDONLY)
+}
+
+/// In a program that also has the preload library, libc would give the buffer's version.
+fn open_past_libc(path: &Path, flags: OFlags) -> io::Result<std::fs::File> {
+    Ok(rustix::fs::open(path, flags | OFlags::CLOEXEC, rustix::fs::Mode::empty())?.into())
 }
 
 impl Directory {

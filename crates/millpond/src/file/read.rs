@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use millpond_archive::stamp_of;
+use millpond_archive::{open_stored, stamp_of};
 use millpond_client::Tries;
 use millpond_model::{Error, Result, bail};
 use millpond_protocol::file::{Base, FILE_BYTES_MAX, FileAnswer, FileRequest, Guard, Mapped, Stamp, Use};
@@ -158,7 +158,7 @@ impl Desk {
     fn open_base(&self, handle: &Handle, base: &Base, is_plain: bool) -> Option<Arc<File>> {
         let mut known = lock(&handle.base);
         if known.as_ref().is_none_or(|known| known.0 != base.stamp.inode) {
-            let file = File::open(self.place(&base.path)).ok()?;
+            let file = open_stored(&self.place(&base.path)).ok()?;
             let guard = if is_plain || base.guard != Guard::Exact { Guard::Inode } else { Guard::Exact };
             guard.admits(Some(base.stamp), stamp_of(&file.metadata().ok()?)).then_some(())?;
             *known = Some((base.stamp.inode, Arc::new(file)));
@@ -173,7 +173,7 @@ impl Desk {
             return Ok(file.clone());
         }
         let opened =
-            File::open(self.place(&state.name)).and_then(|file| Ok((stamp_of(&file.metadata()?), file)));
+            open_stored(&self.place(&state.name)).and_then(|file| Ok((stamp_of(&file.metadata()?), file)));
         let is_it = |(stamp, _): &(Stamp, File)| {
             let has_drained =
                 || self.directory.journal().is_ok_and(|journal| journal.contents().mark.is_none());
