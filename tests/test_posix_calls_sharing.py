@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from preloading import drained, go_on
+from preloading import drained, go_on, tree
 
 pytest_plugins = ["puppets", "clusters", "preloading"]
 
@@ -33,6 +33,15 @@ def test_nor_is_one_that_the_process_has_inherited(served):
     with open("out/a") as file:
         code = "open('a', 'w').write('new'); assert os.read(int(sys.argv[1]), 9) == b'new'"
         served.run(code, file.fileno(), pass_fds=[file.fileno()])
+
+
+def test_a_name_of_a_linked_file_is_removed_at_once(served):
+    served.run("""
+        put('a', b'one'), os.link('a', 'b'), os.link('a', 'c'), put('new', b'two')
+        os.unlink('a'), os.rename('new', 'b')
+        assert os.stat('c').st_nlink == 1
+    """)
+    assert tree() == {"b": b"two", "c": b"one"}
 
 
 def test_a_preloaded_program_may_use_the_package_s_files_too(served):

@@ -23,14 +23,15 @@ const F_SETSIG: c_int = 10;
 const PLAIN_LEASES: [u32; 7] =
     [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630, 0x2fc1_2fc1, 0x0bd0_0bd0];
 
-/// Whether this process has the real file open or mapped, or another on this host has it open to write.
+/// Whether the real file has another name too, or this process has it open or mapped, or another on this
+/// host has it open to write.
 pub fn is_in_use(name: &Name) -> Result<bool> {
-    let Real::File { device, inode } = name.real else { return Ok(false) };
+    let Real::File { device, inode, is_linked } = name.real else { return Ok(false) };
     learn_inherited();
     let is_used_here = table::lock().has_real(device, inode);
     agent::call(|overlay| {
         let is_real = matches!(overlay.look(&name.path)?, Sight::Directory);
-        Ok(is_real && (is_used_here || has_writer(&name.absolute())))
+        Ok(is_real && (is_linked || is_used_here || has_writer(&name.absolute())))
     })
 }
 

@@ -15,7 +15,7 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Real {
     Missing,
-    File { device: u64, inode: u64 },
+    File { device: u64, inode: u64, is_linked: bool },
     Folder,
     Link,
     Special,
@@ -25,7 +25,9 @@ impl Real {
     pub fn at(path: &Path) -> Option<Self> {
         match rustix::fs::lstat(path) {
             Ok(status) => Some(match FileType::from_raw_mode(status.st_mode) {
-                FileType::RegularFile => Self::File { device: status.st_dev, inode: status.st_ino },
+                FileType::RegularFile => {
+                    Self::File { device: status.st_dev, inode: status.st_ino, is_linked: status.st_nlink > 1 }
+                }
                 FileType::Directory => Self::Folder,
                 FileType::Symlink => Self::Link,
                 _ => Self::Special,

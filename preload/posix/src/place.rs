@@ -27,6 +27,8 @@ pub struct Place {
     folder: c_int,
     path: Text,
     follow: bool,
+    /// Whether a slash at its end makes the kernel follow a link all the same.
+    slash_follows: bool,
 }
 
 impl Place {
@@ -43,8 +45,13 @@ impl Place {
         Self::at(folder, path, libc::AT_SYMLINK_NOFOLLOW)
     }
 
+    /// A folder's entry that is to be removed or renamed.
+    pub fn entry(folder: c_int, path: Text) -> Self {
+        Self { slash_follows: false, ..Self::link_at(folder, path) }
+    }
+
     pub fn at(folder: c_int, path: Text, flags: c_int) -> Self {
-        Self { folder, path, follow: flags & libc::AT_SYMLINK_NOFOLLOW == 0 }
+        Self { folder, path, follow: flags & libc::AT_SYMLINK_NOFOLLOW == 0, slash_follows: true }
     }
 
     /// False for nearly all paths outside the store, at the price of one search through the text.
@@ -154,7 +161,8 @@ impl Place {
                 let Some(found) = Real::at(&at) else { return Ok(None) };
                 real = found;
             }
-            if real == Real::Link && (self.follow || wants_folder || !ahead.is_empty()) {
+            if real == Real::Link && (self.follow || wants_folder && self.slash_follows || !ahead.is_empty())
+            {
                 links += 1;
                 let Some(target) = at.read_link().ok().filter(|_| links <= LINKS_MAX) else {
                     return Ok(None);

@@ -25,20 +25,20 @@ hooks! {
     }
 
     fn unlink(path: Text) -> c_int {
-        Place::link(path).on_name(remove_file)
+        Place::entry(AT_FDCWD, path).on_name(remove_file)
     }
     fn rmdir(path: Text) -> c_int {
-        Place::link(path).on_name(remove_folder)
+        Place::entry(AT_FDCWD, path).on_name(remove_folder)
     }
     fn unlinkat(folder: c_int, path: Text, flags: c_int) -> c_int {
         match flags {
-            0 => Place::link_at(folder, path).on_name(remove_file),
-            libc::AT_REMOVEDIR => Place::link_at(folder, path).on_name(remove_folder),
+            0 => Place::entry(folder, path).on_name(remove_file),
+            libc::AT_REMOVEDIR => Place::entry(folder, path).on_name(remove_folder),
             _ => None,
         }
     }
     fn remove(path: Text) -> c_int {
-        Place::link(path).on_name(|name| match name.real {
+        Place::entry(AT_FDCWD, path).on_name(|name| match name.real {
             Real::Folder => remove_folder(name),
             _ => remove_file(name),
         })
@@ -124,7 +124,7 @@ pub fn rename_at(
     flags: c_uint,
     real: impl FnOnce() -> c_int,
 ) -> Option<c_int> {
-    let [from, to] = [from, to].map(|(folder, path)| Place::link_at(folder, path));
+    let [from, to] = [from, to].map(|(folder, path)| Place::entry(folder, path));
     if !from.may_be_ours() && !to.may_be_ours() {
         return None;
     }

@@ -82,11 +82,9 @@ pub fn try_open(folder: c_int, path: Text, flags: c_int, mode: mode_t, kind: &mu
     }
     hook::serve(|| {
         *kind = Kind::Unknown;
-        // The kernel refuses this, whatever the name stands for.
-        if flags & O_CREAT != 0 && path.bytes().ends_with(b"/") {
-            return Ok(None);
-        }
-        let Some(name) = place.find()? else { return Ok(None) };
+        // With O_CREAT, a file that is taken for a folder gives ENOTDIR or EISDIR.
+        let found = if flags & O_CREAT != 0 { place.find_for_kernel() } else { place.find() };
+        let Some(name) = found? else { return Ok(None) };
         *kind = Kind::Within;
         open_name(&name, flags, mode)
     })
