@@ -121,7 +121,7 @@ impl Transaction {
         drop(state);
         let (pool, to) = shared.resolve(self.attachment.as_deref(), slot.to).expect("it has the pool");
         pool.warm(to);
-        pool.write(to, &ArrayView::from_bytes(bytes, DType::UInt8, &[len]).expect("they are bytes"), 0);
+        pool.write_range(to, bytes);
         // What this has to say to the server goes with the commit at the latest.
         shared.state().session.conclude(block);
         true

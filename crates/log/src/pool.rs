@@ -20,7 +20,7 @@ use rustix::{
     mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags},
 };
 
-use crate::{ArrayView, Folder, Seat, crc32c, folder::POOL, fork_generation};
+use crate::{ArrayView, Folder, Seat, copy::Stores, crc32c, folder::POOL, fork_generation};
 
 pub fn page_bytes() -> u64 {
     rustix::param::page_size() as u64
@@ -169,6 +169,16 @@ impl Pool {
     pub fn write(&self, to: Extent, from: &ArrayView, from_byte: u64) {
         // SAFETY: `pointer` checks the bounds, and the lease makes the bytes the caller's alone.
         unsafe { from.gather(from_byte, self.pointer(to).as_ptr(), to.len as usize) }
+    }
+
+    /// The same for one write to a file, which fills `to`.
+    #[inline]
+    pub fn write_range(&self, to: Extent, bytes: &[u8]) {
+        assert_eq!(to.len, bytes.len() as u64);
+        let stores = Stores::for_file(bytes.len());
+        // SAFETY: `pointer` checks the bounds, and the lease makes the bytes the caller's alone.
+        unsafe { stores.copy(self.pointer(to).as_ptr(), bytes.as_ptr(), bytes.len()) };
+        stores.finish();
     }
 
     /// The first byte of `extent`, valid while the pool lives.

@@ -14,6 +14,8 @@ use super::LINE_BYTES;
 const STREAMED_ARRAY_BYTES_MIN: u64 = 1 << 20;
 /// A smaller piece does not repay the fence after it.
 const STREAMED_PIECE_BYTES_MIN: usize = 32 << 10;
+/// A file's writes add up to more than the cache holds, and ordinary stores would first load each line.
+const STREAMED_WRITE_BYTES_MIN: usize = 4 << 10;
 /// Within a larger block, the processor foresees most lines by itself.
 const SMALL_BLOCK_BYTES_MAX: usize = 8 << 10;
 
@@ -31,6 +33,11 @@ impl Stores {
     pub fn choose(array_bytes: u64, piece_bytes: usize) -> Self {
         let large = array_bytes >= STREAMED_ARRAY_BYTES_MIN && piece_bytes >= STREAMED_PIECE_BYTES_MIN;
         if large { Self::Streamed } else { Self::Cached }
+    }
+
+    #[inline]
+    pub fn for_file(write_bytes: usize) -> Self {
+        if write_bytes >= STREAMED_WRITE_BYTES_MIN { Self::Streamed } else { Self::Cached }
     }
 
     /// # Safety
