@@ -26,6 +26,7 @@ help:
 	@echo 'make bench-transactions  those of thousands of clients'
 	@echo 'make bench-staging  those of staging nodes, followers and forwarding'
 	@echo 'make bench-tables  those of tables, beside Redis, Cassandra and RocksDB'
+	@echo 'make bench-files  those of an unchanged program, beside tmpfs and the disk'
 	@echo 'make clean      remove what the other targets built'
 
 demo: $(PACKAGE) $(VENV)/demo.group
@@ -88,7 +89,8 @@ sim-scale: simulator
 	target/release/millpond-sim --ranks $(RANKS) --servers $$(( ($(RANKS) * 8192 + 999999) / 1000000 ))
 
 mpi-packages:
-	@scripts/debian-packages openmpi-bin libopenmpi-dev liblammps-dev pkg-config iproute2 gfortran libfabric1 valgrind
+	@scripts/debian-packages openmpi-bin libopenmpi-dev liblammps-dev pkg-config iproute2 gfortran libfabric1 valgrind \
+		lammps libhdf5-openmpi-dev netcdf-bin python3-torch fio
 
 clean:
 	rm -rf target build $(VENV)
@@ -106,7 +108,7 @@ $(VENV)/%.group: pyproject.toml $(VENV)/created
 	touch $@
 
 $(PACKAGE): pyproject.toml Cargo.toml Cargo.lock $(VENV)/created \
-		$(shell find crates bindings/python -name '*.rs' -o -name '*.py' -o -name '*.pyi' -o -name '*.toml')
+		$(shell find crates bindings/python preload -name '*.c' -o -name '*.rs' -o -name '*.py' -o -name '*.pyi' -o -name '*.toml')
 	@echo 'Building Millpond, which takes a few minutes the first time'
 	@rm -f $(VENV)/package-*
 	MATURIN_PEP517_ARGS='--profile $(CARGO_PROFILE)' $(VENV)/bin/pip install --quiet .

@@ -16,7 +16,7 @@ import pytest
 import millpond
 from support import ROOT, Process
 
-pytest.register_assert_rewrite("preloading", "sites")
+pytest.register_assert_rewrite("posix_runs", "preloading", "sites")
 hypothesis.settings.register_profile(
     "millpond",
     deadline=None,
@@ -84,11 +84,12 @@ def python(spawn):
 
 
 @pytest.fixture
-def mpirun(spawn):
-    """mpirun(size, *argv) starts Open MPI's launcher, as any user and on any number of cores."""
-
-    def mpirun(size, *argv, env=None, **options):
-        with_defaults = {
+def mpi_variables():
+    """What lets Open MPI's launcher run as any user and on any number of cores."""
+    with tempfile.TemporaryDirectory(
+        prefix="test-mpi-", dir="/dev/shm", ignore_cleanup_errors=True
+    ) as scratch:
+        yield {
             "OMPI_ALLOW_RUN_AS_ROOT": 1,
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1,
             "OMPI_MCA_mpi_yield_when_idle": 1,
@@ -98,17 +99,22 @@ def mpirun(spawn):
             "OMPI_MCA_oob_tcp_if_include": "lo",
             "OMPI_MCA_btl_vader_backing_directory": scratch,
             "OMPI_MCA_orte_tmpdir_base": scratch,
-            **(env or {}),
         }
+
+
+@pytest.fixture
+def mpirun(spawn, mpi_variables):
+    """mpirun(size, *argv) starts Open MPI's launcher."""
+
+    def mpirun(size, *argv, env=None, **options):
         launcher = ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", size]
-        started.append(spawn([*launcher, *argv], env=with_defaults, **options))
+        started.append(spawn([*launcher, *argv], env=mpi_variables | (env or {}), **options))
         return started[-1]
 
     started = []
-    with tempfile.TemporaryDirectory(prefix="test-mpi-", dir="/dev/shm") as scratch:
-        yield mpirun
-        for process in started:
-            process.kill()
+    yield mpirun
+    for process in started:
+        process.kill()
 
 
 class Ranks:

@@ -118,6 +118,7 @@ def test_destdir_stages_an_install_for_another_prefix(tmp_path):
         "lib/libmillpond.so",
         "lib/libmillpond.so.0",
         f"lib/libmillpond.so.{millpond.__version__}",
+        "lib/libmillpond_posix.so",
         "lib/pkgconfig/millpond.pc",
         *(f"share/millpond/fortran/{path.name}" for path in (ROOT / "bindings/fortran").iterdir()),
     }

@@ -1,4 +1,4 @@
-# The C library and the command: `make c` builds them, `make install PREFIX=… [DESTDIR=…]` installs them.
+# The C library, the preload library and the command: `make c` builds them, `make install PREFIX=… [DESTDIR=…]` installs them.
 
 CARGO ?= cargo
 PREFIX ?= /usr/local

@@ -6,7 +6,7 @@ case ${CARGO_PROFILE:-release} in
     dev) built=${CARGO_TARGET_DIR:-target}/debug ;;
     *) built=${CARGO_TARGET_DIR:-target}/${CARGO_PROFILE:-release} ;;
 esac
-if [ ! -f "$built/libmillpond_c.so" ] || [ ! -f "$built/millpond" ]; then
+if [ ! -f "$built/libmillpond_c.so" ] || [ ! -f "$built/libmillpond_posix.so" ] || [ ! -f "$built/millpond" ]; then
     echo "make install: nothing is built, and cargo is not on PATH; install Rust and run 'make c' first" >&2
     exit 1
 fi
@@ -24,6 +24,7 @@ install -D -m 755 "$built/millpond" "$root/bin/millpond"
 install -D -m 755 "$built/libmillpond_c.so" "$root/lib/libmillpond.so.$version"
 ln -sf "libmillpond.so.$version" "$root/lib/$soname"
 ln -sf "$soname" "$root/lib/libmillpond.so"
+install -D -m 755 -t "$root/lib" "$built/libmillpond_posix.so"
 install -D -m 644 -t "$root/include" bindings/c/include/*.h
 # As source, since a compiled Fortran module suits only the compiler that made it.
 install -D -m 644 -t "$root/share/millpond/fortran" bindings/fortran/*.f90 bindings/fortran/*.inc

@@ -2,7 +2,10 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, Parser, Subcommand, ValueEnum};
+use clap::{
+    Arg, ArgMatches, Args, Command, FromArgMatches, Parser, Subcommand, ValueEnum,
+    builder::{OsStringValueParser, TypedValueParser},
+};
 use millpond::admin::{Settings, settings::KNOWN};
 use millpond_forward::{CONNECTIONS_MAX, Peer};
 
@@ -27,6 +30,8 @@ pub enum Action {
         servers: Servers,
         #[command(flatten)]
         store: Target,
+        #[command(flatten)]
+        posix: Posix,
         /// The program and its arguments
         #[arg(last = true, required = true, value_name = "CMD")]
         command: Vec<OsString>,
@@ -57,7 +62,7 @@ pub enum Action {
         #[command(flatten)]
         store: Target,
     },
-    /// List the streams and tables, or one stream's steps, and report damage
+    /// List the streams, tables and buffered files, or one stream's steps, and report damage
     Ls {
         /// Print JSON
         #[arg(long)]
@@ -79,6 +84,14 @@ pub enum Action {
     Drain {
         #[command(flatten)]
         store: Target,
+    },
+    /// Load files of the directory into the running servers' buffer, ahead of a job that reads them
+    Stage {
+        #[command(flatten)]
+        store: Target,
+        /// Files, or folders to load with all below them: absolute, or from DIR
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
     },
     /// Go on with the servers and buffers that are left, after so many were lost that nothing commits
     Recover {
@@ -122,6 +135,40 @@ pub enum Action {
     Forward(Forward),
     /// Take in the steps and files that other sites forward, until SIGINT or SIGTERM
     Receive(Receive),
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Unchanged programs")]
+pub struct Posix {
+    /// Buffer the files that the program writes under DIR, by preloading a library into it
+    #[arg(long = "posix")]
+    pub enabled: bool,
+    /// Buffer only files that match. A pattern with a / is for the path from DIR, any other for each name in it
+    #[arg(long, value_name = "PATTERN", requires = "enabled", value_parser = pattern())]
+    pub include: Vec<OsString>,
+    /// Never buffer files that match
+    #[arg(long, value_name = "PATTERN", requires = "enabled", value_parser = pattern())]
+    pub exclude: Vec<OsString>,
+    /// Files that match appear whole or not at all, however long they stay open
+    #[arg(long, value_name = "PATTERN", requires = "enabled", value_parser = pattern())]
+    pub whole: Vec<OsString>,
+    /// `lazy` keeps files in the buffer until room is short or the program has ended
+    #[arg(long, value_parser = ["eager", "lazy"], requires = "enabled")]
+    pub drain: Option<String>,
+}
+
+/// Patterns reach the library one a line, and it matches them against plain relative paths.
+fn pattern() -> impl TypedValueParser<Value = OsString> {
+    OsStringValueParser::new().try_map(|pattern| {
+        let bytes = pattern.as_encoded_bytes();
+        if bytes.contains(&b'\n') {
+            Err("a pattern cannot hold a line break, but ? matches one")
+        } else if bytes.split(|&byte| byte == b'/').any(|name| matches!(name, b"" | b"." | b"..")) {
+            Err("it would match nothing; give a name, such as '*.log', or a path from DIR, such as 'logs/*'")
+        } else {
+            Ok(pattern)
+        }
+    })
 }
 
 #[derive(Args)]

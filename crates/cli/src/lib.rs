@@ -4,6 +4,7 @@ mod args;
 mod launch;
 mod ls;
 mod output;
+mod posix;
 mod run;
 mod serve;
 mod signals;
@@ -41,8 +42,8 @@ pub fn main(args: Vec<OsString>, this_command: Vec<OsString>) -> i32 {
 
 fn dispatch(action: Action, this_command: &[OsString]) -> Result<i32> {
     match action {
-        Action::Run { store, retries, command, servers } => {
-            return run::run(store, servers.count, retries, &command, this_command);
+        Action::Run { store, retries, command, servers, posix } => {
+            return run::run(store, servers.count, retries, &posix, &command, this_command);
         }
         Action::Verify { store, stream } => return verify::verify(&store, stream.as_deref()),
         Action::Forward(forward) => return sites::forward(forward),
@@ -57,6 +58,7 @@ fn dispatch(action: Action, this_command: &[OsString]) -> Result<i32> {
         Action::Ls { store, stream, json } => ls::ls(&store, stream.as_deref(), json),
         Action::Status { store, json } => status::status(&store, json),
         Action::Drain { store } => upkeep::drain(&store),
+        Action::Stage { store, paths } => upkeep::stage(&store, &paths),
         Action::Clean { store, force } => upkeep::clean(&store, force),
         Action::Rm { store, name, step } => upkeep::remove(&store, &name, step),
     }

@@ -1,7 +1,9 @@
 //! `ls`.
 
+use std::path::PathBuf;
+
 use millpond::{
-    DType, DrainMode, Keep, Result,
+    DType, DrainMode, FileInfo, Keep, Result,
     admin::{Flow, Inspection, StreamListing, TableListing, units::format_bytes},
 };
 use serde::Serialize;
@@ -18,6 +20,15 @@ const STEP_COST_BYTES_MIN: u64 = 256 << 10;
 enum Listed<'a> {
     Stream(&'a Stream),
     Table(&'a TableListing),
+    File(&'a File),
+}
+
+#[derive(Serialize)]
+struct File {
+    name: String,
+    bytes: u64,
+    writing: bool,
+    drained: bool,
 }
 
 #[derive(Serialize)]
@@ -71,13 +82,15 @@ pub fn ls(store: &Target, name: Option<&str>, json: bool) -> Result<()> {
             stream.variables = variables(store, name, step.number).ok();
         }
     }
+    let files = if name.is_none() { files(store)? } else { Vec::new() };
     if json {
-        return output::json(
-            &streams.iter().map(Listed::Stream).chain(tables.iter().map(Listed::Table)).collect::<Vec<_>>(),
-        );
+        let listed = streams.iter().map(Listed::Stream).chain(tables.iter().map(Listed::Table));
+        return output::json(&listed.chain(files.iter().map(Listed::File)).collect::<Vec<_>>());
     }
     match (name, &streams[..]) {
-        (_, []) if tables.is_empty() => output::print(format_args!("{dir} has no streams"))?,
+        (_, []) if tables.is_empty() && files.is_empty() => {
+            output::print(format_args!("{dir} has no streams"))?
+        }
         (_, []) => {}
         (Some(_), [stream]) => print_steps(stream)?,
         _ => print_streams(&streams)?,
@@ -86,7 +99,36 @@ pub fn ls(store: &Target, name: Option<&str>, json: bool) -> Result<()> {
         streams.iter().take(1).try_for_each(|_| output::print(""))?;
         print_tables(&tables)?;
     }
+    if !files.is_empty() {
+        if streams.len() + tables.len() > 0 {
+            output::print("")?;
+        }
+        print_files(&files)?;
+    }
     print_findings(&streams)
+}
+
+fn files(store: &Inspection) -> Result<Vec<File>> {
+    let describe = |(path, info): (PathBuf, FileInfo)| File {
+        name: path.to_string_lossy().into_owned(),
+        bytes: info.size,
+        writing: info.writing,
+        drained: !info.buffered,
+    };
+    Ok(store.files()?.into_iter().map(describe).collect())
+}
+
+fn print_files(files: &[File]) -> Result<()> {
+    let rows = files.iter().map(|File { name, bytes, writing, drained }| {
+        let state = match (writing, drained) {
+            (true, _) => "being written",
+            (false, false) => "undrained",
+            (false, true) => "drained",
+        };
+        let name = if name.contains(char::is_control) { format!("{name:?}") } else { name.clone() };
+        [name, format_bytes(*bytes), state.into()]
+    });
+    output::table(["FILE", ">SIZE", "STATE"], rows)
 }
 
 fn print_tables(tables: &[TableListing]) -> Result<()> {

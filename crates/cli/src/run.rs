@@ -15,9 +15,10 @@ use millpond::{
 
 use crate::{
     FAILURE,
-    args::{Launcher, Target},
+    args::{Launcher, Posix, Target},
     launch::{Launched, launch, running},
     output,
+    posix::{self, Variables},
     serve::spawn,
     signals::Forwarder,
 };
@@ -29,6 +30,8 @@ const NOT_FOUND: i32 = 127;
 struct Job<'a> {
     store: Target,
     this_command: &'a [OsString],
+    /// What the program's environment gains.
+    variables: Variables,
     /// None while the servers are someone else's.
     servers: Vec<OwnServer>,
 }
@@ -43,10 +46,16 @@ pub fn run(
     store: Target,
     servers: u32,
     retries: u32,
+    posix: &Posix,
     command: &[OsString],
     this_command: &[OsString],
 ) -> Result<i32> {
-    let mut job = Job { store, this_command, servers: Vec::new() };
+    let variables = if posix.enabled {
+        posix::prepare(&store, posix, command)?
+    } else {
+        store.flags.variables().collect()
+    };
+    let mut job = Job { store, this_command, variables, servers: Vec::new() };
     match running(&job.store).len() {
         0 => job.start_servers(servers)?,
         up if up < servers as usize => {
@@ -58,10 +67,14 @@ pub fn run(
         _ => {}
     }
     let mut signals = Forwarder::new().map_err(|cause| Error::io("cannot handle signals", cause))?;
+    let written_before = posix.enabled.then(|| posix::files_written(&job.store)).flatten();
     let status = job.attempts(retries, command, &mut signals).unwrap_or_else(|error| {
         output::error(error);
         FAILURE
     });
+    if status == 0 {
+        posix::warn_if_unused(&job.store, written_before);
+    }
     let last_words = "interrupted; `millpond drain` waits for what has yet to drain";
     let drained = signals.unless_interrupted(last_words, || job.finish()).unwrap_or_else(|error| {
         output::error(error);
@@ -82,10 +95,7 @@ impl Job<'_> {
                 return Ok(128 + signal);
             }
             let mut command = Command::new(program);
-            command
-                .args(args)
-                .envs(self.store.flags.variables())
-                .env("MILLPOND_ATTEMPT", attempt.to_string());
+            command.args(args).envs(&self.variables).env("MILLPOND_ATTEMPT", attempt.to_string());
             let mut child = match command.spawn() {
                 Ok(child) => child,
                 Err(cause) => {

@@ -40,6 +40,9 @@ pub fn status(store: &Target, json: bool) -> Result<()> {
     }
     field("undrained", format_bytes(status.undrained_bytes))?;
     for server in &status.servers {
+        if server.files_written > 0 {
+            field("files", format!("{} opened to write", server.files_written))?;
+        }
         server.drain_error.iter().try_for_each(|error| field("drain", format!("failing: {error}")))?;
         server.pending.iter().try_for_each(|waiting| field("pending", waiting.clone()))?;
     }

@@ -1,8 +1,10 @@
-//! `down`, `drain`, `recover`, `rm` and `clean`.
+//! `down`, `drain`, `stage`, `recover`, `rm` and `clean`.
+
+use std::path::PathBuf;
 
 use millpond::{
     Result,
-    admin::{self, Cleaned},
+    admin::{self, Cleaned, units::format_bytes},
 };
 use millpond_model::bail;
 
@@ -21,6 +23,11 @@ pub fn down(store: &Target) -> Result<()> {
 pub fn drain(store: &Target) -> Result<()> {
     admin::drain(&store.dir, store.settings())?;
     output::print(format_args!("{} is drained", store.dir.display()))
+}
+
+pub fn stage(store: &Target, paths: &[PathBuf]) -> Result<()> {
+    let (files, bytes) = admin::stage(&store.dir, store.settings(), paths)?;
+    output::print(format_args!("staged {} ({})", output::count(files as usize, "file"), format_bytes(bytes)))
 }
 
 pub fn recover(store: &Target) -> Result<()> {

@@ -1,0 +1,88 @@
+//! `run --posix`: the environment in which a program's files go through the buffer.
+
+mod library;
+mod linking;
+mod open_mpi;
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::{OsStr, OsString},
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::{Path, PathBuf},
+};
+
+use millpond::{Result, admin};
+
+use crate::{
+    args::{Posix, Target},
+    output,
+};
+
+pub const LD_PRELOAD: &str = "LD_PRELOAD";
+
+pub type Variables = BTreeMap<String, OsString>;
+
+/// Makes the store if need be, and gives what to add to the program's environment.
+pub fn prepare(store: &Target, posix: &Posix, command: &[OsString]) -> Result<Variables> {
+    let installed = library::find()?;
+    let root = admin::create(&store.dir)?;
+    let library = library::for_all_nodes(&installed, &root)?;
+    for program in linking::static_programs(command) {
+        output::note(format_args!(
+            "warning: {} is statically linked, so it bypasses the buffer and sees only what has drained",
+            program.display()
+        ));
+    }
+    let mut variables: Variables = store.flags.variables().collect();
+    // Ours is last, since a sanitizer's runtime insists on being first.
+    variables.insert(LD_PRELOAD.into(), extended(foreign_preloads(), ":", library.as_os_str()));
+    variables.extend(alias(&store.dir, &root).map(|alias| ("MILLPOND_POSIX_ALIAS".into(), alias.into())));
+    variables.insert("MILLPOND_POSIX".into(), root.into());
+    let lists = [("INCLUDE", &posix.include), ("EXCLUDE", &posix.exclude), ("WHOLE", &posix.whole)];
+    for (name, patterns) in lists.into_iter().filter(|(_, patterns)| !patterns.is_empty()) {
+        variables.insert(format!("MILLPOND_POSIX_{name}"), patterns.join(OsStr::new("\n")));
+    }
+    variables.extend(posix.drain.iter().map(|mode| ("MILLPOND_POSIX_DRAIN".into(), mode.into())));
+    variables.extend(open_mpi::forwarding(&variables));
+    Ok(variables)
+}
+
+/// The store as the user spells it, if that is by a symbolic link. The library knows paths into it by that name too.
+fn alias(dir: &Path, root: &Path) -> Option<PathBuf> {
+    let by_shell = env::var_os("PWD").map(|folder| Path::new(&folder).join(dir));
+    let mut spellings = by_shell.into_iter().chain(std::path::absolute(dir));
+    spellings.find(|path| path != root && path.canonicalize().is_ok_and(|real| real == root))
+}
+
+/// This process's `LD_PRELOAD` without Millpond's library, if anything is left.
+pub fn foreign_preloads() -> Option<OsString> {
+    let all = env::var_os(LD_PRELOAD)?;
+    let is_ours = |entry| Path::new(OsStr::from_bytes(entry)).ends_with(library::NAME);
+    let entries = all.as_bytes().split(|byte| b": ".contains(byte));
+    let foreign: Vec<_> = entries.filter(|entry| !entry.is_empty() && !is_ours(*entry)).collect();
+    (!foreign.is_empty()).then(|| OsString::from_vec(foreign.join(&b':')))
+}
+
+fn extended(list: Option<OsString>, separator: &str, more: &OsStr) -> OsString {
+    match list.filter(|list| !list.is_empty()) {
+        Some(list) => [&list, more].join(OsStr::new(separator)),
+        None => more.into(),
+    }
+}
+
+/// How often a file has been opened to write, if the store's root says.
+pub fn files_written(store: &Target) -> Option<u64> {
+    let servers = admin::status(&store.dir, store.settings()).ok()?.servers;
+    servers.iter().find(|server| server.root).map(|root| root.files_written)
+}
+
+pub fn warn_if_unused(store: &Target, written_before: Option<u64>) {
+    if written_before.is_some() && files_written(store) == written_before {
+        output::note(format_args!(
+            "warning: nothing was buffered: the program wrote no file under {} through the C library, or none \
+             that the patterns let in",
+            store.dir.display()
+        ));
+    }
+}
