@@ -1,4 +1,5 @@
-# `make bench`, `bench-cluster`, `bench-transactions`, `bench-staging` and `bench-tables`. docs/benchmarks.md explains their variables.
+# `make bench`, `bench-cluster`, `bench-transactions`, `bench-staging`, `bench-tables` and `bench-files`.
+# docs/benchmarks.md explains their variables.
 
 BENCH := build/bench
 PEERS ?= $(CURDIR)/$(BENCH)/peers
@@ -13,7 +14,7 @@ BENCH_PEER_FLAGS = -isystem "$(PEERS)/include" -L"$(PEERS)/lib" -Wl,-rpath,"$(PE
 	-Wl,--allow-shlib-undefined
 BENCH_PROGRAMS := speed footprint files $(if $(findstring peers,$(or $(ONLY),peers)),hdf5 adios2)
 
-.PHONY: bench bench-cluster bench-transactions bench-staging bench-tables bench-clients bench-library bench-peers
+.PHONY: bench bench-cluster bench-transactions bench-staging bench-tables bench-files bench-clients bench-library bench-peers
 
 bench: $(addprefix $(BENCH)/,$(BENCH_PROGRAMS)) $(PACKAGE)
 	@$(VENV)/bin/python bench/run.py --programs $(BENCH) --peers "$(PEERS)" --disk "$(DISK)" \
@@ -36,6 +37,10 @@ bench-tables: bench-clients
 	@scripts/debian-packages redis-server rocksdb-tools librocksdb-dev libfabric1 $(if $(shell command -v mvn),,maven)
 	@$(PYTHON) bench/tables.py --programs $(BENCH) --disk "$(DISK)" --rounds "$(ROUNDS)" --only "$(ONLY)"
 
+bench-files: $(BENCH)/posix bench-library
+	@$(PYTHON) bench/posix_files.py --programs $(BENCH) --disk "$(DISK)" --size "$(SIZE)" \
+		--rounds "$(ROUNDS)" --only "$(ONLY)"
+
 # With the C library, so that cargo chooses the same features and builds no dependency again.
 bench-clients: bench-library
 	@$(CARGO) build --quiet --release --locked -p millpond-bench-clients -p millpond-c -p millpond-cli
@@ -50,7 +55,7 @@ bench-peers:
 $(BENCH)/speed $(BENCH)/footprint $(BENCH)/cluster_rank: $(BENCH)/%: bench/%.c bench-library
 	@$(BENCH_CC) -I$(BENCH)/prefix/include -L$(BENCH)/prefix/lib -Wl,-rpath,'$$ORIGIN/prefix/lib' -lmillpond
 
-$(BENCH)/files $(BENCH)/delay: $(BENCH)/%: bench/%.c bench/ranks.h
+$(BENCH)/files $(BENCH)/delay $(BENCH)/posix: $(BENCH)/%: bench/%.c bench/ranks.h
 	@$(BENCH_CC)
 
 $(BENCH)/hdf5: bench/hdf5.c bench-peers
