@@ -56,15 +56,16 @@ def whole_frames(trajectory):
     return [(int(lines[0]), sorted(lines[8:-1])) for lines in frames if len(lines) == 8 + ATOMS + 1]
 
 
-@pytest.mark.parametrize("is_root", [True, False], ids=["the root", "another server"])
-def test_lammps_continues_from_a_restart_file_that_had_not_drained(script, is_root):
+@pytest.mark.parametrize("is_home", [True, False], ids=["the writer's server", "another"])
+def test_lammps_continues_from_a_restart_file_that_had_not_drained(script, is_home):
     job = script(JOB, "--servers=3", "--retries=1", "--drain=lazy", "--memory=256M")
     for rank in range(3):
         job.wait_for_output(f"rank {rank} is ")
     ranks = dict(re.findall(r"rank (\d) is (\d+)", job.stdout))
     wait_for(lambda: max(restart_files(), default=0) > 30, "some restart files")
     torn = stop_within_a_restart_file(int(ranks["0"]))
-    server = next(server for server in status()["servers"] if server["root"] == is_root)
+    candidates = [server for server in status()["servers"] if ("#" not in server["node"]) == is_home]
+    server = max(candidates, key=lambda server: server["root"])
     for pid in (server["pid"], *ranks.values()):
         with suppress(ProcessLookupError):
             os.kill(int(pid), signal.SIGKILL)
