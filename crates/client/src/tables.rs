@@ -31,6 +31,8 @@ use crate::{
 
 /// A server that is silent for so long may have been replaced, so the chart is worth another look.
 pub(crate) const SILENCE_MAX: Duration = Duration::from_millis(1500);
+/// Where a server needs longer than that for a large call, to send it again as soon would never get it through.
+const PATIENCE_MAX: Duration = Duration::from_secs(24);
 pub(crate) const SLICE: Duration = Duration::from_millis(50);
 /// So many keep their connections while no thread uses them.
 const IDLE_MAX: usize = 64;
@@ -43,6 +45,8 @@ pub struct Courier {
     satchel: Satchel,
     /// No other thread was calling when it began. Several that spin take the cores from each other and from the server.
     is_alone: bool,
+    /// How long a server may be silent on one of its own connections. Doubles whenever one has been.
+    patience: Duration,
     pub interrupt: Interrupt,
 }
 
@@ -68,7 +72,7 @@ impl Client {
         let (kept, is_alone) = (state.satchels.pop(), state.couriers == 1);
         let satchel =
             kept.unwrap_or_else(|| Satchel { caller: millpond_log::random_id(), ..Satchel::default() });
-        Ok(Courier { interrupt: shared.interrupt, shared, satchel, is_alone })
+        Ok(Courier { interrupt: shared.interrupt, shared, satchel, is_alone, patience: SILENCE_MAX })
     }
 
     /// Waits for the transactions that this process has committed alone and that write tables, so that it reads
@@ -174,6 +178,9 @@ impl Courier {
             post.connection.flush().is_ok() || self.satchel.posts.remove(&holder).is_none()
         });
         let gathered = self.gather(&mut awaited, answers);
+        if !awaited.is_empty() {
+            self.patience = PATIENCE_MAX.min(2 * self.patience);
+        }
         // A late answer must not be taken for that of a later call.
         awaited.iter().for_each(|(holder, _)| drop(self.satchel.posts.remove(holder)));
         gathered
@@ -193,7 +200,7 @@ impl Courier {
         }
         set_awake(posts, awaited, false);
         let mut is_woken = false;
-        while silence < SILENCE_MAX {
+        while silence < self.patience {
             let has_mail = awaited
                 .iter()
                 .any(|(holder, _)| posts[holder].mailbox.as_ref().is_some_and(Mailbox::has_message));
