@@ -14,7 +14,7 @@ import hypothesis
 import pytest
 
 import millpond
-from support import ROOT, Process
+from support import ROOT, Process, wait_for
 
 pytest.register_assert_rewrite("posix_runs", "preloading", "sites")
 hypothesis.settings.register_profile(
@@ -42,7 +42,8 @@ def memory_dir(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     monkeypatch.chdir(tmp_path)
     yield folder
-    shutil.rmtree(folder)
+    # A server that a killed command had started may still be removing its own part.
+    wait_for(lambda: shutil.rmtree(folder, ignore_errors=True) or not folder.exists(), f"{folder} to go")
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import millpond
-from c.fixtures import STRICT, output_of, pkg_config
+from c.fixtures import STRICT, install, output_of, pkg_config
 from support import ROOT
 
 pytest_plugins = ["c.fixtures"]
@@ -109,7 +109,7 @@ def test_the_library_outlives_dlclose(prefix, build, spawn):
 
 @pytest.mark.usefixtures("prefix")
 def test_destdir_stages_an_install_for_another_prefix(tmp_path):
-    output_of("make", "-C", ROOT, "install", "PREFIX=/opt/pond", f"DESTDIR={tmp_path}/stage")
+    install("PREFIX=/opt/pond", f"DESTDIR={tmp_path}/stage")
     staged = tmp_path / "stage/opt/pond"
     assert {str(path.relative_to(staged)) for path in (tmp_path / "stage").rglob("*") if path.is_file()} == {
         "bin/millpond",

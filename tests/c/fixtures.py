@@ -24,6 +24,11 @@ def output_of(*command, **options):
     return result.stdout
 
 
+def install(*variables):
+    """Installs what `make test-python` has built. To build again would wait for any other cargo that runs."""
+    output_of("make", "-C", ROOT, "--assume-old=c", "install", *variables)
+
+
 def pkg_config(prefix, *query):
     environment = os.environ | {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
     return shlex.split(output_of("pkg-config", *query, "millpond", env=environment))
@@ -44,7 +49,7 @@ def kill_after_step(job, path, stream, number):
 @pytest.fixture(scope="session")
 def prefix(tmp_path_factory):
     prefix = tmp_path_factory.mktemp("c") / "a user's prefix"
-    output_of("make", "-C", ROOT, "install", f"PREFIX={prefix}")
+    install(f"PREFIX={prefix}")
     return prefix
 
 
