@@ -9,11 +9,11 @@ use millpond_model::{
     DType, Extent, Json, Region, Result, bail, byte_count, error, names, units::format_bytes,
 };
 
-use super::{DraftId, Layout, Session, Ticket, drafts::Draft, lease};
+use super::{DraftId, Layout, Session, Ticket, drafts::Draft, lease, patches};
 use crate::{
     keeper::ALIGN_BYTES,
     message::{Batch, Handed},
-    vote::{Contribution, Declared, Likeness, Piece, Pieces, VotedBlock, VotedVariable},
+    vote::{Contribution, Declared, Form, Likeness, Piece, Pieces, VotedBlock, VotedVariable},
 };
 
 /// Records are checksummed in parallel and moved whole, so none but a reserved array is larger.
@@ -335,6 +335,9 @@ pub(super) fn complete(mut contribution: Contribution) -> Contribution {
         variable.blocks.retain(|block| {
             block.pieces.iter().map(|piece| piece.len).sum::<u64>() == block.region.elements() * size
         });
+        if variable.declared.form == Form::Ranges {
+            variable.blocks.dedup_by(|next, range| patches::join(range, next));
+        }
         !variable.blocks.is_empty()
     });
     // The vote is kept until its outcome.

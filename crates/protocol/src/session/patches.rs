@@ -5,7 +5,12 @@ use std::task::Poll;
 use millpond_model::{DType, Result};
 
 use super::{Block, DraftId, Layout, Session, Slot, drafts::Draft, lanes::UNDECIDED_MAX};
-use crate::{file::PATCHES, keeper::ALIGN_BYTES, message::Lane, vote::StepVote};
+use crate::{
+    file::PATCHES,
+    keeper::ALIGN_BYTES,
+    message::Lane,
+    vote::{StepVote, VotedBlock},
+};
 
 impl Session {
     /// Begins this process's next patch, or that of a transaction. It takes no message, and raises no earlier failure.
@@ -40,5 +45,50 @@ impl Session {
             Poll::Ready(Ok(Some(slot))) if slot.to.len == len => Some((block, slot)),
             other => unreachable!("a range that fits its lease got {other:?}"),
         }
+    }
+}
+
+/// Lets `range` take in `next` if that goes on where it ends, so that a file that is written in order has one.
+pub(super) fn join(range: &mut VotedBlock, next: &VotedBlock) -> bool {
+    if range.region.start[0] + range.region.count[0] != next.region.start[0] {
+        return false;
+    }
+    range.region.count[0] += next.region.count[0];
+    for &piece in &next.pieces {
+        match range.pieces.last_mut() {
+            Some(last) if (last.record, last.offset + last.len) == (piece.record, piece.offset) => {
+                last.len += piece.len
+            }
+            _ => range.pieces.push(piece),
+        }
+    }
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use millpond_model::{Dims, Region};
+
+    use super::*;
+    use crate::vote::Piece;
+
+    fn range(at: u64, pieces: &[(u64, u64, u64)]) -> VotedBlock {
+        let len = pieces.iter().map(|piece| piece.2).sum();
+        VotedBlock {
+            region: Region { start: Dims::from_slice(&[at]), ..Region::whole(&[len]) },
+            pieces: pieces.iter().map(|&(record, offset, len)| Piece { record, offset, len }).collect(),
+        }
+    }
+
+    #[test]
+    fn only_what_goes_on_is_joined() {
+        let mut joined = range(100, &[(1, 0, 64)]);
+        assert!(join(&mut joined, &range(164, &[(1, 64, 10)])));
+        // Padding lies before the first piece, and the second is in another record.
+        assert!(join(&mut joined, &range(174, &[(1, 192, 64), (2, 256, 2)])));
+        for at in [0, 100, 239, 241] {
+            assert!(!join(&mut joined, &range(at, &[(2, 258, 100)])));
+        }
+        assert_eq!(joined, range(100, &[(1, 0, 74), (1, 192, 64), (2, 256, 2)]));
     }
 }
