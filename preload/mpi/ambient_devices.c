@@ -50,8 +50,7 @@ static bool is_device(int fd) {
     } \
     INTERPOSE(FILE *, fopen, const char *path, const char *mode) { \
         FILE *stream = NEXT(fopen)(path, mode); \
-        if (stream && path && strncmp(path, "/dev/", 5) == 0) \
-            opened(path, fileno(stream)); \
+        if (stream && path && strncmp(path, "/dev/", 5) == 0) opened(path, fileno(stream)); \
         return stream; \
     }
 

@@ -153,11 +153,11 @@ static bool allgather_by_tree(const struct comm *comm, const struct layout *all)
     if (suits) {
         char *packed = layer_allocate(starts[comm->size]);
         struct piece own = layout_piece(all, comm->rank);
-        if (piece_bytes(own)) datatype_pack(own.type, own.buffer, own.count, packed + starts[comm->rank]);
+        datatype_pack(own.type, own.buffer, own.count, packed + starts[comm->rank]);
         tree_allgather(comm, packed, starts);
         for (int rank = 0; rank < comm->size; rank++) {
             struct piece piece = layout_piece(all, rank);
-            if (piece_bytes(piece)) datatype_unpack(piece.type, piece.buffer, packed + starts[rank], piece_bytes(piece));
+            datatype_unpack(piece.type, piece.buffer, packed + starts[rank], piece_bytes(piece));
         }
         free(packed);
     }

@@ -25,13 +25,13 @@ void *piece_room(struct piece piece) {
 
 void *piece_packed(struct piece piece) {
     void *packed = piece_room(piece);
-    if (!piece.type->dense && piece_bytes(piece)) datatype_pack(piece.type, piece.buffer, piece.count, packed);
+    if (!piece.type->dense) datatype_pack(piece.type, piece.buffer, piece.count, packed);
     return packed;
 }
 
 void piece_close(struct piece piece, void *packed, uint64_t bytes) {
     if (piece.type->dense) return;
-    if (bytes) datatype_unpack(piece.type, piece.buffer, packed, bytes);
+    datatype_unpack(piece.type, piece.buffer, packed, bytes);
     free(packed);
 }
 

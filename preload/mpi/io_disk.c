@@ -103,7 +103,9 @@ int64_t disk_size(struct disk_file *file) {
     return ON_OPEN(file, or_errno(fstat(file->fd, &status)) ?: status.st_size);
 }
 
-int64_t disk_resize(struct disk_file *file, int64_t bytes) { return ON_OPEN(file, or_errno(ftruncate(file->fd, bytes))); }
+int64_t disk_resize(struct disk_file *file, int64_t bytes) {
+    return ON_OPEN(file, or_errno(ftruncate(file->fd, bytes)));
+}
 
 int64_t disk_allocate(struct disk_file *file, int64_t bytes) {
     return ON_OPEN(file, bytes ? -posix_fallocate(file->fd, 0, bytes) : 0);
