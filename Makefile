@@ -90,7 +90,7 @@ sim-scale: simulator
 
 mpi-packages:
 	@scripts/debian-packages openmpi-bin libopenmpi-dev liblammps-dev pkg-config iproute2 gfortran libfabric1 valgrind \
-		lammps libhdf5-openmpi-dev netcdf-bin python3-torch fio
+		lammps libhdf5-openmpi-dev netcdf-bin python3-torch fio mpich libmpich-dev hpcc
 
 clean:
 	rm -rf target build $(VENV)
@@ -108,7 +108,7 @@ $(VENV)/%.group: pyproject.toml $(VENV)/created
 	touch $@
 
 $(PACKAGE): pyproject.toml Cargo.toml Cargo.lock $(VENV)/created \
-		$(shell find crates bindings/python preload -name '*.c' -o -name '*.rs' -o -name '*.py' -o -name '*.pyi' -o -name '*.toml')
+		$(shell find crates bindings/python preload -name '*.[ch]' -o -name '*.rs' -o -name '*.py' -o -name '*.pyi' -o -name '*.toml')
 	@echo 'Building Millpond, which takes a few minutes the first time'
 	@rm -f $(VENV)/package-*
 	MATURIN_PEP517_ARGS='--profile $(CARGO_PROFILE)' $(VENV)/bin/pip install --quiet .

@@ -47,7 +47,7 @@ bench-clients: bench-library
 	@cp target/release/clients target/release/ycsb $(BENCH)
 
 bench-library:
-	@$(MAKE) --no-print-directory install PREFIX=$(BENCH)/prefix DESTDIR=
+	@$(MAKE) --no-print-directory install PREFIX=$(BENCH)/prefix DESTDIR= MPICC=
 
 bench-peers:
 	@sh bench/peers.sh "$(PEERS)"

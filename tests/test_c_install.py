@@ -119,8 +119,10 @@ def test_destdir_stages_an_install_for_another_prefix(tmp_path):
         "lib/libmillpond.so.0",
         f"lib/libmillpond.so.{millpond.__version__}",
         "lib/libmillpond_posix.so",
+        "lib/libmillpond_rank.so",
         "lib/pkgconfig/millpond.pc",
         *(f"share/millpond/fortran/{path.name}" for path in (ROOT / "bindings/fortran").iterdir()),
+        *(f"share/millpond/mpi/{path.name}" for path in (ROOT / "preload/mpi").iterdir()),
     }
     assert pkg_config(staged, "--cflags") == ["-I/opt/pond/include"]
     assert millpond.__version__ in output_of(staged / "bin/millpond", "--version")

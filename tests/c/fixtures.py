@@ -26,7 +26,7 @@ def output_of(*command, **options):
 
 def install(*variables):
     """Installs what `make test-python` has built. To build again would wait for any other cargo that runs."""
-    output_of("make", "-C", ROOT, "--assume-old=c", "install", *variables)
+    output_of("make", "-C", ROOT, "--assume-old=c", "install", "MPICC=", *variables)
 
 
 def pkg_config(prefix, *query):

@@ -1,4 +1,4 @@
-"""maturin's build backend, which builds one library, extended to put the preload library in the package."""
+"""maturin's build backend, which builds one library, extended to put the preload libraries in the package."""
 
 import argparse
 import json
@@ -18,13 +18,16 @@ from maturin import (  # noqa: F401
     prepare_metadata_for_build_wheel,
 )
 
-LIBRARY = Path("bindings/python/millpond/libmillpond_posix.so")
+PACKAGE = Path("bindings/python/millpond")
+LIBRARIES = [PACKAGE / f"libmillpond_{name}.so" for name in ("posix", "rank")]
+# The command compiles it against the user's MPI.
+MPI_LAYER = PACKAGE / "mpi"
 Settings = dict[str, Any] | None
 
 os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"
 
 
-def build_library(config_settings: Settings) -> None:
+def add_preloads(config_settings: Settings) -> None:
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--profile", default="release")
     parser.add_argument("--target")
@@ -34,26 +37,34 @@ def build_library(config_settings: Settings) -> None:
     command = ["cargo", "build", "--locked", "--lib", "--message-format=json-render-diagnostics"]
     command += [f"--{name}={value}" for name, value in vars(given).items() if value]
     # With the other two, cargo chooses the features that the extension has, and builds no dependency twice.
-    command += [f"--package=millpond-{name}" for name in ("posix", "c", "cli")]
+    command += [f"--package=millpond-{name}" for name in ("posix", "rank", "c", "cli")]
     messages = map(json.loads, subprocess.check_output(command).splitlines())
-    files = (Path(name) for message in messages for name in message.get("filenames", []))
-    # A running program may have the old one mapped.
-    LIBRARY.unlink(missing_ok=True)
-    shutil.copy(next(file for file in files if file.name == LIBRARY.name), LIBRARY)
+    files = {Path(name).name: name for message in messages for name in message.get("filenames", [])}
+    # A running program may have the old ones mapped.
+    remove_additions()
+    for library in LIBRARIES:
+        shutil.copy(files[library.name], library)
+    shutil.copytree("preload/mpi", MPI_LAYER)
+
+
+def remove_additions() -> None:
+    for library in LIBRARIES:
+        library.unlink(missing_ok=True)
+    shutil.rmtree(MPI_LAYER, ignore_errors=True)
 
 
 def build_wheel(
     wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
 ) -> str:
-    build_library(config_settings)
+    add_preloads(config_settings)
     try:
         return maturin.build_wheel(wheel_directory, config_settings, metadata_directory)
     finally:
-        LIBRARY.unlink()
+        remove_additions()
 
 
 def build_editable(
     wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
 ) -> str:
-    build_library(config_settings)
+    add_preloads(config_settings)
     return maturin.build_editable(wheel_directory, config_settings, metadata_directory)

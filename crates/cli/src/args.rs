@@ -22,20 +22,17 @@ pub enum Action {
     /// Start servers, run a program, then drain and stop
     ///
     /// Exits with the program's status, or with 1 if it succeeded and the drain failed.
-    Run {
-        /// Run the program again after a failure, up to K times. It sees MILLPOND_ATTEMPT=0, 1, …
-        #[arg(long, value_name = "K", default_value_t = 0)]
-        retries: u32,
-        #[command(flatten)]
-        servers: Servers,
-        #[command(flatten)]
-        store: Target,
-        #[command(flatten)]
-        posix: Posix,
-        /// The program and its arguments
-        #[arg(last = true, required = true, value_name = "CMD")]
+    Run(Run),
+    /// Stand in for a rank of `run --log-messages`
+    #[command(hide = true)]
+    Supervise {
+        order: String,
+        #[arg(last = true)]
         command: Vec<OsString>,
     },
+    /// Compile the MPI layer into an installation
+    #[command(hide = true)]
+    BuildLayer { mpicc: PathBuf, folder: PathBuf },
     /// Start servers in the background, and return when they are ready
     Up {
         #[command(flatten)]
@@ -135,6 +132,48 @@ pub enum Action {
     Forward(Forward),
     /// Take in the steps and files that other sites forward, until SIGINT or SIGTERM
     Receive(Receive),
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// Run the program again after a failure, up to K times. It sees MILLPOND_ATTEMPT=0, 1, …
+    #[arg(long, value_name = "K", default_value_t = 0)]
+    pub retries: u32,
+    #[command(flatten)]
+    pub servers: Servers,
+    #[command(flatten)]
+    pub store: Target,
+    #[command(flatten)]
+    pub posix: Posix,
+    #[command(flatten)]
+    pub replay: Replay,
+    /// The program and its arguments
+    #[arg(last = true, required = true, value_name = "CMD")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "MPI programs")]
+pub struct Replay {
+    /// Log messages, so that a rank that is killed starts again alone. CMD starts the ranks by mpirun, mpiexec or srun
+    #[arg(long, conflicts_with = "enabled")]
+    pub log_messages: bool,
+    /// Memory for the end of each rank's log, rounded down to a power of two. The rest spills
+    #[arg(long, value_name = "SIZE", default_value = "64M", requires = "log_messages", value_parser = crate::replay::message_memory)]
+    pub message_memory: u64,
+    /// What must be as before in a replay's messages
+    #[arg(long, value_name = "WHAT", default_value = "bytes", requires = "log_messages")]
+    pub compare: Compare,
+    /// The C compiler of the program's MPI [default: the one beside the launcher]
+    #[arg(long, value_name = "PATH", requires = "log_messages")]
+    pub mpicc: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Compare {
+    Bytes,
+    /// Only receivers, tags and lengths, for a program that sends memory which it never set
+    Envelopes,
 }
 
 #[derive(Args)]

@@ -16,7 +16,7 @@ use millpond_model::error;
 
 use crate::{
     args::{Launcher, Target, variable},
-    output, posix,
+    output, preload,
 };
 
 /// The line with which a launched server ends its start-up messages.
@@ -149,9 +149,9 @@ fn spawn_server(
         }
     }
     // A preloaded script may be the one that starts servers.
-    match posix::foreign_preloads() {
-        Some(others) => command.env(posix::LD_PRELOAD, others),
-        None => command.env_remove(posix::LD_PRELOAD),
+    match preload::foreign_preloads() {
+        Some(others) => command.env(preload::LD_PRELOAD, others),
+        None => command.env_remove(preload::LD_PRELOAD),
     };
     let open: Vec<i32> = (std::fs::read_dir("/proc/self/fd")?)
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok().filter(|&fd| fd > 2))

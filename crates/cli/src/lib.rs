@@ -5,6 +5,8 @@ mod launch;
 mod ls;
 mod output;
 mod posix;
+mod preload;
+mod replay;
 mod run;
 mod serve;
 mod signals;
@@ -42,9 +44,9 @@ pub fn main(args: Vec<OsString>, this_command: Vec<OsString>) -> i32 {
 
 fn dispatch(action: Action, this_command: &[OsString]) -> Result<i32> {
     match action {
-        Action::Run { store, retries, command, servers, posix } => {
-            return run::run(store, servers.count, retries, &posix, &command, this_command);
-        }
+        Action::Run(run) => return run::run(run, this_command),
+        Action::Supervise { order, command } => return replay::supervise(&order, command, this_command),
+        Action::BuildLayer { mpicc, folder } => replay::layer::install(&mpicc, &folder),
         Action::Verify { store, stream } => return verify::verify(&store, stream.as_deref()),
         Action::Forward(forward) => return sites::forward(forward),
         Action::Receive(receive) => sites::receive(receive),

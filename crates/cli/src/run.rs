@@ -4,8 +4,9 @@ use std::{
     ffi::OsString,
     io::{self, BufRead},
     os::unix::process::ExitStatusExt,
-    process::{Child, Command},
+    process::{Child, Command, ExitStatus},
     sync::mpsc,
+    time::Duration,
 };
 
 use millpond::{
@@ -15,10 +16,11 @@ use millpond::{
 
 use crate::{
     FAILURE,
-    args::{Launcher, Posix, Target},
+    args::{Launcher, Run, Servers, Target},
     launch::{Launched, launch, running},
-    output,
-    posix::{self, Variables},
+    output, posix,
+    preload::{Variables, open_mpi},
+    replay::Logging,
     serve::spawn,
     signals::Forwarder,
 };
@@ -26,12 +28,15 @@ use crate::{
 /// As a shell exits when it cannot start a program.
 const NOT_EXECUTABLE: i32 = 126;
 const NOT_FOUND: i32 = 127;
+/// What belongs to a node does not all fail at the same moment.
+const AFTERSHOCK: Duration = Duration::from_secs(1);
 
 struct Job<'a> {
     store: Target,
     this_command: &'a [OsString],
     /// What the program's environment gains.
     variables: Variables,
+    logging: Option<Logging>,
     /// None while the servers are someone else's.
     servers: Vec<OwnServer>,
 }
@@ -42,20 +47,18 @@ struct OwnServer {
     relayed: mpsc::Receiver<()>,
 }
 
-pub fn run(
-    store: Target,
-    servers: u32,
-    retries: u32,
-    posix: &Posix,
-    command: &[OsString],
-    this_command: &[OsString],
-) -> Result<i32> {
-    let variables = if posix.enabled {
-        posix::prepare(&store, posix, command)?
-    } else {
-        store.flags.variables().collect()
-    };
-    let mut job = Job { store, this_command, variables, servers: Vec::new() };
+pub fn run(run: Run, this_command: &[OsString]) -> Result<i32> {
+    let Run { retries, servers: Servers { count: servers }, store, posix, replay, command } = run;
+    let mut variables = store.flags.variables().collect();
+    if posix.enabled {
+        posix::prepare(&store, &posix, &command, &mut variables)?;
+    }
+    let prepare = || Logging::prepare(&store, &replay, &command, this_command, &mut variables);
+    let logging = replay.log_messages.then(prepare).transpose()?;
+    if posix.enabled || logging.is_some() {
+        variables.extend(open_mpi::forwarding(&variables));
+    }
+    let mut job = Job { store, this_command, variables, logging, servers: Vec::new() };
     match running(&job.store).len() {
         0 => job.start_servers(servers)?,
         up if up < servers as usize => {
@@ -68,7 +71,7 @@ pub fn run(
     }
     let mut signals = Forwarder::new().map_err(|cause| Error::io("cannot handle signals", cause))?;
     let written_before = posix.enabled.then(|| posix::files_written(&job.store)).flatten();
-    let status = job.attempts(retries, command, &mut signals).unwrap_or_else(|error| {
+    let status = job.attempts(retries, &command, &mut signals).unwrap_or_else(|error| {
         output::error(error);
         FAILURE
     });
@@ -94,24 +97,27 @@ impl Job<'_> {
             if let Some(signal) = signals.stop_request() {
                 return Ok(128 + signal);
             }
+            if let Some(logging) = &mut self.logging {
+                logging.begin(&self.store, &mut self.variables)?;
+            }
             let mut command = Command::new(program);
             command.args(args).envs(&self.variables).env("MILLPOND_ATTEMPT", attempt.to_string());
             let mut child = match command.spawn() {
                 Ok(child) => child,
                 Err(cause) => {
                     output::error(format_args!("cannot run {}: {cause}", program.display()));
-                    return Ok(if cause.kind() == io::ErrorKind::NotFound {
-                        NOT_FOUND
-                    } else {
-                        NOT_EXECUTABLE
-                    });
+                    let is_missing = cause.kind() == io::ErrorKind::NotFound;
+                    return self.end_logging(if is_missing { NOT_FOUND } else { NOT_EXECUTABLE });
                 }
             };
-            let status = (signals.wait_for(&mut child))
+            let status = (signals.wait_for(&mut child, || self.mend_under_ranks()))
                 .map_err(|cause| Error::io(format_args!("cannot wait for {}", program.display()), cause))?;
-            if status.success() || attempt == retries || signals.stop_request().is_some() {
-                return Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)));
+            let own = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));
+            let code = self.end_logging(own)?;
+            if code == 0 || attempt == retries || signals.stop_request().is_some() {
+                return Ok(code);
             }
+            let status = if code == own { status } else { ExitStatus::from_raw(code << 8) };
             attempt += 1;
             output::note(format_args!(
                 "{} failed ({status}); retry {attempt} of {retries}",
@@ -119,6 +125,20 @@ impl Job<'_> {
             ));
             self.mend()?;
         }
+    }
+
+    /// Ranks that log their messages outlive a server, and need the store to go on.
+    fn mend_under_ranks(&mut self) {
+        let has_ended = |server: &mut OwnServer| matches!(server.child.try_wait(), Ok(Some(_)));
+        if self.logging.is_some() && self.servers.iter_mut().any(has_ended) {
+            std::thread::sleep(AFTERSHOCK);
+            self.mend().unwrap_or_else(output::error);
+        }
+    }
+
+    fn end_logging(&mut self, status: i32) -> Result<i32> {
+        self.mend_under_ranks();
+        self.logging.as_ref().map_or(Ok(status), |logging| logging.end(&self.store, status))
     }
 
     /// Tells followers whether dead writers will be back. The program runs whether or not they hear it.

@@ -23,11 +23,13 @@ impl Forwarder {
         Ok(Self { signals: SignalsInfo::new(optional.chain([SIGINT, SIGTERM, SIGCHLD]))?, stop: None })
     }
 
-    pub fn wait_for(&mut self, child: &mut Child) -> io::Result<ExitStatus> {
+    /// `look` is called whenever another child may have ended.
+    pub fn wait_for(&mut self, child: &mut Child, mut look: impl FnMut()) -> io::Result<ExitStatus> {
         loop {
             if let Some(status) = child.try_wait()? {
                 return Ok(status);
             }
+            look();
             for info in self.signals.wait() {
                 self.notice(info.si_signo);
                 // The terminal sent Ctrl-C to the program too, and mpirun takes a second one as "abort now".

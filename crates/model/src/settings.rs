@@ -40,8 +40,13 @@ pub const KNOWN: [(&str, &str); 15] = [
 ];
 
 /// Variables that Millpond sets for a program, and that are no settings.
-const OUTPUT_VARIABLES: [&str; 7] = [
+const OUTPUT_VARIABLES: [&str; 12] = [
     "MILLPOND_ATTEMPT",
+    "MILLPOND_REPLAY",
+    "MILLPOND_REPLAY_LAUNCH",
+    "MILLPOND_REPLAY_LIFE",
+    "MILLPOND_REPLAY_RANK",
+    "MILLPOND_REPLAY_SITE",
     "MILLPOND_POSIX",
     "MILLPOND_POSIX_ALIAS",
     "MILLPOND_POSIX_INCLUDE",

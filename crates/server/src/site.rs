@@ -21,7 +21,7 @@ pub struct Site {
     pub settings: Settings,
     node: String,
     memory_dir: PathBuf,
-    pub(crate) spill_dir: PathBuf,
+    pub spill_dir: PathBuf,
     /// Set if this node cannot see the directory, and has only this file to go by.
     contact: Option<PathBuf>,
 }
@@ -69,7 +69,7 @@ impl Site {
         Ok(contact)
     }
 
-    pub(crate) fn memory_dir(&self) -> &Path {
+    pub fn memory_dir(&self) -> &Path {
         &self.memory_dir
     }
 

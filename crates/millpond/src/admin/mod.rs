@@ -4,6 +4,7 @@
 
 pub mod copying;
 mod servers;
+pub mod supervising;
 
 use std::path::{Path, PathBuf};
 

@@ -21,7 +21,7 @@ pub fn static_programs(command: &[OsString]) -> impl Iterator<Item = &Path> {
 }
 
 /// As mpirun looks for a program: on the `PATH`, and then here.
-fn locate(word: &Path) -> Option<PathBuf> {
+pub fn locate(word: &Path) -> Option<PathBuf> {
     let is_bare = !word.as_os_str().as_encoded_bytes().contains(&b'/');
     let search = env::var_os("PATH").filter(|_| is_bare).unwrap_or_default();
     let mut paths = env::split_paths(&search).map(|folder| folder.join(word)).chain([word.into()]);

@@ -1,14 +1,8 @@
 //! `run --posix`: the environment in which a program's files go through the buffer.
 
-mod library;
-mod linking;
-mod open_mpi;
-
 use std::{
-    collections::BTreeMap,
     env,
     ffi::{OsStr, OsString},
-    os::unix::ffi::{OsStrExt, OsStringExt},
     path::{Path, PathBuf},
 };
 
@@ -17,15 +11,12 @@ use millpond::{Result, admin};
 use crate::{
     args::{Posix, Target},
     output,
+    preload::{self, Variables, library, linking},
 };
 
-pub const LD_PRELOAD: &str = "LD_PRELOAD";
-
-pub type Variables = BTreeMap<String, OsString>;
-
-/// Makes the store if need be, and gives what to add to the program's environment.
-pub fn prepare(store: &Target, posix: &Posix, command: &[OsString]) -> Result<Variables> {
-    let installed = library::find()?;
+/// Makes the store if need be, and adds to the program's environment.
+pub fn prepare(store: &Target, posix: &Posix, command: &[OsString], variables: &mut Variables) -> Result<()> {
+    let installed = library::find(library::POSIX)?;
     let root = admin::create(&store.dir)?;
     let library = library::for_all_nodes(&installed, &root)?;
     for program in linking::static_programs(command) {
@@ -34,9 +25,7 @@ pub fn prepare(store: &Target, posix: &Posix, command: &[OsString]) -> Result<Va
             program.display()
         ));
     }
-    let mut variables: Variables = store.flags.variables().collect();
-    // Ours is last, since a sanitizer's runtime insists on being first.
-    variables.insert(LD_PRELOAD.into(), extended(foreign_preloads(), ":", library.as_os_str()));
+    preload::preload(&library, variables);
     variables.extend(alias(&store.dir, &root).map(|alias| ("MILLPOND_POSIX_ALIAS".into(), alias.into())));
     variables.insert("MILLPOND_POSIX".into(), root.into());
     let lists = [("INCLUDE", &posix.include), ("EXCLUDE", &posix.exclude), ("WHOLE", &posix.whole)];
@@ -44,8 +33,7 @@ pub fn prepare(store: &Target, posix: &Posix, command: &[OsString]) -> Result<Va
         variables.insert(format!("MILLPOND_POSIX_{name}"), patterns.join(OsStr::new("\n")));
     }
     variables.extend(posix.drain.iter().map(|mode| ("MILLPOND_POSIX_DRAIN".into(), mode.into())));
-    variables.extend(open_mpi::forwarding(&variables));
-    Ok(variables)
+    Ok(())
 }
 
 /// The store as the user spells it, if that is by a symbolic link. The library knows paths into it by that name too.
@@ -53,22 +41,6 @@ fn alias(dir: &Path, root: &Path) -> Option<PathBuf> {
     let by_shell = env::var_os("PWD").map(|folder| Path::new(&folder).join(dir));
     let mut spellings = by_shell.into_iter().chain(std::path::absolute(dir));
     spellings.find(|path| path != root && path.canonicalize().is_ok_and(|real| real == root))
-}
-
-/// This process's `LD_PRELOAD` without Millpond's library, if anything is left.
-pub fn foreign_preloads() -> Option<OsString> {
-    let all = env::var_os(LD_PRELOAD)?;
-    let is_ours = |entry| Path::new(OsStr::from_bytes(entry)).ends_with(library::NAME);
-    let entries = all.as_bytes().split(|byte| b": ".contains(byte));
-    let foreign: Vec<_> = entries.filter(|entry| !entry.is_empty() && !is_ours(*entry)).collect();
-    (!foreign.is_empty()).then(|| OsString::from_vec(foreign.join(&b':')))
-}
-
-fn extended(list: Option<OsString>, separator: &str, more: &OsStr) -> OsString {
-    match list.filter(|list| !list.is_empty()) {
-        Some(list) => [&list, more].join(OsStr::new(separator)),
-        None => more.into(),
-    }
 }
 
 /// How often a file has been opened to write, if the store's root says.

@@ -1,4 +1,4 @@
-//! Where the preload library is, and a path from which every node can load it.
+//! Where a preload library is, and a path from which every node can load it.
 
 use std::{
     env, fs, io,
@@ -13,22 +13,35 @@ use millpond::{Error, Result};
 use millpond_model::{bail, error};
 use rustix::fs::StatVfsMountFlags;
 
-pub const NAME: &str = "libmillpond_posix.so";
+pub const POSIX: &str = "libmillpond_posix.so";
+pub const RANK: &str = "libmillpond_rank.so";
+pub const MPI: &str = "libmillpond_mpi.so";
+pub const ALL: [&str; 3] = [POSIX, RANK, MPI];
 
 /// Beside this code, as in cargo's target folder and the Python package, or in the `lib` of its prefix.
-pub fn find() -> Result<PathBuf> {
-    let code = this_code().map_err(|cause| Error::io(format_args!("cannot look for {NAME}"), cause))?;
+pub fn find(name: &str) -> Result<PathBuf> {
+    find_among(name, &[name, &format!("../lib/{name}")])
+}
+
+/// The first of `places` that exists. They are relative to the folder of this code.
+pub fn find_among(what: &str, places: &[&str]) -> Result<PathBuf> {
+    let code = this_code().map_err(|cause| Error::io(format_args!("cannot look for {what}"), cause))?;
     let beside = code.parent().unwrap_or(&code);
-    let lib = beside.with_file_name("lib");
-    [beside, &lib].into_iter().map(|folder| folder.join(NAME)).find(|path| path.is_file()).ok_or_else(|| {
-        error!(
-            NotFound,
-            "--posix needs {NAME}, which is neither in {} nor in {}; `make install` and `pip install .` both \
-             install it with the command",
-            beside.display(),
-            lib.display()
-        )
+    let whole = |place: &&str| match place.strip_prefix("../") {
+        Some(place) => beside.with_file_name(place),
+        None => beside.join(place),
+    };
+    let paths: Vec<_> = places.iter().map(whole).collect();
+    paths.iter().find(|path| path.exists()).cloned().ok_or_else(|| {
+        let paths: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+        error!(NotFound, "{what} is not at {}", paths.join(" or "))
+            .advise("`make install` and `pip install .` both install it with the command")
     })
+}
+
+pub fn cache() -> Option<PathBuf> {
+    let given = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(given.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("millpond"))
 }
 
 /// The file that this function was loaded from. Under Python that is not the executable.
@@ -51,9 +64,7 @@ pub fn for_all_nodes(installed: &Path, root: &Path) -> Result<PathBuf> {
     if can_be_listed(installed) && device(installed) == device(root) {
         return Ok(installed.into());
     }
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
-    let folders = [Some(root.join(".millpond/preload")), cache.map(|cache| cache.join("millpond"))];
+    let folders = [Some(root.join(".millpond/preload")), cache()];
     let mut folders = folders.into_iter().flatten().filter(|folder| can_be_listed(folder));
     match folders.find_map(|folder| copy_into(&folder, installed).ok()) {
         Some(copy) => Ok(copy),
@@ -80,7 +91,7 @@ fn copy_into(folder: &Path, installed: &Path) -> io::Result<PathBuf> {
     if rustix::fs::statvfs(&folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
         return fs::remove_dir(&folder).and(Err(io::ErrorKind::PermissionDenied.into()));
     }
-    let (copy, bytes) = (folder.join(NAME), fs::read(installed)?);
+    let (copy, bytes) = (folder.join(installed.file_name().unwrap_or_default()), fs::read(installed)?);
     if !fs::read(&copy).is_ok_and(|found| found == bytes) {
         let draft = folder.join(format!("draft-{:x}", millpond::nonce()));
         fs::write(&draft, bytes)

@@ -1,0 +1,265 @@
+//! A rank's TCP connections to those that it sends to. Each carries frames out of its log, from the message that
+//! the receiver asks for. So a broken one is only made again, whichever end has died.
+//!
+//! The rank writes what a socket takes at once. A thread dials, and writes the rest.
+
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    os::fd::{AsFd, OwnedFd},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use millpond_log::Pace;
+use millpond_model::{Address, Error, Result};
+use millpond_net::{Connection, foreign_ips};
+use rustix::{
+    event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll},
+    io::Errno,
+    net::SendFlags,
+};
+
+use crate::{Board, Frames, Reader, Site, Tape, Track, decode, encode, mapping::Mapping};
+
+const STAGED_BYTES_MAX: usize = 128 << 10;
+const PATIENCE: Range<Duration> = Duration::from_millis(2)..Duration::from_millis(250);
+
+struct Stream {
+    socket: Arc<Connection>,
+    frames: Frames,
+    /// The receiver has all messages before this one.
+    first: u64,
+    /// The offsets of what is left of the present message, and its length.
+    rest: (Range<u64>, u64),
+    staged: Vec<u8>,
+    sent: usize,
+    /// Its socket is full.
+    waits: bool,
+}
+
+impl Stream {
+    fn stage(&mut self) -> Result<()> {
+        self.staged.clear();
+        self.sent = 0;
+        while self.staged.len() < STAGED_BYTES_MAX {
+            let (rest, total) = &mut self.rest;
+            if rest.is_empty() {
+                let Some((frame, offset)) = self.frames.poll()? else { break };
+                if !frame.is_message() || frame.envelope.number >= self.first {
+                    self.staged.extend(frame.encode());
+                    self.rest = (offset..offset + frame.envelope.bytes, frame.envelope.bytes);
+                }
+                continue;
+            }
+            let filled = self.staged.len();
+            self.staged.resize(STAGED_BYTES_MAX.min(filled + (rest.end - rest.start) as usize), 0);
+            let copied = self.frames.copy(rest.start, *total, &mut self.staged[filled..])?;
+            self.staged.truncate(filled + copied);
+            rest.start += copied as u64;
+            if copied == 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// False if the connection has broken.
+    fn write(&mut self) -> Result<bool> {
+        loop {
+            if self.sent == self.staged.len() {
+                self.stage()?;
+            }
+            self.waits = !self.staged.is_empty();
+            if !self.waits {
+                return Ok(true);
+            }
+            match rustix::net::send(&self.socket, &self.staged[self.sent..], SendFlags::NOSIGNAL) {
+                Ok(sent) => self.sent += sent,
+                Err(Errno::INTR) => {}
+                Err(cause) => return Ok(cause == Errno::AGAIN),
+            }
+        }
+    }
+}
+
+struct Shared {
+    /// `None` while there is no connection.
+    streams: Mutex<BTreeMap<u32, Option<Stream>>>,
+    wake: OwnedFd,
+    has_backlog: AtomicBool,
+}
+
+impl Shared {
+    fn streams(&self) -> MutexGuard<'_, BTreeMap<u32, Option<Stream>>> {
+        self.streams.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write_backlog(&self) -> Result<()> {
+        let mut has_backlog = false;
+        for slot in self.streams().values_mut() {
+            if let Some(stream) = slot.as_mut().filter(|stream| stream.waits) {
+                // If it has broken, the thread finds that out too.
+                has_backlog |= stream.write()? && stream.waits;
+            }
+        }
+        self.has_backlog.store(has_backlog, Relaxed);
+        Ok(())
+    }
+}
+
+pub struct Outlets(Arc<Shared>);
+
+impl Outlets {
+    /// `locate` gives the address at which a rank last listened. `fail` is for a log that cannot be read.
+    pub fn start(
+        site: Arc<Site>,
+        rank: u32,
+        locate: impl FnMut(u32) -> Option<Address> + Send + 'static,
+        fail: impl FnOnce(Error) + Send + 'static,
+    ) -> Result<Self> {
+        let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+            .map_err(|cause| Error::io("cannot make an event descriptor", cause))?;
+        let shared = Arc::new(Shared { streams: Mutex::default(), wake, has_backlog: false.into() });
+        let (tape, board) = (site.tape(rank, Track::Messages)?, site.board_of(rank)?);
+        let locate = Box::new(locate);
+        let mut dialler = Dialler {
+            shared: shared.clone(),
+            site,
+            rank,
+            tape,
+            board,
+            locate,
+            dials: BTreeMap::new(),
+            moves: 0,
+        };
+        for to in (0..dialler.site.plan.size()).filter(|&to| !dialler.site.plan.are_near(rank, to)) {
+            if dialler.board.word(to as usize).load(Relaxed) != 0 {
+                shared.streams().insert(to, None);
+            }
+        }
+        let run = move || {
+            let Err(error) = dialler.run();
+            fail(error);
+        };
+        millpond_log::spawn("millpond-send", Pace::Prompt, run)?;
+        Ok(Self(shared))
+    }
+
+    /// The log has more for `to`.
+    pub fn push(&self, to: u32) -> Result<()> {
+        let mut streams = self.0.streams();
+        let is_news = match streams.get_mut(&to) {
+            Some(Some(stream)) => !stream.waits && stream.write()? && stream.waits,
+            Some(None) => false,
+            None => streams.insert(to, None).is_none(),
+        };
+        if is_news {
+            self.0.has_backlog.store(true, Relaxed);
+            let _ = rustix::io::write(&self.0.wake, &1u64.to_ne_bytes());
+        }
+        Ok(())
+    }
+
+    /// For a rank that waits, and may share its only core with the thread.
+    #[inline]
+    pub fn help(&self) -> Result<()> {
+        if self.0.has_backlog.load(Relaxed) { self.0.write_backlog() } else { Ok(()) }
+    }
+}
+
+struct Dial {
+    connection: Option<Connection>,
+    attempts: u32,
+    due: Instant,
+}
+
+struct Dialler {
+    shared: Arc<Shared>,
+    site: Arc<Site>,
+    rank: u32,
+    tape: Arc<Tape>,
+    board: Arc<Mapping<Board>>,
+    locate: Box<dyn FnMut(u32) -> Option<Address> + Send>,
+    dials: BTreeMap<u32, Dial>,
+    moves: u64,
+}
+
+impl Dialler {
+    fn run(&mut self) -> Result<std::convert::Infallible> {
+        loop {
+            let moves = self.site.board.moves.load(Relaxed);
+            if std::mem::replace(&mut self.moves, moves) != moves {
+                self.dials.clear();
+                self.shared.streams().values_mut().for_each(|slot| *slot = None);
+            }
+            let down: Vec<_> =
+                self.shared.streams().iter().filter(|(_, slot)| slot.is_none()).map(|(&to, _)| to).collect();
+            down.into_iter().for_each(|to| self.dial(to));
+            self.shared.write_backlog()?;
+            self.wait();
+        }
+    }
+
+    fn dial(&mut self, to: u32) {
+        let new = || Dial { connection: None, attempts: 0, due: Instant::now() };
+        let dial = self.dials.entry(to).or_insert_with(new);
+        if dial.connection.is_none() && dial.due <= Instant::now() {
+            dial.connection = (self.locate)(to).and_then(|address| {
+                let ips = foreign_ips(&address);
+                let ip = ips[dial.attempts as usize % ips.len()];
+                let mut connection =
+                    Connection::dial((ip, address.port()).into(), &self.site.plan.key()).ok()?;
+                connection.limit_silence(self.site.plan.failure_timeout);
+                connection.send(&encode(&(self.rank, to)));
+                Some(connection)
+            });
+            dial.due = Instant::now() + PATIENCE.end.min(PATIENCE.start * (1 << dial.attempts.min(8)));
+            dial.attempts += 1;
+        }
+        let Some(mut connection) = dial.connection.take() else { return };
+        match connection.flush().and_then(|()| connection.receive()) {
+            Ok(None) => dial.connection = Some(connection),
+            Ok(Some(answer)) if decode::<u64>(&answer).is_ok() => {
+                let stream = Stream {
+                    socket: Arc::new(connection),
+                    frames: Frames::new(Reader::new(self.tape.clone()), self.board.clone(), to),
+                    first: decode(&answer).expect("it was checked"),
+                    rest: (0..0, 0),
+                    staged: Vec::new(),
+                    sent: 0,
+                    waits: true,
+                };
+                self.shared.streams().insert(to, Some(stream));
+                self.dials.remove(&to);
+            }
+            _ => {}
+        }
+    }
+
+    /// A receiver says nothing after its greeting, so a connection that can be read has ended.
+    fn wait(&self) {
+        let flags = |writes| if writes { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN };
+        let open =
+            |(&to, slot): (&u32, &Option<Stream>)| slot.as_ref().map(|it| (to, it.socket.clone(), it.waits));
+        let streams: Vec<_> = self.shared.streams().iter().filter_map(open).collect();
+        let dials = self.dials.values().filter_map(|dial| dial.connection.as_ref());
+        let mut watched: Vec<_> = (streams.iter().map(|(_, socket, waits)| (socket.as_fd(), *waits)))
+            .chain(dials.map(|connection| (connection.as_fd(), connection.wants_write())))
+            .chain([(self.shared.wake.as_fd(), false)])
+            .map(|(socket, writes)| PollFd::from_borrowed_fd(socket, flags(writes)))
+            .collect();
+        let idle = self.dials.values().filter(|dial| dial.connection.is_none());
+        let patience = idle.map(|dial| dial.due.saturating_duration_since(Instant::now())).min();
+        let _ = poll(&mut watched, Timespec::try_from(patience.unwrap_or(PATIENCE.end)).ok().as_ref());
+        let _ = rustix::io::read(&self.shared.wake, &mut [0; 8]);
+        for ((to, ..), watched) in streams.iter().zip(&watched) {
+            if !watched.revents().difference(PollFlags::OUT).is_empty() {
+                self.shared.streams().insert(*to, None);
+            }
+        }
+    }
+}

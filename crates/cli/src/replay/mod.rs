@@ -1,0 +1,98 @@
+//! `run --log-messages`: the environment in which a launcher's ranks get supervisors.
+
+pub mod layer;
+
+use std::ffi::{OsStr, OsString};
+
+use millpond::{Result, admin};
+use millpond_carrier::{LAUNCH_VARIABLE, SUPERVISOR_VARIABLE};
+use millpond_model::{bail, units::Size};
+use millpond_supervisor::Job;
+
+use crate::{
+    FAILURE,
+    args::{Compare, Replay, Target},
+    launch::running,
+    output,
+    preload::{self, Variables, library, linking},
+};
+
+/// With these a launcher goes on when one of its processes is killed, as a lost node's are. Some then exit with 0
+/// whatever happens, so the status comes from the supervisors.
+const RECOVERY: [(&str, &str); 4] = [
+    ("OMPI_MCA_orte_enable_recovery", "1"),
+    ("PRTE_MCA_state_base_recoverable", "1"),
+    ("SLURM_NO_KILL", "1"),
+    ("SLURM_KILL_BAD_EXIT", "0"),
+];
+
+pub struct Logging {
+    job: Job,
+    supervisor: Vec<OsString>,
+}
+
+impl Logging {
+    /// Makes the store and the MPI layer if need be.
+    pub fn prepare(
+        store: &Target,
+        replay: &Replay,
+        command: &[OsString],
+        this_command: &[OsString],
+        variables: &mut Variables,
+    ) -> Result<Self> {
+        if let Some(program) = linking::static_programs(command).next() {
+            bail!(Invalid, "{} is statically linked, so its messages cannot be logged", program.display());
+        }
+        let installed = library::find(library::RANK)?;
+        let layer = layer::find_or_build(&layer::compiler(replay.mpicc.as_deref(), command)?)?;
+        let root = admin::create(&store.dir)?;
+        preload::preload(&library::for_all_nodes(&installed, &root)?, variables);
+        variables.extend([SUPERVISOR_VARIABLE, LAUNCH_VARIABLE].map(|name| (name.into(), OsString::new())));
+        variables.extend(RECOVERY.map(|(name, value)| (name.into(), value.into())));
+        let layer = library::for_all_nodes(&layer, &root)?;
+        let job = Job::new(root, layer, replay.message_memory, replay.compare == Compare::Bytes);
+        Ok(Self { job, supervisor: supervisor(this_command) })
+    }
+
+    /// Before each attempt, with the servers up.
+    pub fn begin(&mut self, store: &Target, variables: &mut Variables) -> Result<()> {
+        self.job.begin(store.settings(), &running(store))?;
+        let words = [&self.supervisor[..], &[self.job.order().into()]].concat();
+        variables.insert(SUPERVISOR_VARIABLE.into(), words.join(OsStr::new("\n")));
+        Ok(())
+    }
+
+    /// Prints the closing report, and returns the attempt's status, given the command's.
+    pub fn end(&self, store: &Target, status: i32) -> Result<i32> {
+        let report = self.job.end(store.settings())?;
+        report.ends.iter().filter_map(|(_, message)| message.as_ref()).for_each(output::error);
+        if report.has_logged() {
+            report.to_string().lines().for_each(output::note);
+        } else if status == 0 && report.ends.iter().all(|&(status, _)| status == 0) {
+            output::note(
+                "warning: nothing was protected: no program that mpirun, mpiexec or srun started called MPI_Init in a \
+                 shared MPI library",
+            );
+        }
+        if report.is_unfinished && status == 0 {
+            output::error("the launcher ended before all its ranks had");
+            return Ok(FAILURE);
+        }
+        Ok(report.ends.iter().map(|&(status, _)| status.into()).find(|&status| status != 0).unwrap_or(status))
+    }
+}
+
+fn supervisor(this_command: &[OsString]) -> Vec<OsString> {
+    [this_command, &["supervise".into()]].concat()
+}
+
+pub fn supervise(order: &str, command: Vec<OsString>, this_command: &[OsString]) -> Result<i32> {
+    millpond_supervisor::supervise(order, command, supervisor(this_command)).map(i32::from)
+}
+
+pub fn message_memory(text: &str) -> Result<u64> {
+    match Size::parse(text)? {
+        Size::Bytes(bytes) if bytes >= 1 << 20 => Ok(bytes),
+        _ => bail!(Invalid, "give a size of at least 1M"),
+    }
+}

@@ -1,0 +1,34 @@
+//! Pessimistic message logging, with no I/O, clock or thread. docs/replay-inside.md gives the reasons.
+//!
+//! A [`Rank`] matches messages, and logs the outcomes that could have been different. Its next life reads them as
+//! a script. A [`Progress`] lets a node's logs be cut where none depends on what another lacks, and a
+//! [`Transcript`] keeps a replay from printing twice.
+
+mod channel;
+mod choice;
+mod cut;
+mod event;
+mod journal;
+mod rank;
+mod request;
+mod transcript;
+
+pub use channel::{Envelope, Kind, Needs, Position};
+pub use choice::{Choice, How, Probe};
+pub use cut::{Mark, Progress};
+pub use event::{Chosen, Prelude, Reading};
+pub use journal::{Counts, Journal};
+pub use rank::{Effect, Rank, Standing, Wanted};
+pub use request::{Arrival, Pattern, RequestId, Status};
+pub use transcript::{Piece, Transcript};
+
+use millpond_model::{Error, error};
+
+/// Of the logs, the frames, and all that a supervisor and its rank tell each other.
+pub const VERSION: u16 = 1;
+
+/// The error for a rank that does something else than it did before.
+pub fn diverged(how: impl std::fmt::Display) -> Error {
+    error!(Conflict, "the replay diverged from its log: {how}")
+        .advise("the program depends on something that is not logged, such as a file, an address or a thread")
+}
