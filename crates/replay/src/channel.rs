@@ -57,6 +57,11 @@ impl Channel {
         Self { history: Some(0), ..Self::default() }
     }
 
+    /// After a jump, a channel that is back at its first message may have later ones matched.
+    pub fn is_used(&self) -> bool {
+        self.sent > 0 || self.next > 0 || !self.matched.is_empty()
+    }
+
     pub fn position(&self) -> Position {
         Position { received: self.next, sent: self.sent }
     }

@@ -39,8 +39,9 @@ pub struct Journal {
     script: Vec<u8>,
     /// Into `script`.
     followed: usize,
-    /// Where the script's last event ends that is no fate.
+    /// Where the script's last event ends that is no fate, and its tick.
     script_end: usize,
+    script_tick: u64,
     fates: BTreeMap<u64, Fate>,
     fresh: Vec<u8>,
     fresh_ends: Vec<usize>,
@@ -51,16 +52,18 @@ pub struct Journal {
 impl Journal {
     /// `script` is the log that earlier lives left, less what has been trimmed.
     pub fn new(script: Vec<u8>, mut horizon: u64) -> Result<Self> {
-        let (mut fates, mut rest, mut script_end) = (BTreeMap::new(), &script[..], 0);
+        let (mut fates, mut rest, mut script_end, mut script_tick) = (BTreeMap::new(), &script[..], 0, 0);
         while let Some((tick, event)) = Event::take(&mut rest)? {
             match event {
                 Event::Matched { source } => drop(fates.insert(tick, Fate::Matched(source))),
                 Event::Cancelled => drop(fates.insert(tick, Fate::Cancelled)),
                 Event::Answered { is_last: false, .. } => {}
-                _ => (horizon, script_end) = (horizon.max(tick), script.len() - rest.len()),
+                _ => {
+                    (horizon, script_end, script_tick) = (horizon.max(tick), script.len() - rest.len(), tick)
+                }
             }
         }
-        Ok(Self { horizon, script, script_end, fates, ..Self::default() })
+        Ok(Self { horizon, script, script_end, script_tick, fates, ..Self::default() })
     }
 
     /// The rank's first call. The readings before it were followed from [`Prelude::of`].
@@ -88,9 +91,10 @@ impl Journal {
         self.counts
     }
 
-    /// Whether the log holds anything for later calls.
+    /// Whether the log holds anything for later calls, or readings for before the next.
     pub fn is_ahead(&self) -> bool {
-        self.tick < self.horizon || !self.fates.is_empty()
+        let has_readings = self.followed < self.script_end && self.script_tick == self.tick;
+        self.tick < self.horizon || !self.fates.is_empty() || has_readings
     }
 
     /// Gives `write` each new event, to be appended whole or not at all. They and the horizon must be in the node's
@@ -223,6 +227,8 @@ impl Journal {
     }
 
     pub fn answer(&mut self, answer: &[u8]) {
+        // Parts that an earlier life left must not pass for events to come.
+        self.followed = self.script_end;
         let parts = answer.len().div_ceil(PART_BYTES_MAX).max(1);
         for part in 0..parts {
             let bytes = &answer[part * PART_BYTES_MAX..answer.len().min((part + 1) * PART_BYTES_MAX)];
@@ -318,6 +324,23 @@ mod tests {
         second.answer(&[2; PART_BYTES_MAX + 1]);
         log.extend(events(&mut second).concat());
         assert_eq!(begun(log).recall().unwrap().unwrap(), [2; PART_BYTES_MAX + 1]);
+    }
+
+    #[test]
+    fn the_parts_of_a_void_answer_keep_no_reading_from_the_log() {
+        let mut first = begun(Vec::new());
+        first.recall().unwrap();
+        first.answer(&[1; 2 * PART_BYTES_MAX]);
+        first.log(1, &Event::Read { kind: 1, bytes: &[1] });
+        let mut log = events(&mut first);
+        log.remove(2);
+
+        let mut second = begun(log.concat());
+        assert_eq!(second.recall().unwrap(), None);
+        second.answer(&[2]);
+        second.advance();
+        read(&mut second, 1, 0);
+        assert_eq!(events(&mut second).len(), 2);
     }
 
     #[test]

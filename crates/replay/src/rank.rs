@@ -11,7 +11,7 @@ use crate::{
     diverged,
     event::Event,
     journal::Fate,
-    request::{Requests, State},
+    request::{Request, Requests, State},
 };
 
 /// What the driver must do, after it has [drained the journal](Journal::drain).
@@ -94,7 +94,7 @@ impl Standing {
 enum Phase {
     StartUp,
     Running(BTreeMap<u32, Position>),
-    /// A request outlived the start-up. After a jump it would never end.
+    /// A request outlived the start-up, or may in another life. After a jump it would never end.
     Entangled,
 }
 
@@ -111,6 +111,8 @@ pub struct Rank<B> {
     early: BTreeSet<(u32, u64)>,
     effects: VecDeque<Effect<B>>,
     phase: Phase,
+    /// Whether such a receive is complete when the start-up ends differs from life to life.
+    has_forgotten_receive: bool,
 }
 
 impl<B> Rank<B> {
@@ -126,6 +128,7 @@ impl<B> Rank<B> {
             early: BTreeSet::new(),
             effects: VecDeque::new(),
             phase: Phase::StartUp,
+            has_forgotten_receive: false,
         }
     }
 
@@ -156,6 +159,7 @@ impl<B> Rank<B> {
         }
         // Never `DONE`, which would let the program tell a replay from the first run.
         let request = self.requests.add(State::Done);
+        self.requests[request].sent = Some((to, envelope.number));
         if !self.early.remove(&(to, envelope.number)) {
             self.requests[request].state = State::Waiting;
             self.unacknowledged.insert((to, envelope.number), request);
@@ -296,13 +300,21 @@ impl<B> Rank<B> {
         self.requests.is_done(request).then(|| self.requests.end(request))
     }
 
-    /// The request ends when it is complete.
+    /// A receive ends when it is complete, and any other request at once.
     pub fn forget(&mut self, request: RequestId) {
         self.journal.advance();
-        match self.requests[request].state {
-            State::Done | State::Joining(_) => drop(self.requests.end(request)),
-            _ => self.requests[request].is_forgotten = true,
+        let Request { ref state, status, sent, .. } = self.requests[request];
+        if let Some(sent) = sent {
+            if self.unacknowledged.remove(&sent).is_some() {
+                self.wanted.remove(Some(sent.0));
+            }
+        } else if request != RequestId::DONE && !matches!(state, State::Joining(_)) && status.cancelled == 0 {
+            self.has_forgotten_receive = true;
+            if !matches!(state, State::Done) {
+                return self.requests[request].is_forgotten = true;
+            }
         }
+        self.requests.end(request);
     }
 
     pub fn cancel(&mut self, request: RequestId) {
@@ -326,13 +338,13 @@ impl<B> Rank<B> {
     pub fn resume(&mut self) -> Result<Option<u64>> {
         let bytes = self.journal.resume()?;
         let positions = self.used_channels().map(|(peer, channel)| (peer, channel.position())).collect();
-        let is_free = self.requests.is_empty();
+        let is_free = self.requests.is_empty() && !self.has_forgotten_receive;
         self.phase = if is_free { Phase::Running(positions) } else { Phase::Entangled };
         Ok(is_free.then_some(bytes))
     }
 
     fn used_channels(&self) -> impl Iterator<Item = (u32, &Channel)> {
-        (0..).zip(&self.channels).filter(|(_, channel)| channel.sent > 0 || channel.next > 0)
+        (0..).zip(&self.channels).filter(|(_, channel)| channel.is_used())
     }
 
     /// `None` during the start-up, and while a request is open, which no jump could bring back.

@@ -71,6 +71,8 @@ pub(crate) struct Request {
     pub state: State,
     pub status: Status,
     pub is_forgotten: bool,
+    /// Of a synchronous send, the receiver and the message's number.
+    pub sent: Option<(u32, u64)>,
 }
 
 pub(crate) struct Requests {
@@ -87,7 +89,7 @@ impl Requests {
 
     #[inline]
     pub fn add(&mut self, state: State) -> RequestId {
-        let request = Request { state, status: Status::default(), is_forgotten: false };
+        let request = Request { state, status: Status::default(), is_forgotten: false, sent: None };
         if let Some(id) = self.free.pop() {
             self[id] = request;
             return id;

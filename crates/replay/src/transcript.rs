@@ -64,8 +64,9 @@ impl Transcript {
         all.extend(text);
         let (mut rest, mut shown) = (&all[..], Vec::new());
         while !rest.is_empty() {
-            // Each unexpected line may have stood for an old one.
-            let candidates = self.pieces[self.position..].iter().take(self.unexpected.len() + 1);
+            // Each unexpected line may have stood for an old one. Looking twice as far also gets past old lines for
+            // which none stands.
+            let candidates = self.pieces[self.position..].iter().take(2 * self.unexpected.len() + 1);
             let repeats = |piece: &Piece| rest.get(..piece.len()).is_some_and(|it| Piece::of(it) == *piece);
             if let Some((passed, piece)) = candidates.enumerate().find(|(_, piece)| repeats(piece)) {
                 rest = &rest[piece.len()..];
@@ -111,6 +112,14 @@ mod tests {
         assert_eq!(transcript.take(&[], true), b"wait");
         transcript.go_to(2);
         assert_eq!(shown(&mut transcript, "resumed\ntick\ntick\nwaited\n"), "resumed\ned\n");
+    }
+
+    #[test]
+    fn a_replay_that_leaves_out_a_line_finds_its_place_again() {
+        let mut transcript = Transcript::default();
+        shown(&mut transcript, "no restart file\n1\n2\n3\n");
+        transcript.go_to(0);
+        assert_eq!(shown(&mut transcript, "1\n2\n3\n4\n"), "1\n4\n");
     }
 
     #[test]
