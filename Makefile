@@ -27,6 +27,7 @@ help:
 	@echo 'make bench-staging  those of staging nodes, followers and forwarding'
 	@echo 'make bench-tables  those of tables, beside Redis, Cassandra and RocksDB'
 	@echo 'make bench-files  those of an unchanged program, beside tmpfs and the disk'
+	@echo 'make bench-replay  those of message logging, beside plain MPI'
 	@echo 'make clean      remove what the other targets built'
 
 demo: $(PACKAGE) $(VENV)/demo.group

@@ -1,4 +1,4 @@
-# `make bench`, `bench-cluster`, `bench-transactions`, `bench-staging`, `bench-tables` and `bench-files`.
+# `make bench`, `bench-cluster`, `bench-transactions`, `bench-staging`, `bench-tables`, `bench-files` and `bench-replay`.
 # docs/benchmarks.md explains their variables.
 
 BENCH := build/bench
@@ -14,7 +14,7 @@ BENCH_PEER_FLAGS = -isystem "$(PEERS)/include" -L"$(PEERS)/lib" -Wl,-rpath,"$(PE
 	-Wl,--allow-shlib-undefined
 BENCH_PROGRAMS := speed footprint files $(if $(findstring peers,$(or $(ONLY),peers)),hdf5 adios2)
 
-.PHONY: bench bench-cluster bench-transactions bench-staging bench-tables bench-files bench-clients bench-library bench-peers
+.PHONY: bench bench-cluster bench-transactions bench-staging bench-tables bench-files bench-replay bench-clients bench-library bench-peers
 
 bench: $(addprefix $(BENCH)/,$(BENCH_PROGRAMS)) $(PACKAGE)
 	@$(VENV)/bin/python bench/run.py --programs $(BENCH) --peers "$(PEERS)" --disk "$(DISK)" \
@@ -40,6 +40,11 @@ bench-tables: bench-clients
 bench-files: $(BENCH)/posix bench-library
 	@$(PYTHON) bench/posix_files.py --programs $(BENCH) --disk "$(DISK)" --size "$(SIZE)" \
 		--rounds "$(ROUNDS)" --only "$(ONLY)"
+
+bench-replay: bench-library
+	@scripts/debian-packages openmpi-bin libopenmpi-dev netpipe-openmpi lammps hpcc
+	@mpicc.openmpi -O2 -Wall -Wextra -Werror -o $(BENCH)/wildcard bench/wildcard.c
+	@$(PYTHON) bench/replay.py --programs $(BENCH) --disk "$(DISK)" --rounds "$(ROUNDS)" --only "$(ONLY)"
 
 # With the C library, so that cargo chooses the same features and builds no dependency again.
 bench-clients: bench-library

@@ -16,7 +16,7 @@ import pytest
 import millpond
 from support import ROOT, Process, wait_for
 
-pytest.register_assert_rewrite("posix_runs", "preloading", "sites")
+pytest.register_assert_rewrite("posix_runs", "preloading", "replays", "sites")
 hypothesis.settings.register_profile(
     "millpond",
     deadline=None,
@@ -166,3 +166,5 @@ def ranks(spawn, mpirun, tmp_path_factory):
 def pytest_addoption(parser):
     parser.addoption("--transport", default="auto", help="the setting of the `cluster` fixture's servers")
     parser.addoption("--verbs", metavar="INTERFACE", help="an interface with RDMA, for those servers")
+    parser.addoption("--mpi", metavar="PREFIX", action="append", default=[], help="an MPI for --log-messages")
+    parser.addoption("--runs", type=int, default=1, help="how many seeds the kills of MPI ranks have")

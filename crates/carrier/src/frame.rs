@@ -143,12 +143,24 @@ impl Frames {
     /// Copies as much as has been written of the bytes at `offset`, of a message of `total_bytes`. Returns how many.
     #[inline]
     pub fn copy(&mut self, offset: u64, total_bytes: u64, out: &mut [u8]) -> Result<usize> {
-        let there =
-            if total_bytes <= WHOLE_BYTES_MAX { total_bytes } else { self.log.tape().written() - offset };
-        let bytes = out.len().min(there as usize);
-        if bytes > 0 && !self.log.read(offset, &mut out[..bytes])? {
+        let (bytes, is_kept) = self.copy_if_kept(offset, total_bytes, out)?;
+        if !is_kept {
             bail!(NotFound, "a message for rank {} has been trimmed from its sender's log", self.to);
         }
         Ok(bytes)
+    }
+
+    /// The same, and whether they are the message's own bytes.
+    #[inline]
+    pub(crate) fn copy_if_kept(
+        &mut self,
+        offset: u64,
+        total_bytes: u64,
+        out: &mut [u8],
+    ) -> Result<(usize, bool)> {
+        let there =
+            if total_bytes <= WHOLE_BYTES_MAX { total_bytes } else { self.log.tape().written() - offset };
+        let bytes = out.len().min(there as usize);
+        Ok((bytes, bytes == 0 || self.log.read(offset, &mut out[..bytes])?))
     }
 }

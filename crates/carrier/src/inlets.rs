@@ -152,8 +152,14 @@ impl Inlet {
                     body.is_cut = false;
                     continue;
                 }
-                Some(_) => return Err(millpond_replay::diverged("a sender has changed a message")),
-                None => {
+                Some(body)
+                    if matches!(body.sink, Sink::Filled(..))
+                        || frame.envelope.number <= body.envelope.number =>
+                {
+                    return Err(millpond_replay::diverged("a sender has changed a message"));
+                }
+                // One that was cut has been trimmed since, so the rank will jump past it.
+                _ => {
                     let sink = Sink::Kept(Vec::new());
                     self.body = Some(Body { envelope: frame.envelope, read: 0, sink, is_cut: false });
                 }
@@ -251,7 +257,8 @@ impl Inlets {
             buffer.put(0, &bytes);
             return self.filled.push(request);
         }
-        let body = inlet.body.as_mut().expect("the message is coming in");
+        let body = inlet.body.as_mut().filter(|body| body.envelope.number == number);
+        let body = body.expect("the message is coming in");
         if let Sink::Kept(bytes) = &body.sink {
             buffer.put(0, bytes);
         }

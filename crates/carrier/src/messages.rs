@@ -26,6 +26,8 @@ pub struct MessageLog {
     /// Where this life's next frame is, or goes.
     cursor: u64,
     ordinal: u64,
+    /// Where this life's last message ends. The cursor may have passed acknowledgements since.
+    message_end: u64,
     start_up_end: u64,
     /// Acknowledgements wait until a replay has reached the end, where a frame may be unfinished. It gets there
     /// without them, since it did before.
@@ -45,6 +47,7 @@ impl MessageLog {
             compares_bytes: site.plan.compares_bytes,
             cursor: 0,
             ordinal: 0,
+            message_end: 0,
             start_up_end: 0,
             deferred: Vec::new(),
             touched: Vec::new(),
@@ -99,10 +102,11 @@ impl MessageLog {
 
     #[inline]
     fn append(&mut self, mut frame: Frame, data: &[u8]) -> Result<()> {
-        let (word, link) = (self.board.word(frame.to as usize), self.cursor + 1);
+        let link = self.cursor + 1;
+        self.pass(&frame);
+        let word = self.board.word(frame.to as usize);
         frame.previous = word.load(Relaxed);
         self.board.last_frame.store(link, Relaxed);
-        self.cursor += frame.logged_bytes();
         if frame.envelope.bytes <= WHOLE_BYTES_MAX {
             self.writer.append_whole(&frame.encode(), data, frame.logged_bytes() as usize)?;
             word.store(link, Release);
@@ -112,6 +116,14 @@ impl MessageLog {
         self.writer.append(&frame.encode())?;
         word.store(link, Release);
         self.finish(frame.to, data)
+    }
+
+    #[inline]
+    fn pass(&mut self, frame: &Frame) {
+        self.cursor += frame.logged_bytes();
+        if frame.is_message() {
+            self.message_end = self.cursor;
+        }
     }
 
     /// Appends the rest of the frame that ends at the cursor.
@@ -129,7 +141,7 @@ impl MessageLog {
             let start = self.cursor + HEADER_BYTES as u64;
             let there = data.len().min((self.writer.written() - start) as usize);
             self.compare(&frame, &logged, start, &data[..there])?;
-            self.cursor += frame.logged_bytes();
+            self.pass(&frame);
             if self.cursor > self.writer.written() {
                 self.finish(frame.to, &data[there..])?;
             }
@@ -190,7 +202,11 @@ impl MessageLog {
 
     /// Every life sends what came before again, so that is never trimmed.
     pub fn end_start_up(&mut self) {
-        self.start_up_end = self.cursor;
+        self.start_up_end = self.message_end;
+        // They are in the log, before the later message. A second copy behind the hole could never be trimmed.
+        if self.is_ahead() {
+            self.deferred.clear();
+        }
     }
 
     /// The frames that a rank which resumes here with no log could not make again.

@@ -57,7 +57,12 @@ impl Stream {
             }
             let filled = self.staged.len();
             self.staged.resize(STAGED_BYTES_MAX.min(filled + (rest.end - rest.start) as usize), 0);
-            let copied = self.frames.copy(rest.start, *total, &mut self.staged[filled..])?;
+            // A receiver in its start-up may be sent what is trimmed meanwhile. It jumps past that.
+            let (copied, is_kept) =
+                self.frames.copy_if_kept(rest.start, *total, &mut self.staged[filled..])?;
+            if !is_kept {
+                self.staged[filled..].fill(0);
+            }
             self.staged.truncate(filled + copied);
             rest.start += copied as u64;
             if copied == 0 {

@@ -137,8 +137,14 @@ impl Job<'_> {
     }
 
     fn end_logging(&mut self, status: i32) -> Result<i32> {
-        self.mend_under_ranks();
-        self.logging.as_ref().map_or(Ok(status), |logging| logging.end(&self.store, status))
+        let Some(logging) = self.logging.take() else { return Ok(status) };
+        // What ended the launcher may have struck a server too.
+        let ended = logging.end(&self.store, status).or_else(|_| {
+            std::thread::sleep(AFTERSHOCK);
+            self.mend().and_then(|()| logging.end(&self.store, status))
+        });
+        self.logging = Some(logging);
+        ended
     }
 
     /// Tells followers whether dead writers will be back. The program runs whether or not they hear it.

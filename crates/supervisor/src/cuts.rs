@@ -75,22 +75,27 @@ impl Cutter {
     pub fn sweep(&mut self, site: &Site, records: &Records) -> Result<()> {
         let mut unused = BTreeMap::new();
         for (rank, ..) in &self.logs {
-            let Some(kept) = records.get::<Kept>((*rank, 0))? else { return Ok(()) };
-            unused.insert(*rank, kept.unused_events);
+            let Some(Kept { needs: Some(_), unused_events, .. }) = records.get((*rank, 0))? else {
+                return Ok(());
+            };
+            unused.insert(*rank, unused_events);
         }
-        let mut spent = Vec::new();
+        let (mut spent, mut is_continued) = (Vec::new(), false);
         for found in records.scan::<Cut>((site.plan.site, self.swept)..(site.plan.site, u64::MAX))? {
-            let (name, Cut { slices, .. }) = found?;
-            let is_early =
-                |slice: &Slice| slice.end.bytes - slice.bytes.len() as u64 <= unused[&slice.rank].start;
-            let is_late = |slice: &Slice| !is_early(slice) && slice.end.bytes >= unused[&slice.rank].end;
-            if slices.iter().any(is_late) {
+            let (name, Cut { slices, is_last, .. }) = found?;
+            let is_early = |it: &Slice| it.end.bytes - (it.bytes.len() as u64) < unused[&it.rank].start;
+            // One that ends at a checkpoint may have the horizon of later polls.
+            if slices.iter().any(|it| !is_early(it) && it.end.bytes >= unused[&it.rank].end) {
                 break;
             }
-            if !slices.is_empty() && !slices.iter().any(is_early) {
+            if slices.is_empty() || slices.iter().any(is_early) || is_continued && is_last {
+                is_continued = !is_last && !slices.is_empty();
+            } else {
                 spent.push(name);
             }
-            self.swept = name.1 + 1;
+            if !is_continued {
+                self.swept = name.1 + 1;
+            }
         }
         records.delete::<Cut>(spent)
     }
@@ -116,7 +121,14 @@ fn store(site: &Site, records: &Records, slices: Vec<Slice>, is_last: bool) -> R
 pub fn restore(site: &Site, records: &Records) -> Result<()> {
     let mut logs = BTreeMap::new();
     for rank in site.plan.ranks() {
-        let unused = records.get::<Kept>((rank, 0))?.map_or(0..0, |kept| kept.unused_events);
+        let unused = loop {
+            let old = records.get::<Kept>((rank, 0))?;
+            let mut kept = old.clone().unwrap_or_default();
+            kept.generation = kept.generation.max(site.plan.generation);
+            if records.replace((rank, 0), old.as_ref(), &kept)? {
+                break kept.unused_events;
+            }
+        };
         logs.insert(rank, (Writer::new(site.tape(rank, Track::Events)?), unused, 0));
     }
     let (mut next, mut unfinished) = (0, Vec::new());

@@ -15,7 +15,7 @@ use libc::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 use millpond_carrier::{
     Ask, Board, LIFE_VARIABLE, Line, Outlets, RANK_VARIABLE, Reply, SITE_VARIABLE, SUPERVISOR_VARIABLE, Stage,
 };
-use millpond_model::{Address, Error, Result, bail};
+use millpond_model::{Address, Error, Result};
 use millpond_net::Listener;
 use rustix::{
     event::{PollFd, PollFlags, poll},
@@ -253,19 +253,22 @@ fn answer(post: &Post, relay: &Relay, ask: Ask) -> Result<Reply> {
         Ask::Printed => return relay.pass_on(post, true).map(Reply::Printed),
         Ask::GoTo(printed) => relay.go_to(post, printed)?,
         Ask::Keep { needs, unused_events } => {
-            if post.site.board.status().is_some() {
-                bail!(Aborted, "the job has ended");
+            let (plan, old) = (&post.site.plan, post.records.get::<Kept>((post.rank, 0))?);
+            let kept = Kept { generation: plan.generation, needs: Some(needs), unused_events };
+            if old.as_ref().is_some_and(|old| old.generation > plan.generation)
+                || !post.records.replace((post.rank, 0), old.as_ref(), &kept)?
+            {
+                return Err(post.taken_over());
             }
-            post.records.put((post.rank, 0), &Kept { needs, unused_events })?;
-            if post.rank == post.site.plan.site && !post.site.plan.is_alone() {
+            if post.rank == plan.site && !plan.is_alone() {
                 locked(&post.cutter).sweep(&post.site, &post.records)?;
             }
         }
         Ask::Needs(ranks) => {
             let mut needs = std::collections::BTreeMap::new();
             for rank in ranks {
-                if let Some(kept) = post.records.get::<Kept>((rank, 0))? {
-                    needs.insert(rank, kept.needs.get(&post.rank).copied().unwrap_or_default());
+                if let Some(Kept { needs: Some(all), .. }) = post.records.get((rank, 0))? {
+                    needs.insert(rank, all.get(&post.rank).copied().unwrap_or_default());
                 }
             }
             return Ok(Reply::Needs(needs));

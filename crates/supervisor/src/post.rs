@@ -93,8 +93,12 @@ impl Post {
         if self.site.plan.is_alone() || locked(&self.cutter).cut(&self.site, &self.records)? {
             return Ok(());
         }
+        Err(self.taken_over())
+    }
+
+    pub fn taken_over(&self) -> Error {
         self.abandon();
-        Err(millpond_model::error!(Conflict, "another node has taken over"))
+        millpond_model::error!(Conflict, "another node has taken over")
     }
 
     pub fn store_tally(&self) -> Result<()> {

@@ -81,9 +81,12 @@ pub struct Slice {
 }
 
 /// By rank, for its oldest kept checkpoint.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Kept {
-    pub needs: BTreeMap<u32, Needs>,
+    /// An earlier one may not replace it.
+    pub generation: u32,
+    /// `None` until it has one.
+    pub needs: Option<BTreeMap<u32, Needs>>,
     pub unused_events: Range<u64>,
 }
 

@@ -38,7 +38,7 @@ impl fmt::Display for Report {
             f,
             "ranks: {}, restarts: {}, replaying: {:.2} s\n\
              logged: {} of messages, {} of events\n\
-             receives: {receives}, message events: {events} ({:.1}%), failed polls: {}, other answers: {}",
+             receives: {receives}, message events: {events} ({:.1}% of receives), failed polls: {}, other answers: {}",
             self.tallies.len(),
             sum(|it| it.lives.saturating_sub(1)),
             Duration::from_nanos(sum(|it| it.replay_nanos)).as_secs_f64(),

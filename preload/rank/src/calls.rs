@@ -116,10 +116,7 @@ extern "C" fn replay_forget(request: RequestId) {
 
 #[unsafe(no_mangle)]
 extern "C" fn replay_cancel(request: RequestId) {
-    with_engine(|engine| {
-        engine.rank.cancel(request);
-        Ok(())
-    });
+    with_engine(|engine| engine.cancel(request));
 }
 
 #[unsafe(no_mangle)]

@@ -153,6 +153,7 @@ impl Engine {
     /// Any call may be followed by output, for which the supervisor takes the events from the log.
     #[inline]
     pub fn end_call(&mut self) -> Result<()> {
+        self.publish()?;
         let tick = self.rank.journal.tick();
         self.board.tick.store(tick, Relaxed);
         if self.furthest.take_if(|furthest| tick >= *furthest).is_some() {
@@ -160,7 +161,7 @@ impl Engine {
                 .replay_nanos
                 .fetch_add(Board::now_nanos() - self.board.born_nanos.load(Relaxed), Relaxed);
         }
-        self.publish()
+        Ok(())
     }
 
     #[inline]
@@ -340,7 +341,9 @@ impl Engine {
         let tick = self.rank.journal.tick();
         let is_local = |sources: &[u32]| sources.iter().all(|&source| self.near[source as usize].is_some());
         let is_sure = self.network.is_none() || self.rank.wanted().sources().is_some_and(is_local);
-        if tick <= self.board.furthest.load(Relaxed) && (is_sure || waited > self.site.plan.timeout) {
+        // A site that was lost has its messages only once it has replayed so far.
+        let is_overdue = waited > self.site.plan.timeout && self.site.board.moves.load(Relaxed) == 0;
+        if tick <= self.board.furthest.load(Relaxed) && (is_sure || is_overdue) {
             return Err(diverged(format_args!("its call {tick} waits for a message that was never sent")));
         }
         Ok(())
@@ -350,6 +353,13 @@ impl Engine {
     pub fn wait(&mut self, request: RequestId) -> Result<Status> {
         self.rank.wait(request)?;
         self.rank.poll_wait(request).map_or_else(|| self.until(|rank| rank.poll_wait(request)), Ok)
+    }
+
+    pub fn cancel(&mut self, request: RequestId) -> Result<()> {
+        // An earlier life may have matched it and told a synchronous sender so.
+        while self.look()? {}
+        self.rank.cancel(request);
+        Ok(())
     }
 
     /// A program that polls is waiting, and on a crowded host the rank that it waits for may need its core.

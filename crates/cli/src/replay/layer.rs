@@ -81,6 +81,12 @@ impl<'a> Recipe<'a> {
         fs::create_dir_all(&folder).map_err(failed)?;
         let mut command = Command::new(self.compiler);
         command.args(FLAGS).arg("-o").arg(&draft).args(&self.sources).args(["-ldl", "-pthread"]);
+        // Not every wrapper tells the loader where its library is.
+        let lib =
+            self.compiler.canonicalize().ok().and_then(|path| Some(path.parent()?.with_file_name("lib")));
+        if let Some(lib) = lib.filter(|lib| lib.join("libmpi.so").exists()) {
+            command.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(lib);
+        }
         let first = run(&mut command)?;
         // A wrapper from a package may name a compiler that is not installed.
         if !first.status.success()

@@ -74,9 +74,9 @@ impl Logging {
                  shared MPI library",
             );
         }
-        if report.is_unfinished && status == 0 {
-            output::error("the launcher ended before all its ranks had");
-            return Ok(FAILURE);
+        if report.is_unfinished {
+            output::error("the launcher ended before its ranks had, as MPICH's does when it loses a node");
+            return Ok(if status == 0 { FAILURE } else { status });
         }
         Ok(report.ends.iter().map(|&(status, _)| status.into()).find(|&status| status != 0).unwrap_or(status))
     }

@@ -1,0 +1,183 @@
+"""Runs the benchmarks of message logging and prints their table. docs/benchmarks.md gives the method."""
+
+import argparse
+import os
+import re
+import resource
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import options
+import table
+from cluster_launch import require
+from table import Row
+
+MIB = 1 << 20
+MELT = Path(__file__).resolve().parent.parent / "examples/lammps/in.melt"
+HPCC_EXAMPLE = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
+LAMMPS_STEPS = 4000
+# Open MPI's transports, and Millpond's flags.
+CARRIERS = {
+    "shared memory": ("self,vader", []),
+    "TCP": ("self,tcp", ["--transport=tcp"]),
+    "two nodes": ("self,tcp", ["--servers=2"]),
+}
+Run = Callable[..., str]
+
+
+@dataclass
+class Bench:
+    programs: Path
+    folder: Path
+    rounds: int
+
+    def run(
+        self, carrier: str, is_logged: bool, *argv: object, flags: Sequence[str] = (), status: int = 0
+    ) -> str:
+        transports, own_flags = CARRIERS[carrier]
+        logged = [
+            self.programs / "prefix/bin/millpond",
+            "run",
+            "out",
+            "--log-messages",
+            *own_flags,
+            *flags,
+            "--",
+        ]
+        command = [*logged * is_logged, "mpirun.openmpi", "--bind-to", "core", "-n", 2, *argv]
+        mca = {"pml": "ob1", "btl": transports, "btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}
+        variables = {f"OMPI_MCA_{name}": value for name, value in mca.items()}
+        variables |= dict.fromkeys(["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"], "1")
+        variables |= {"OPENBLAS_NUM_THREADS": "1", "MILLPOND_SPILL_DIR": str(self.folder)}
+        done = subprocess.run(
+            list(map(str, command)),
+            cwd=self.folder,
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
+        )
+        require(done.returncode == status, f"{command} failed:\n{done.stderr}")
+        require(not is_logged or "logged:" in done.stderr, "the layer was not at work")
+        return done.stdout + done.stderr
+
+    def compare(
+        self, name: str, unit: str, carrier: str, measure: Callable[[Run], float], *flags: str
+    ) -> Row:
+        """With the layer, beside plain MPI. They take turns."""
+        runs = [partial(self.run, carrier, is_logged, flags=flags) for is_logged in (False, True)]
+        plain, ours = zip(*([measure(run) for run in runs] for _ in range(self.rounds)), strict=True)
+        return Row.of(name, ours, unit).beside("plain", median(plain))
+
+    def netpipe(self, size: int, repeats: int, run: Run) -> float:
+        """The seconds of half a round trip."""
+        output = run("NPopenmpi", "-l", size, "-u", size, "-p", 0, "-n", repeats)
+        require("message events:" not in output or "message events: 0 " in output, "NetPIPE logged events")
+        bytes_, megabits, _ = (self.folder / "np.out").read_text().split()
+        return int(bytes_) * 8 / float(megabits) / MIB
+
+
+def at_most_more(row: Row, microseconds: float, ratio: float = 1) -> Row:
+    plain = row.value / row.ratio
+    row.target = f"≤ {microseconds:g} µs" + (f" or {ratio - 1:.0%}" if ratio > 1 else "") + " more"
+    row.met = row.value <= max(plain + microseconds * 1e-6, plain * ratio)
+    return row
+
+
+def latency(bench: Bench) -> Iterator[Row]:
+    for carrier, repeats in (("shared memory", 200_000), ("TCP", 20_000)):
+        row = bench.compare(f"NetPIPE, 8 bytes: {carrier}", "µs", carrier, partial(bench.netpipe, 8, repeats))
+        yield at_most_more(row, 0.1, 1.1)
+
+
+def wildcard(bench: Bench) -> Iterator[Row]:
+    def measure(rounds: int, run: Run) -> float:
+        return float(run(bench.programs / "wildcard", rounds).split()[0])
+
+    row = bench.compare("Irecv and Waitany: one node", "µs", "shared memory", partial(measure, 500_000))
+    yield at_most_more(row, 0.3)
+    yield bench.compare(
+        "Irecv and Waitany: two nodes", "µs", "two nodes", partial(measure, 5000)
+    ).ratio_at_most(3)
+
+
+def bandwidth(bench: Bench) -> Iterator[Row]:
+    def measure(run: Run) -> float:
+        return 4 * MIB / bench.netpipe(4 * MIB, 60, run)
+
+    for carrier in ("shared memory", "TCP"):
+        for log, memory in (("in memory", "2G"), ("spilling", "64M")):
+            name = f"NetPIPE, 4 MiB: {carrier}, log {log}"
+            yield bench.compare(name, "MiB/s", carrier, measure, f"--message-memory={memory}").ratio_at_least(
+                0.85
+            )
+
+
+def figure(pattern: str, text: str) -> float:
+    (found,) = re.findall(pattern, text)
+    return float(found)
+
+
+def applications(bench: Bench) -> Iterator[Row]:
+    (bench.folder / "in.bench").write_text(f"include {MELT}\nrun {LAMMPS_STEPS}\n")
+    example = HPCC_EXAMPLE.read_text().replace("1000         Ns", "2000         Ns")
+    (bench.folder / "hpccinf.txt").write_text(example.replace("2            Ps", "1            Ps"))
+
+    def lammps(run: Run) -> float:
+        return figure(r"Loop time of (\S+)", run("lmp", "-log", "none", "-in", "in.bench"))
+
+    def hpl(run: Run) -> float:
+        run("hpcc")
+        results = (bench.folder / "hpccoutf.txt").read_text()
+        (bench.folder / "hpccoutf.txt").unlink()
+        require("Success=1" in results, "hpcc failed its checks")
+        return figure(r"HPL_time=(\S+)", results)
+
+    for name, measure in (("LAMMPS", lammps), ("HPL", hpl)):
+        yield bench.compare(name, "ms", "shared memory", measure).ratio_at_most(1.03)
+
+
+def failure(bench: Bench) -> Iterator[Row]:
+    # Half way, rank 0 runs a script that kills it.
+    (bench.folder / "strike").write_text('[ -e struck ] || { touch struck; kill -9 "$VICTIM"; }\n')
+    halves = f"include {MELT}\nrun {LAMMPS_STEPS // 2}\nshell sh strike\nrun {LAMMPS_STEPS // 2}\n"
+    (bench.folder / "in.struck").write_text(halves)
+    command = ["sh", "-c", 'VICTIM=$$ exec "$@"', "sh", "lmp", "-log", "none", "-in", "in.struck"]
+
+    def processor_seconds(is_logged: bool, status: int = 0) -> float:
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        bench.run("shared memory", is_logged, *command, status=status)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+    ours, theirs = [], []
+    for _ in range(bench.rounds):
+        (bench.folder / "struck").unlink(missing_ok=True)
+        ours.append(processor_seconds(True) - processor_seconds(True))
+        (bench.folder / "struck").unlink()
+        # All that a killed job had done is done again.
+        theirs.append(processor_seconds(False, status=137))
+    yield Row.of("Processor time for one failure", ours).beside("restarting the job", median(theirs))
+
+
+def main() -> int:
+    sections = {
+        section.__name__: section for section in (latency, wildcard, bandwidth, applications, failure)
+    }
+    given = options.parse(argparse.ArgumentParser(description=__doc__), list(sections))
+    rows: list[Row] = []
+    for name in given.only:
+        with tempfile.TemporaryDirectory(prefix="bench-", dir=given.disk) as folder:
+            rows += sections[name](Bench(given.programs.resolve(), Path(folder).resolve(), given.rounds))
+        print(f"{name}: done", file=sys.stderr)
+    table.show(rows, "2 ranks", given.rounds)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

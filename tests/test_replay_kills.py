@@ -1,0 +1,165 @@
+"""Ranks are killed by a timer, and only they start again. `--runs=50` makes a soak of it."""
+
+import json
+import random
+import re
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+
+from replays import PROGRAMS, kill, kill_rank, processes, programs, report
+from support import ROOT, cli, wait_for
+
+pytest_plugins = ["replays"]
+
+RANKS = 4
+SET_UPS = {
+    "one node": [],
+    "tcp": ["--transport=tcp"],
+    "three nodes": ["--servers=3"],
+}
+TASKS = 600
+WORKERS = ["workers.c", TASKS, 2000]
+
+
+def pytest_generate_tests(metafunc):
+    if "seed" in metafunc.fixturenames:
+        metafunc.parametrize("seed", range(metafunc.config.getoption("runs")))
+
+
+def started(job):
+    def all_run():
+        assert job.running(), job.stderr
+        return len(found := programs(job)) == RANKS and found
+
+    return wait_for(all_run, "the ranks")
+
+
+def disturb(job, seed, seconds):
+    """Kills rank 0 and others within `seconds`: some at once, and some in their replay. Waits for the job."""
+    draw, pids, kills = random.Random(seed), started(job), 0
+    rounds = [[0], draw.sample(range(RANKS), 2), [draw.randrange(RANKS)] * 2]
+    draw.shuffle(rounds)
+    for victims in rounds:
+        time.sleep(draw.uniform(0, seconds / len(rounds)))
+        for rank in victims:
+            kills += kill_rank(job, rank)
+            time.sleep(draw.uniform(0, 0.1) * (len(set(victims)) == 1))
+        now = programs(job)
+        assert all(now.get(rank, pid) == pid for rank, pid in pids.items() if rank not in victims)
+        pids = {rank: pid for rank, pid in (pids | now).items() if rank not in victims}
+    output = job.finish()
+    # The last kills may have come too late.
+    assert 0 < report(job)["restarts"] <= kills
+    return output
+
+
+def check_workers(output):
+    *lines, last = output.splitlines()
+    assert [int(line.split()[0]) for line in lines] == list(range(20, TASKS + 1, 20))
+    assert last == f"sum {TASKS * (TASKS + 1) // 2}, workers that disagree: 0"
+
+
+@pytest.mark.parametrize("set_up", SET_UPS)
+def test_a_master_and_its_workers(logged, mpi, set_up, seed):
+    job = logged(mpi, RANKS, mpi.build(WORKERS[0]), *WORKERS[1:], flags=SET_UPS[set_up])
+    check_workers(disturb(job, f"{set_up} {seed}", 1))
+    assert report(job)["message events"] >= 2 * TASKS
+
+
+def test_lammps_leaves_the_same_files(logged, open_mpi, seed):
+    def start(folder, *flags):
+        Path(folder).mkdir()
+        variables = ["-var", "examples", ROOT / "examples/lammps", "-var", "steps", 600]
+        return logged(
+            open_mpi, RANKS, "lmp", *variables, "-in", PROGRAMS / "in.kills", flags=flags, cwd=folder
+        )
+
+    def results(folder, output):
+        files = {
+            path.name: path.read_bytes() for path in Path(folder).glob("*.*") if path.name != "log.lammps"
+        }
+        return files, re.findall(r"^ +\d+(?: +\S+){5} *$", output, re.MULTILINE)
+
+    calm = start("calm")
+    started(calm)
+    began, expected = time.monotonic(), results("calm", calm.finish())
+    seconds = time.monotonic() - began
+    assert len(expected[0]) == 8 and len(expected[1]) == 31
+    output = disturb(start("disturbed", *list(SET_UPS.values())[seed % 3]), seed, seconds)
+    assert results("disturbed", output) == expected
+
+
+def test_hpcc_passes_its_own_checks(logged, open_mpi, seed):
+    example = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
+    Path("hpccinf.txt").write_text(example.read_text().replace("1000         Ns", "400          Ns"))
+    disturb(logged(open_mpi, RANKS, "hpcc"), seed, 3)
+    results = Path("hpccoutf.txt").read_text()
+    assert "Success=1" in results and "FAILED" not in results
+
+
+def lose(pids, folders=()):
+    kill(*pids)
+    for folder in folders:
+        wait_for(lambda at=folder: shutil.rmtree(at, ignore_errors=True) or not Path(at).exists(), "it to go")
+
+
+def supervisor_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+@pytest.fixture
+def steadfast(logged, mpi, open_mpi):
+    """Starts the workers by a launcher that outlives its processes. Any can start any MPI's programs."""
+
+    def start(microseconds, *flags):
+        launcher, flags = mpi if mpi.is_open_mpi else open_mpi, [*flags, f"--mpicc={mpi.tool('mpicc')}"]
+        return logged(launcher, RANKS, mpi.build(WORKERS[0]), TASKS, microseconds, flags=flags)
+
+    return start
+
+
+@pytest.mark.parametrize("servers", [2, 3])
+def test_the_ranks_of_a_lost_node_start_again_on_another(steadfast, memory_dir, servers, seed):
+    job = steadfast(5000, f"--servers={servers}", "--failure-timeout=1s")
+    draw, pids = random.Random(f"{servers} {seed}"), started(job)
+    # Rank 0's node goes in every other run.
+    node = seed % 2 * draw.randrange(1, servers)
+    victims = [pid for rank, pid in pids.items() if rank % servers == node]
+    listed = json.loads(cli("status", "out", "--json").stdout)["servers"]
+    (server,) = (it for it in listed if f"--slot\0{node}\0" in Path(f"/proc/{it['pid']}/cmdline").read_text())
+    job.wait_for_output("20 done")
+    time.sleep(draw.uniform(0, 0.5))
+    folders = [processes()[victims[0]]["MILLPOND_REPLAY_SITE"], *server["paths"]]
+    lose([*map(supervisor_of, victims), *victims, server["pid"]], folders)
+
+    def survivors_once_all_are_back():
+        now = programs(job)
+        return len(now) == RANKS and not set(now.values()) & set(victims) and set(now.values())
+
+    assert wait_for(survivors_once_all_are_back, "the lost ranks") >= set(pids.values()) - set(victims)
+    check_workers(job.finish())
+    assert report(job)["restarts"] == len(victims)
+    assert not list(memory_dir.iterdir())
+
+
+def test_a_rank_outlives_its_supervisor(steadfast):
+    job = steadfast(2000)
+    pids = started(job)
+    job.wait_for_output("20 done")
+    lose([supervisor_of(pids[0])])
+    check_workers(job.finish())
+    assert report(job)["restarts"] == 1
+
+
+def test_a_launcher_that_gives_up_fails_the_attempt(logged, mpis, memory_dir):
+    mpich = mpis("mpich")
+    job = logged(mpich, RANKS, mpich.build(WORKERS[0]), *WORKERS[1:], flags=["--retries=1"])
+    pids = started(job)
+    job.wait_for_output("20 done")
+    lose([supervisor_of(pids[1])])
+    check_workers("20 done" + job.finish().rpartition("\n20 done")[2])
+    assert "the launcher ended before its ranks had" in job.stderr and "retry 1 of 1" in job.stderr
+    assert not list(memory_dir.iterdir())
