@@ -12,6 +12,7 @@ mod nodes;
 mod pool;
 mod probes;
 mod process;
+pub mod replay;
 mod rng;
 pub mod scale;
 mod server;

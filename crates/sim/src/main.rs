@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     io::Write,
+    ops::Range,
     process::ExitCode,
     sync::atomic::{AtomicU64, Ordering},
     thread,
@@ -36,6 +37,9 @@ struct Arguments {
     /// Or only those with files
     #[arg(long, conflicts_with = "tables")]
     files: bool,
+    /// Run MPI ranks that log and replay, in place of the store
+    #[arg(long, conflicts_with_all = ["tables", "files", "ranks"])]
+    replay: bool,
     /// Run this one seed, and print its trace
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
     seed: Option<u64>,
@@ -54,7 +58,8 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Arguments { seeds, from, tables, files, seed, ranks, servers, copies, spread } = Arguments::parse();
+    let Arguments { seeds, from, tables, files, replay: is_replay, seed, ranks, servers, copies, spread } =
+        Arguments::parse();
     if let Some(ranks) = ranks {
         commit_at_scale(Shape { ranks, servers, copies, fan_in: Settings::default().fan_in(), spread });
         return ExitCode::SUCCESS;
@@ -62,7 +67,13 @@ fn main() -> ExitCode {
     thread::spawn(watch);
     let batch = (from..from.saturating_add(seeds))
         .filter(|&seed| (!tables || has_tables(seed)) && (!files || has_files(seed)));
-    let passed = seed.map_or_else(|| run_batch(batch), replay);
+    let passed = match is_replay {
+        true => run_ranks(
+            seed.map_or(from..from.saturating_add(seeds), |seed| seed..seed.saturating_add(1)),
+            seed.is_some(),
+        ),
+        false => seed.map_or_else(|| run_batch(batch), replay),
+    };
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
@@ -100,6 +111,22 @@ fn run_batch(seeds: impl Iterator<Item = u64>) -> bool {
     let reached: Vec<_> = reached.iter().map(|(probe, seeds)| format!("{probe:?} {seeds}")).collect();
     println!("seeds that reached each probe: {}", reached.join(", "));
     println!("{count} seeds, {commits} commits, {failed} failed");
+    failed == 0
+}
+
+fn run_ranks(seeds: Range<u64>, traced: bool) -> bool {
+    let (mut count, mut failed, mut restarts) = (0, 0, 0);
+    for seed in seeds {
+        CURRENT.store(seed, Ordering::Relaxed);
+        let report = millpond_sim::replay::run(seed, traced, None);
+        (count, restarts) = (count + 1, restarts + report.restarts);
+        let _ = report.trace.iter().try_for_each(|line| writeln!(std::io::stdout(), "{line}"));
+        if let Some(violation) = report.violation {
+            failed += 1;
+            let _ = writeln!(std::io::stdout(), "seed {seed}: {violation}");
+        }
+    }
+    let _ = writeln!(std::io::stdout(), "{count} seeds, {restarts} restarts, {failed} failed");
     failed == 0
 }
 
