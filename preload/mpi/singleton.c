@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "layer.h"
 
@@ -49,6 +50,15 @@ static int initialize(int *argc, char ***argv, int required, int *provided) {
     free(former);
     nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
     return result;
+}
+#elif defined(MPICH_NUMVERSION) && MPICH_NUMVERSION >= 50000000
+/* MPICH 5 keeps a name for its shared memory until it finalizes, so each killed rank would leave one behind. */
+static int initialize(int *argc, char ***argv, int required, int *provided) {
+    TRY(REAL(Init_thread)(argc, argv, required, provided));
+    char path[64];
+    snprintf(path, sizeof path, "/dev/shm/mpich_shm_%x_0", (unsigned)getpid());
+    unlink(path);
+    return MPI_SUCCESS;
 }
 #else
 #define initialize REAL(Init_thread)

@@ -1,5 +1,8 @@
-/* calls [layered] [CHAPTER]: checks point-to-point calls, and those on groups and communicators. */
+/* calls [layered [dying]]: checks point-to-point calls, and those on groups and communicators. */
 #include "calls.h"
+
+#include <signal.h>
+#include <sys/stat.h>
 
 int rank, partner, left, right;
 bool layered;
@@ -43,11 +46,18 @@ void check_members(MPI_Comm *comm, int size, const int *world_ranks) {
     CHECK(*comm == MPI_COMM_NULL);
 }
 
+/* Each rank dies once, after a chapter of its own, and so replays all before it. */
+static void die_once(size_t chapter) {
+    static const size_t last_chapter[SIZE] = {9, 1, 5, 8};
+    char mark[32];
+    snprintf(mark, sizeof mark, "died-%d", rank);
+    if (chapter == last_chapter[rank] && !mkdir(mark, 0700)) raise(SIGKILL);
+}
+
 int main(int argc, char **argv) {
     int provided, level, flag, size;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
-    layered = argc > 1 && !strcmp(argv[1], "layered");
-    const char *only = argc > 1 + layered ? argv[1 + layered] : NULL;
+    layered = argc > 1;
     MPI_Query_thread(&level);
     MPI_Is_thread_main(&flag);
     CHECK(level == provided && flag && (!layered || level == MPI_THREAD_SERIALIZED));
@@ -57,8 +67,8 @@ int main(int argc, char **argv) {
     partner = rank ^ 1, left = (rank + SIZE - 1) % SIZE, right = (rank + 1) % SIZE;
 
     for (size_t i = 0; i < sizeof chapters / sizeof *chapters; i++) {
-        if (only && strcmp(only, chapters[i].name)) continue;
         chapters[i].run();
+        if (argc > 2) die_once(i);
         MPI_Barrier(WORLD);
         if (!rank) printf("%s\n", chapters[i].name);
     }
