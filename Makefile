@@ -10,12 +10,14 @@ PACKAGE := $(VENV)/package-$(CARGO_PROFILE)
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: help demo test lint test-rust test-python test-fabric test-verbs test-arm simulator sim sim-scale mpi-packages clean
+.PHONY: help demo test lint test-rust test-python test-fabric test-mpis soak-replay test-verbs test-arm simulator sim sim-scale mpi-packages clean
 
 help:
 	@echo 'make demo       kill a heat solver and resume it on fewer processes'
 	@echo 'make test       linters and all tests'
 	@echo 'make test-fabric  the tests of lost servers over libfabric 1.17 and 2'
+	@echo 'make test-mpis  the tests of --log-messages on Open MPI 5 and MPICH 5'
+	@echo 'make soak-replay  50 seeds of killed ranks on each of four MPIs'
 	@echo 'make test-verbs the tests of libfabric over soft-RoCE, in a QEMU guest'
 	@echo 'make test-arm   the tests of the copy for 64-bit Arm, under QEMU'
 	@echo 'make install    the C library and the command, under PREFIX'
@@ -37,7 +39,8 @@ demo: $(PACKAGE) $(VENV)/demo.group
 test: mpi-packages $(VENV)/lint.group $(VENV)/test.group
 	@printf '%s\n' 'lint test-rust' test-python | xargs -P 2 -L 1 $(MAKE) --no-print-directory
 
-lint: $(VENV)/lint.group
+lint: mpi-packages $(VENV)/lint.group
+	for mpi in openmpi mpich; do mpicc.$$mpi -std=gnu11 -O2 -fPIC -shared -Wall -Wextra -Werror -o /dev/null preload/mpi/*.c || exit; done
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
@@ -64,6 +67,18 @@ test-fabric: mpi-packages $(PACKAGE) $(VENV)/test.group | $(FABRIC_2)
 
 $(FABRIC_2):
 	micromamba create --yes --quiet --prefix $(abspath $@) --override-channels --channel conda-forge 'libfabric=2'
+
+NEWER_MPIS := build/openmpi-5 build/mpich-5
+test-mpis: mpi-packages $(PACKAGE) c $(VENV)/test.group | $(NEWER_MPIS)
+	$(VENV)/bin/pytest -n $(WORKERS) $(addprefix --mpi=,$(NEWER_MPIS)) tests/test_mpi_*.py tests/test_replay*.py
+
+RUNS ?= 50
+soak-replay: mpi-packages $(PACKAGE) c $(VENV)/test.group | $(NEWER_MPIS)
+	$(VENV)/bin/pytest -n $(WORKERS) --runs=$(RUNS) tests/test_replay_kills.py
+	$(VENV)/bin/pytest -n $(WORKERS) --runs=$(RUNS) $(addprefix --mpi=,$(NEWER_MPIS)) tests/test_replay_kills.py -k 'openmpi-5 or mpich-5'
+
+$(NEWER_MPIS):
+	micromamba create --yes --quiet --prefix $(abspath $@) --override-channels --channel conda-forge '$(subst -,=,$(@F))'
 
 # Emulation makes these slow.
 VERBS_TESTS ?= tests/test_fabric.py -k 'read_from or be_lost'

@@ -19,6 +19,7 @@ SET_UPS = {
     "one node": [],
     "tcp": ["--transport=tcp"],
     "three nodes": ["--servers=3"],
+    "libfabric": ["--transport=fabric"],
 }
 TASKS = 600
 WORKERS = ["workers.c", TASKS, 2000]
@@ -88,7 +89,7 @@ def test_lammps_leaves_the_same_files(logged, open_mpi, seed):
     began, expected = time.monotonic(), results("calm", calm.finish())
     seconds = time.monotonic() - began
     assert len(expected[0]) == 8 and len(expected[1]) == 31
-    output = disturb(start("disturbed", *list(SET_UPS.values())[seed % 3]), seed, seconds)
+    output = disturb(start("disturbed", *list(SET_UPS.values())[seed % len(SET_UPS)]), seed, seconds)
     assert results("disturbed", output) == expected
 
 

@@ -10,13 +10,34 @@ use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
 };
+use serde::{Deserialize, Serialize};
 
-use crate::{Frame, Plan, decode, encode, frame::HEADER_BYTES};
+use crate::{
+    Frame, Plan, decode, encode,
+    fabric::{Fabric, Inflow, Invitation},
+    frame::HEADER_BYTES,
+};
 
 /// Enough for many short frames, and little of a long message, whose bytes go straight to their buffer.
 const AHEAD_BYTES: usize = 16 << 10;
 /// Beyond so many connections that have not said who they are, the oldest is dropped. A real sender dials again.
 const STRANGERS_MAX: usize = 256;
+
+/// A sender's first words, after the handshake.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Greeting {
+    pub from: u32,
+    pub to: u32,
+    /// Of libfabric, if it would send through that.
+    pub provider: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Welcome {
+    /// The number of the message to begin with.
+    pub first: u64,
+    pub invitation: Option<Invitation>,
+}
 
 /// The program's memory for a message.
 #[derive(Debug)]
@@ -72,7 +93,7 @@ struct Body {
 
 #[derive(Default)]
 struct Inlet {
-    socket: Option<Connection>,
+    socket: Option<(Connection, Option<Inflow>)>,
     ahead: Vec<u8>,
     unread: Range<usize>,
     body: Option<Body>,
@@ -81,8 +102,12 @@ struct Inlet {
 }
 
 /// 0 if there is nothing now. A connection that has ended is dropped.
-fn receive(socket: &mut Option<Connection>, out: &mut [u8]) -> usize {
-    match socket.as_ref().map(|socket| rustix::io::read(socket, out)) {
+fn receive(socket: &mut Option<(Connection, Option<Inflow>)>, out: &mut [u8]) -> usize {
+    let read = socket.as_mut().map(|(socket, flow)| match flow {
+        Some(flow) => flow.read(socket, out),
+        None => rustix::io::read(socket, out),
+    });
+    match read {
         Some(Ok(read @ 1..)) => return read,
         Some(Err(Errno::AGAIN | Errno::INTR)) => {}
         _ => *socket = None,
@@ -174,6 +199,7 @@ pub struct Inlets {
     rank: u32,
     size: u32,
     listener: Listener,
+    fabric: Option<Fabric>,
     strangers: Vec<Connection>,
     inlets: BTreeMap<u32, Inlet>,
     filled: Vec<RequestId>,
@@ -183,7 +209,18 @@ impl Inlets {
     pub fn bind(plan: &Plan, rank: u32) -> Result<(Self, Address)> {
         let (listener, address) = Listener::bind_tcp(plan.listen, &plan.key())?;
         let (strangers, inlets, filled) = Default::default();
-        Ok((Self { rank, size: plan.size(), listener, strangers, inlets, filled }, address))
+        Ok((
+            Self {
+                rank,
+                size: plan.size(),
+                listener,
+                fabric: Fabric::open(plan)?,
+                strangers,
+                inlets,
+                filled,
+            },
+            address,
+        ))
     }
 
     pub fn is_connected(&self, source: u32) -> bool {
@@ -203,17 +240,18 @@ impl Inlets {
             self.strangers.push(connection);
         }
         for mut connection in std::mem::take(&mut self.strangers) {
-            let source = match connection.flush().and_then(|()| connection.receive()) {
-                Ok(Some(greeting)) => match decode::<(u32, u32)>(&greeting) {
-                    Ok((source, to)) if to == self.rank && source < self.size => source,
-                    _ => continue,
-                },
-                Ok(None) => {
-                    self.strangers.push(connection);
-                    continue;
-                }
-                Err(_) => continue,
-            };
+            let Greeting { from: source, provider, .. } =
+                match connection.flush().and_then(|()| connection.receive()) {
+                    Ok(Some(greeting)) => match decode::<Greeting>(&greeting) {
+                        Ok(greeting) if greeting.to == self.rank && greeting.from < self.size => greeting,
+                        _ => continue,
+                    },
+                    Ok(None) => {
+                        self.strangers.push(connection);
+                        continue;
+                    }
+                    Err(_) => continue,
+                };
             let inlet = self.inlets.entry(source).or_default();
             inlet.body.take_if(|body| matches!(body.sink, Sink::Dropped));
             if let Some(body) = &mut inlet.body {
@@ -222,8 +260,10 @@ impl Inlets {
                     bytes.clear();
                 }
             }
-            connection.send(&encode(&inlet.body.as_ref().map_or(next(source), |body| body.envelope.number)));
-            (inlet.socket, inlet.unread) = (connection.flush().is_ok().then_some(connection), 0..0);
+            let first = inlet.body.as_ref().map_or(next(source), |body| body.envelope.number);
+            let (flow, invitation) = provider.and_then(|provider| self.fabric?.invite(&provider)).unzip();
+            connection.send(&encode(&Welcome { first, invitation }));
+            (inlet.socket, inlet.unread) = (connection.flush().is_ok().then_some((connection, flow)), 0..0);
         }
         Ok(())
     }
@@ -231,15 +271,17 @@ impl Inlets {
     /// The sources that may have a frame, found with one system call.
     pub fn ready(&self, sources: &mut Vec<u32>) {
         let sockets =
-            || self.inlets.iter().filter_map(|(&source, inlet)| Some((source, inlet.socket.as_ref()?)));
+            || self.inlets.iter().filter_map(|(&source, inlet)| Some((source, &inlet.socket.as_ref()?.0)));
         let mut watched: Vec<_> = sockets().map(|(_, socket)| PollFd::new(socket, PollFlags::IN)).collect();
         if watched.len() == 1 || poll(&mut watched, Some(&Timespec::default())).is_ok() {
             let ready =
                 sockets().zip(&watched).filter(|(_, it)| watched.len() == 1 || !it.revents().is_empty());
             sources.extend(ready.map(|((source, _), _)| source));
         }
-        let has_read = |(_, inlet): &(&u32, &Inlet)| !inlet.unread.is_empty() || inlet.body.is_some();
-        sources.extend(self.inlets.iter().filter(has_read).map(|(source, _)| source));
+        let needs_no_socket = |(_, inlet): &(&u32, &Inlet)| {
+            !inlet.unread.is_empty() || inlet.body.is_some() || matches!(inlet.socket, Some((_, Some(_))))
+        };
+        sources.extend(self.inlets.iter().filter(needs_no_socket).map(|(source, _)| source));
     }
 
     /// The next frame's envelope. Its message is kept until [`Self::fill`] or [`Self::discard`].

@@ -1,8 +1,9 @@
 //! A *site* is the ranks that share memory and fail together. Its folder holds their logs, which outlive their
-//! processes. A frame leaves a log by being read there, or over TCP. docs/format-replay.md gives the bytes.
+//! processes. A frame leaves a log by being read there, or over TCP or libfabric. docs/format-replay.md gives the bytes.
 
 mod board;
 mod control;
+mod fabric;
 mod frame;
 mod inlets;
 mod mapping;
@@ -14,6 +15,7 @@ mod tape;
 
 pub use board::{Board, SiteBoard, Stage};
 pub use control::{Ask, Line, Reply};
+pub use fabric::FabricUse;
 pub use frame::{Frame, Frames};
 pub use inlets::{Buffer, Inlets};
 pub use mapping::Mapping;

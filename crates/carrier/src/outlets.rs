@@ -8,7 +8,7 @@ use std::{
     ops::Range,
     os::fd::{AsFd, OwnedFd},
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -23,13 +23,22 @@ use rustix::{
     net::SendFlags,
 };
 
-use crate::{Board, Frames, Reader, Site, Tape, Track, decode, encode, mapping::Mapping};
+use crate::{
+    Board, Frames, Reader, Site, Tape, Track, decode, encode,
+    fabric::{Fabric, Outflow},
+    inlets::{Greeting, Welcome},
+    mapping::Mapping,
+};
 
 const STAGED_BYTES_MAX: usize = 128 << 10;
 const PATIENCE: Range<Duration> = Duration::from_millis(2)..Duration::from_millis(250);
+/// A provider of libfabric works only when it is called: so often while it has messages to send, and else.
+const FABRIC_PERIODS: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(20)];
 
 struct Stream {
     socket: Arc<Connection>,
+    /// Takes the bytes in the socket's place.
+    flow: Option<Outflow>,
     frames: Frames,
     /// The receiver has all messages before this one.
     first: u64,
@@ -82,7 +91,11 @@ impl Stream {
             if !self.waits {
                 return Ok(true);
             }
-            match rustix::net::send(&self.socket, &self.staged[self.sent..], SendFlags::NOSIGNAL) {
+            let sent = match &mut self.flow {
+                Some(flow) => flow.write(&self.socket, &self.staged[self.sent..]),
+                None => rustix::net::send(&self.socket, &self.staged[self.sent..], SendFlags::NOSIGNAL),
+            };
+            match sent {
                 Ok(sent) => self.sent += sent,
                 Err(Errno::INTR) => {}
                 Err(cause) => return Ok(cause == Errno::AGAIN),
@@ -96,11 +109,17 @@ struct Shared {
     streams: Mutex<BTreeMap<u32, Option<Stream>>>,
     wake: OwnedFd,
     has_backlog: AtomicBool,
+    /// Once a connection has needed it.
+    fabric: OnceLock<Option<Fabric>>,
 }
 
 impl Shared {
     fn streams(&self) -> MutexGuard<'_, BTreeMap<u32, Option<Stream>>> {
         self.streams.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn fabric(&self) -> Option<Fabric> {
+        self.fabric.get().copied().flatten()
     }
 
     fn write_backlog(&self) -> Result<()> {
@@ -128,7 +147,12 @@ impl Outlets {
     ) -> Result<Self> {
         let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|cause| Error::io("cannot make an event descriptor", cause))?;
-        let shared = Arc::new(Shared { streams: Mutex::default(), wake, has_backlog: false.into() });
+        let shared = Arc::new(Shared {
+            streams: Mutex::default(),
+            wake,
+            has_backlog: false.into(),
+            fabric: OnceLock::new(),
+        });
         let (tape, board) = (site.tape(rank, Track::Messages)?, site.board_of(rank)?);
         let locate = Box::new(locate);
         let mut dialler = Dialler {
@@ -172,6 +196,7 @@ impl Outlets {
     /// For a rank that waits, and may share its only core with the thread.
     #[inline]
     pub fn help(&self) -> Result<()> {
+        self.0.fabric().map(Fabric::advance);
         if self.0.has_backlog.load(Relaxed) { self.0.write_backlog() } else { Ok(()) }
     }
 }
@@ -203,6 +228,9 @@ impl Dialler {
             }
             let down: Vec<_> =
                 self.shared.streams().iter().filter(|(_, slot)| slot.is_none()).map(|(&to, _)| to).collect();
+            if !down.is_empty() && self.shared.fabric.get().is_none() {
+                let _ = self.shared.fabric.set(Fabric::open(&self.site.plan)?);
+            }
             down.into_iter().for_each(|to| self.dial(to));
             self.shared.write_backlog()?;
             self.wait();
@@ -219,7 +247,8 @@ impl Dialler {
                 let mut connection =
                     Connection::dial((ip, address.port()).into(), &self.site.plan.key()).ok()?;
                 connection.limit_silence(self.site.plan.failure_timeout);
-                connection.send(&encode(&(self.rank, to)));
+                let provider = self.shared.fabric().and_then(Fabric::provider);
+                connection.send(&encode(&Greeting { from: self.rank, to, provider }));
                 Some(connection)
             });
             dial.due = Instant::now() + PATIENCE.end.min(PATIENCE.start * (1 << dial.attempts.min(8)));
@@ -228,11 +257,17 @@ impl Dialler {
         let Some(mut connection) = dial.connection.take() else { return };
         match connection.flush().and_then(|()| connection.receive()) {
             Ok(None) => dial.connection = Some(connection),
-            Ok(Some(answer)) if decode::<u64>(&answer).is_ok() => {
+            Ok(Some(answer)) => {
+                let Ok(Welcome { first, invitation }) = decode(&answer) else { return };
+                let flow = invitation.map(|invitation| self.shared.fabric()?.accept(invitation));
+                if matches!(flow, Some(None)) {
+                    return;
+                }
                 let stream = Stream {
+                    flow: flow.flatten(),
                     socket: Arc::new(connection),
                     frames: Frames::new(Reader::new(self.tape.clone()), self.board.clone(), to),
-                    first: decode(&answer).expect("it was checked"),
+                    first,
                     rest: (0..0, 0),
                     staged: Vec::new(),
                     sent: 0,
@@ -241,16 +276,19 @@ impl Dialler {
                 self.shared.streams().insert(to, Some(stream));
                 self.dials.remove(&to);
             }
-            _ => {}
+            Err(_) => {}
         }
     }
 
-    /// A receiver says nothing after its greeting, so a connection that can be read has ended.
+    /// A receiver sends nothing but a flow's credit, so any other connection that can be read has ended.
     fn wait(&self) {
         let flags = |writes| if writes { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN };
-        let open =
-            |(&to, slot): (&u32, &Option<Stream>)| slot.as_ref().map(|it| (to, it.socket.clone(), it.waits));
-        let streams: Vec<_> = self.shared.streams().iter().filter_map(open).collect();
+        let (mut streams, mut is_busy) = (Vec::new(), self.shared.fabric().is_some_and(Fabric::advance));
+        for (&to, stream) in self.shared.streams().iter().filter_map(|(to, slot)| Some((to, slot.as_ref()?)))
+        {
+            streams.push((to, stream.socket.clone(), stream.waits && stream.flow.is_none()));
+            is_busy |= stream.waits && stream.flow.as_ref().is_some_and(Outflow::has_credit);
+        }
         let dials = self.dials.values().filter_map(|dial| dial.connection.as_ref());
         let mut watched: Vec<_> = (streams.iter().map(|(_, socket, waits)| (socket.as_fd(), *waits)))
             .chain(dials.map(|connection| (connection.as_fd(), connection.wants_write())))
@@ -258,13 +296,17 @@ impl Dialler {
             .map(|(socket, writes)| PollFd::from_borrowed_fd(socket, flags(writes)))
             .collect();
         let idle = self.dials.values().filter(|dial| dial.connection.is_none());
-        let patience = idle.map(|dial| dial.due.saturating_duration_since(Instant::now())).min();
+        let patience = idle.map(|dial| dial.due.saturating_duration_since(Instant::now()));
+        let patience =
+            patience.chain(self.shared.fabric().map(|_| FABRIC_PERIODS[usize::from(!is_busy)])).min();
         let _ = poll(&mut watched, Timespec::try_from(patience.unwrap_or(PATIENCE.end)).ok().as_ref());
         let _ = rustix::io::read(&self.shared.wake, &mut [0; 8]);
-        for ((to, ..), watched) in streams.iter().zip(&watched) {
-            if !watched.revents().difference(PollFlags::OUT).is_empty() {
-                self.shared.streams().insert(*to, None);
-            }
+        for ((to, socket, _), watched) in streams.iter().zip(&watched) {
+            let is_stirred = !watched.revents().difference(PollFlags::OUT).is_empty();
+            self.shared.streams().entry(*to).or_default().take_if(|stream| match &mut stream.flow {
+                Some(flow) => flow.has_failed() || is_stirred && !flow.take_credit(socket),
+                None => is_stirred,
+            });
         }
     }
 }

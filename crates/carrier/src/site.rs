@@ -17,7 +17,7 @@ use millpond_net::Key;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Board, SiteBoard, Tape, decode, encode,
+    Board, FabricUse, SiteBoard, Tape, decode, encode,
     mapping::{self, Mapping, Word},
     spill::{BLOCK_BYTES, Places},
 };
@@ -37,6 +37,7 @@ pub struct Plan {
     pub listen: Address,
     /// Even between the ranks of one site.
     pub only_tcp: bool,
+    pub fabric: FabricUse,
     /// The host has more ranks than cores.
     pub is_crowded: bool,
     /// A replay's messages must have the same bytes, and not just the same envelopes.

@@ -139,7 +139,8 @@ impl Job<'_> {
     fn end_logging(&mut self, status: i32) -> Result<i32> {
         let Some(logging) = self.logging.take() else { return Ok(status) };
         // What ended the launcher may have struck a server too.
-        let ended = logging.end(&self.store, status).or_else(|_| {
+        let ended = logging.end(&self.store, status).or_else(|error| {
+            output::note(format_args!("warning: {error}; trying again"));
             std::thread::sleep(AFTERSHOCK);
             self.mend().and_then(|()| logging.end(&self.store, status))
         });

@@ -10,7 +10,7 @@ use std::{
 };
 
 use millpond::admin::supervising;
-use millpond_carrier::{LAUNCH_VARIABLE, LAUNCHER_RANKS, Plan, Site};
+use millpond_carrier::{FabricUse, LAUNCH_VARIABLE, LAUNCHER_RANKS, Plan, Site};
 use millpond_model::{Error, Result, Transport, bail, error};
 use rustix::fs::FlockOperation;
 
@@ -171,6 +171,11 @@ pub fn plan(
         secret: roster.secret,
         listen: millpond_model::Address::new(listen.ips(), 0).expect("it has an interface"),
         only_tcp: settings.transport.unwrap_or_default() != Transport::Auto,
+        fabric: match settings.transport.unwrap_or_default() {
+            Transport::Fabric => FabricUse::Always,
+            Transport::Auto if spans_hosts => FabricUse::IfRdma,
+            _ => FabricUse::Never,
+        },
         is_crowded: crowd > cores(),
         compares_bytes: job.compares_bytes,
         message_ring_bytes: job.message_memory_bytes,
