@@ -34,6 +34,14 @@ pub(crate) enum Event<'a> {
     Resumed,
     /// Names the program whose readings have tick 0.
     Began { program: u64 },
+    /// A part of a [note](crate::Notes), made between the call of this tick and the next.
+    Noted {
+        key: u64,
+        is_first: bool,
+        is_last: bool,
+        #[serde(with = "serde_bytes")]
+        bytes: &'a [u8],
+    },
 }
 
 impl<'a> Event<'a> {

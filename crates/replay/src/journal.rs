@@ -6,8 +6,9 @@ use millpond_model::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Prelude, diverged,
+    Notes, Prelude, diverged,
     event::{Chosen, Event, PART_BYTES_MAX},
+    notes,
 };
 
 /// How far a replay looks past readings of other kinds for the one that it wants.
@@ -43,6 +44,7 @@ pub struct Journal {
     script_end: usize,
     script_tick: u64,
     fates: BTreeMap<u64, Fate>,
+    pub notes: Notes,
     fresh: Vec<u8>,
     fresh_ends: Vec<usize>,
     logged_bytes: usize,
@@ -57,13 +59,14 @@ impl Journal {
             match event {
                 Event::Matched { source } => drop(fates.insert(tick, Fate::Matched(source))),
                 Event::Cancelled => drop(fates.insert(tick, Fate::Cancelled)),
-                Event::Answered { is_last: false, .. } => {}
+                Event::Answered { is_last: false, .. } | Event::Noted { .. } => {}
                 _ => {
                     (horizon, script_end, script_tick) = (horizon.max(tick), script.len() - rest.len(), tick)
                 }
             }
         }
-        Ok(Self { horizon, script, script_end, script_tick, fates, ..Self::default() })
+        let notes = Notes::of(&script)?;
+        Ok(Self { horizon, notes, script, script_end, script_tick, fates, ..Self::default() })
     }
 
     /// The rank's first call. The readings before it were followed from [`Prelude::of`].
@@ -94,7 +97,22 @@ impl Journal {
     /// Whether the log holds anything for later calls, or readings for before the next.
     pub fn is_ahead(&self) -> bool {
         let has_readings = self.followed < self.script_end && self.script_tick == self.tick;
-        self.tick < self.horizon || !self.fates.is_empty() || has_readings
+        self.tick < self.horizon || !self.fates.is_empty() || has_readings || self.notes.reach(self.tick)
+    }
+
+    /// Whether the log goes beyond the next call, and so has all notes that were made before that.
+    pub fn is_past(&self) -> bool {
+        self.tick < self.horizon || self.notes.reach(self.tick + 1)
+    }
+
+    pub fn note(&mut self, key: u64, note: &[u8]) {
+        notes::parts(key, note).for_each(|part| self.log(self.tick, &part));
+    }
+
+    /// Right after [`Self::begin`], with the notes that are new since the program began. It has taken the others.
+    pub fn begin_notes(&mut self, early: &[(u64, Vec<u8>)]) {
+        self.notes.drop_before(1);
+        early.iter().flat_map(|(key, note)| notes::parts(*key, note)).for_each(|part| self.log(0, &part));
     }
 
     /// Gives `write` each new event, to be appended whole or not at all. They and the horizon must be in the node's
@@ -121,6 +139,7 @@ impl Journal {
     pub(crate) fn jump(&mut self, tick: u64, counts: Counts) {
         (self.tick, self.counts) = (tick, counts);
         self.fates = self.fates.split_off(&tick);
+        self.notes.drop_before(tick);
         while let Some((logged, _, end)) = self.peek(self.followed)
             && logged < tick
         {
@@ -157,7 +176,7 @@ impl Journal {
         let mut rest = self.script.get(at..self.script_end)?;
         loop {
             match Event::take(&mut rest).expect("it was read before")? {
-                (_, Event::Matched { .. } | Event::Cancelled) => {}
+                (_, Event::Matched { .. } | Event::Cancelled | Event::Noted { .. }) => {}
                 (tick, event) => return Some((tick, event, self.script_end - rest.len())),
             }
         }

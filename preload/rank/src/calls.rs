@@ -10,6 +10,7 @@ use millpond_replay::{How, Kind, Pattern, RequestId, Status};
 
 use crate::{
     engine::Engine,
+    files,
     state::{self, with_engine},
 };
 
@@ -197,11 +198,13 @@ extern "C" fn replay_aside(on: i32) {
 
 #[unsafe(no_mangle)]
 extern "C" fn replay_resuming() {
+    files::flush();
     with_engine(Engine::end_start_up);
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn replay_snapshot(bytes: &mut u64) -> *const u8 {
+    files::flush();
     with_engine(|engine| engine.snapshot().map(|is_there| lend(engine, is_there, bytes)))
 }
 

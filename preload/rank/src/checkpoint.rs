@@ -7,7 +7,7 @@ use millpond_model::{Result, bail};
 use millpond_replay::Standing;
 use serde::{Deserialize, Serialize};
 
-use crate::{engine::Engine, state};
+use crate::{engine::Engine, files, state};
 
 #[derive(Serialize, Deserialize)]
 struct Snapshot<'a> {
@@ -20,6 +20,8 @@ struct Snapshot<'a> {
     /// Frames that others may yet ask for, in case the log is lost with its site.
     #[serde(with = "serde_bytes")]
     untrimmed: &'a [u8],
+    #[serde(with = "serde_bytes")]
+    files: &'a [u8],
 }
 
 impl Engine {
@@ -66,6 +68,7 @@ impl Engine {
             unused_events: start_up..self.events.written(),
             printed: self.printed()?,
             untrimmed: &untrimmed,
+            files: &files::save(),
         });
         Ok(true)
     }
@@ -75,6 +78,7 @@ impl Engine {
         state::flush_stdio();
         self.line.ask(&Ask::GoTo(snapshot.printed))?;
         self.rank.jump(&snapshot.standing);
+        files::load(snapshot.files);
         self.rewind();
         self.messages.jump(snapshot.ordinal, snapshot.untrimmed)?;
         self.push()

@@ -138,6 +138,7 @@ impl Engine {
             _alive: alive,
             site,
         };
+        engine.begin_notes()?;
         engine.end_call().map(|()| engine)
     }
 

@@ -8,6 +8,7 @@
 mod calls;
 mod checkpoint;
 mod engine;
+mod files;
 mod launch;
 mod pace;
 mod prelude;

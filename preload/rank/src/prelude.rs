@@ -21,8 +21,7 @@ pub struct Early {
 
 impl Early {
     pub fn new() -> Self {
-        let program =
-            xxhash_rust::xxh3::xxh3_64(env::current_exe().unwrap_or_default().as_os_str().as_bytes());
+        let program = program();
         // If the log cannot be read, `MPI_Init` will say why.
         let logged = (life() > 1).then(logged).and_then(|logged| logged.ok()?);
         let logged = logged.filter(|logged| logged.program == program).unwrap_or_default().readings.into();
@@ -38,6 +37,10 @@ impl Early {
             self.prelude.readings.push(Reading { kind, bytes: value.to_vec() });
         }
     }
+}
+
+pub fn program() -> u64 {
+    xxhash_rust::xxh3::xxh3_64(env::current_exe().unwrap_or_default().as_os_str().as_bytes())
 }
 
 fn logged() -> Result<Option<Prelude>> {

@@ -16,7 +16,7 @@ use millpond_log::fork_generation;
 use millpond_model::{Result, bail, error};
 use millpond_replay::Counts;
 
-use crate::{engine::Engine, prelude::Early};
+use crate::{engine::Engine, files::Caller, prelude::Early};
 
 const FAILURE: u8 = 1;
 
@@ -85,12 +85,21 @@ pub fn set_aside(is_on: bool) {
     IS_ASIDE.set(is_on);
 }
 
-/// The engine's own readings find it locked, as do those of a signal handler.
-pub fn read(kind: u32, value: &mut [u8]) {
+pub fn caller() -> Caller {
     let is_first =
         IS_FIRST_THREAD.get().unwrap_or_else(|| rustix::thread::gettid() == rustix::process::getpid());
     IS_FIRST_THREAD.set(Some(is_first));
-    if !is_first || IS_ASIDE.get() || OWNER.load(Relaxed) != 0 && !is_rank() {
+    match (is_first, IS_ASIDE.get()) {
+        _ if OWNER.load(Relaxed) != 0 && !is_rank() => Caller::Child,
+        (true, false) => Caller::Program,
+        (true, true) => Caller::Store,
+        (false, _) => Caller::OtherThread,
+    }
+}
+
+/// The engine's own readings find it locked, as do those of a signal handler.
+pub fn read(kind: u32, value: &mut [u8]) {
+    if !matches!(caller(), Caller::Program) {
         return;
     }
     let Ok(mut state) = STATE.try_lock() else { return };
