@@ -68,6 +68,8 @@ struct Posted<B> {
     request: RequestId,
     pattern: Pattern,
     tick: u64,
+    /// An earlier life matched it, and may have told the sender so. It is too late to cancel it.
+    is_fated: bool,
     buffer: B,
 }
 
@@ -172,7 +174,8 @@ impl<B> Rank<B> {
     pub fn receive(&mut self, mut pattern: Pattern, buffer: B) -> Result<RequestId> {
         let tick = self.journal.advance();
         self.journal.counts.receives += 1;
-        if let Some(fate) = self.journal.fate() {
+        let fate = self.journal.fate();
+        if let Some(fate) = fate {
             self.journal.counts.message_events += 1;
             match fate {
                 Fate::Cancelled => return Ok(self.requests.add(State::Doomed)),
@@ -183,8 +186,8 @@ impl<B> Rank<B> {
                 }
             }
         }
-        let posted = Posted { request: self.requests.add(State::Waiting), pattern, tick, buffer };
-        let request = posted.request;
+        let request = self.requests.add(State::Waiting);
+        let posted = Posted { request, pattern, tick, is_fated: fate.is_some(), buffer };
         self.wanted.add(pattern.source);
         match self.unexpected.iter().position(|arrival| pattern.matches(arrival)) {
             Some(at) => {
@@ -324,7 +327,8 @@ impl<B> Rank<B> {
                 return;
             }
             self.journal.settle();
-            let Some(at) = self.posted.iter().position(|posted| posted.request == request) else { return };
+            let is_open = |posted: &Posted<B>| posted.request == request && !posted.is_fated;
+            let Some(at) = self.posted.iter().position(is_open) else { return };
             let posted = self.posted.remove(at).expect("it was found");
             self.wanted.remove(posted.pattern.source);
             self.journal.log(posted.tick, &Event::Cancelled);

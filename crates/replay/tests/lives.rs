@@ -90,3 +90,17 @@ fn timing_does_not_decide_whether_a_rank_can_have_checkpoints() {
     assert!(other.resume().unwrap().is_some());
     assert!(!other.wanted().includes(1));
 }
+
+#[test]
+fn a_wildcard_that_an_earlier_life_matched_cannot_be_cancelled() {
+    let any = Pattern { source: None, context: 0, tag: None };
+    let mut first = life(Vec::new());
+    first.receive(any, ()).unwrap();
+    bring(&mut first, &[1]);
+
+    let mut second = life(events(&mut first));
+    let request = second.receive(any, ()).unwrap();
+    second.cancel(request);
+    bring(&mut second, &[1]);
+    assert_eq!(second.poll_wait(request).map(|status| (status.tag, status.cancelled)), Some((1, 0)));
+}

@@ -144,6 +144,13 @@ impl Checker {
             if receipts.len() != count {
                 return Err(format!("rank {rank} has received {} messages of {count}", receipts.len()));
             }
+            for &(id, steps) in program.completed.iter().filter(|(id, _)| job.messages[*id].is_synchronous) {
+                // The step that acknowledged it had not ended.
+                let is_late = |(posting, it): &(Posting, Payload)| it.id == id && posting.step > steps + 1;
+                if end(job.messages[id].to).1.values().any(is_late) {
+                    return Err(format!("synchronous send {id} was complete before its receive was posted"));
+                }
+            }
             for source in 0..job.size() {
                 let is_flawed = job.nature == Nature::Divergent && source == 0;
                 let sent = end(source).0.sent.iter().filter(|sent| job.messages[sent.id].to == rank);

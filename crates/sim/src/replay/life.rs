@@ -164,6 +164,10 @@ impl Life<'_> {
         self.end_call("receives its claim").await
     }
 
+    pub fn steps_known(&self, rank: u32) -> u64 {
+        self.past.0[rank as usize].steps
+    }
+
     pub fn buffer(&self, posting: Posting) -> Payload {
         self.receipts[&posting.step].1
     }

@@ -22,12 +22,10 @@ pub struct Posting {
 
 #[derive(Clone, Copy)]
 enum Open {
-    Send,
+    /// Of this message.
+    Send(usize),
     /// Unless it `is_sure`, others may take all that it matches.
-    Receive {
-        posting: Posting,
-        is_sure: bool,
-    },
+    Receive { posting: Posting, is_sure: bool },
 }
 
 #[derive(Clone, Default)]
@@ -43,6 +41,8 @@ pub struct Program {
     expected: Vec<usize>,
     open: Vec<(RequestId, Open)>,
     pub sent: Vec<Payload>,
+    /// For each send that it saw complete, how many of the receiver's steps were in its past.
+    pub completed: Vec<(usize, u64)>,
     pub printed: Vec<u8>,
 }
 
@@ -122,7 +122,7 @@ impl Program {
         self.sent.push(payload);
         let request = life.send(payload).await?;
         if request != RequestId::DONE || rng.one_in(8) {
-            self.open.push((request, Open::Send));
+            self.open.push((request, Open::Send(payload.id)));
         }
         Ok(())
     }
@@ -146,7 +146,9 @@ impl Program {
     /// The match of a receive that names its source is not logged. So a replay could cancel it after an earlier life
     /// has acknowledged a synchronous send.
     fn may_cancel(&self, job: &Job, pattern: &Pattern) -> bool {
-        let is_awaited = |it: &Message| it.to == self.me && it.is_synchronous && it.matches(pattern);
+        let is_awaited = |it: &Message| {
+            it.to == self.me && it.is_synchronous && it.matches(&Pattern { tag: None, ..*pattern })
+        };
         pattern.source.is_none() || !job.messages.iter().any(is_awaited)
     }
 
@@ -154,7 +156,7 @@ impl Program {
     fn may_wait(&self, open: &Open) -> bool {
         self.unsent.is_empty()
             && match open {
-                Open::Send => self.expected.is_empty(),
+                Open::Send(_) => self.expected.is_empty(),
                 Open::Receive { is_sure, .. } => *is_sure,
             }
     }
@@ -187,6 +189,8 @@ impl Program {
             if let (Open::Receive { posting, .. }, 0) = (open, status.cancelled) {
                 self.note(life.buffer(posting).value);
                 self.tick_off(job, status.source, status.tag);
+            } else if let Open::Send(id) = open {
+                self.completed.push((id, life.steps_known(job.messages[id].to)));
             }
         }
         Ok(status)
