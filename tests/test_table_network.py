@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import millpond
 from mishaps import thread_states
 from support import wait_for
 
@@ -88,3 +89,14 @@ def test_ctrl_c_ends_only_its_own_threads_call(cluster, user):
     for server in cluster.servers.values():
         server.send_signal(signal.SIGCONT)
     assert user("[own.result() for own in others], work(0, range(20))") == ([b"kept"] * 3, 20)
+
+
+def test_a_remote_reader_that_turns_writer_makes_its_first_change_once(cluster):
+    cluster.start(1, transport="tcp")
+    with millpond.open("out", transport="tcp") as store:
+        store.table("t", key=int).put(1, b"x")
+        store.drain()
+    with millpond.open("out", transport="tcp") as store:
+        assert store.tables() == ["t"]
+        store.remove_table("t")
+        assert store.tables() == [] and not Path("out/t.db").exists()

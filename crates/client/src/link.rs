@@ -62,8 +62,6 @@ struct Call {
     server: ServerId,
     local: bool,
     roaming: bool,
-    /// It came over TCP only to read. To write, it chooses again, and may bring a server to its own node.
-    visiting: bool,
     age: Duration,
     said_hello: bool,
 }
@@ -116,8 +114,8 @@ impl Link {
 
     fn attend(&mut self, state: &mut State, is_quiet: bool) {
         let received = self.receive(state);
-        let Some(Call { server, local, visiting, age, said_hello, .. }) = self.call else { return };
-        if self.bound_for.is_some() || (visiting && state.session.role() >= Role::Keeper) {
+        let Some(Call { server, local, age, said_hello, .. }) = self.call else { return };
+        if self.bound_for.is_some() || state.ends_visit() {
             return self.disconnect(state);
         }
         // Only its lock shows a server dead whose forked child keeps the socket open.
@@ -210,11 +208,9 @@ impl Link {
         connection
             .watch(self.poll.registry(), Token(1))
             .map_err(|cause| Error::io("cannot watch the server's socket", cause))?;
-        let visiting = !local && state.session.role() < Role::Keeper;
-        (state.connection, self.call) = (
-            Some(connection),
-            Some(Call { server, local, roaming, visiting, age: Duration::ZERO, said_hello: false }),
-        );
+        state.visiting = !local && state.session.role() < Role::Keeper;
+        (state.connection, self.call) =
+            (Some(connection), Some(Call { server, local, roaming, age: Duration::ZERO, said_hello: false }));
         self.say_hello(state);
         self.shared.flush(state);
         Ok(true)

@@ -12,6 +12,7 @@ use millpond_log::{Files, Pace, Pool, Presence};
 use millpond_model::{BufferId, Error, Extent, RecordId, Result, Settings, Transport, bail, error};
 use millpond_net::Connection;
 use millpond_protocol::{
+    message::Role,
     node::SMALL_BYTES_MAX,
     peer::Peer,
     session::{Block, DraftId, Event, OWN_POOL_OFFSET, Session},
@@ -75,6 +76,8 @@ pub(crate) struct Shared {
 pub(crate) struct State {
     pub session: Session,
     pub connection: Option<Connection>,
+    /// It came over TCP only to read. To write, it chooses again, and may bring a server to its own node.
+    pub visiting: bool,
     pub attachment: Option<Arc<Attachment>>,
     pub link: Option<(Waker, JoinHandle<()>)>,
     /// Callers that want a server count up `searches_asked`, and the link's thread catches up.
@@ -91,6 +94,12 @@ pub(crate) struct State {
     /// Its transactions with writes to tables that may be undecided.
     pub tabled: Vec<DraftId>,
     pub phase: Phase,
+}
+
+impl State {
+    pub fn ends_visit(&self) -> bool {
+        self.connection.is_some() && self.visiting && self.session.role() >= Role::Keeper
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -125,6 +134,7 @@ impl Shared {
         let state = State {
             session,
             connection: None,
+            visiting: false,
             attachment: None,
             link: None,
             searches_asked: 0,
@@ -256,6 +266,10 @@ impl Shared {
                     sender.run(move || shared.send_record(record, to));
                 }
             }
+        }
+        // What it sent now, it would send again, and a removal would find its own work done.
+        if state.ends_visit() {
+            return state.link.iter().for_each(|(waker, _)| drop(waker.wake()));
         }
         if let Some(connection) = &mut state.connection {
             while let Some(message) = state.session.poll_message() {
