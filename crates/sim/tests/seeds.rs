@@ -70,7 +70,7 @@ fn files_keep_the_promises_and_a_broken_rule_is_caught() {
 /// comes back after a recovery.
 #[test]
 fn seeds_that_found_faults_pass() {
-    for seed in [241, 721, 1837, 4610, 5862, 6529, 8441, 9635, 11265] {
+    for seed in [241, 721, 1107, 1837, 4610, 5862, 6529, 8441, 9635, 11265, 28407] {
         assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
     }
 }
@@ -80,7 +80,7 @@ fn seeds_that_found_faults_pass() {
 /// closes while a primary still reports its intents. A server that was taken for dead comes back without a majority.
 #[test]
 fn seeds_that_found_faults_in_tables_pass() {
-    for seed in [293, 573, 1248, 3693, 4863, 5883, 6263] {
+    for seed in [293, 573, 1248, 3693, 4863, 5883, 6263, 9613] {
         assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
     }
 }

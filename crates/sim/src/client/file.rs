@@ -9,7 +9,7 @@ use millpond_protocol::{
         FILE_BYTES_MAX, FileAnswer, FileChange, FileRequest, Mapped, Opening, Overlaid, Seen, Target,
         Written, variable_of,
     },
-    message::{Answer, Request},
+    message::{Answer, Request, Role},
     session::Layout,
 };
 
@@ -105,6 +105,7 @@ impl Client {
 
     /// Writes these ranges in one patch, and waits for its outcome.
     pub async fn write_file(&self, handle: &mut Handle, ranges: &[(usize, &[u8])]) -> Result<()> {
+        self.tell(self.attach(Role::Writer).await)?;
         let draft = self.tell(self.wait("a patch to begin", |session| session.begin_patch(None)).await)?;
         let written = async {
             for &(at, bytes) in ranges {

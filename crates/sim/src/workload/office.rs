@@ -314,7 +314,11 @@ impl Crew {
         let records = world.records.borrow();
         let mut lives =
             records.lives.values().filter(|life| life.ended_at.is_none_or(|at| at >= self.began_at));
-        let is_calm = world.weather.is_calm_since(self.began_at) && !lives.any(|life| life.is_damaged());
+        // The last embedded server may stop under a write that comes from another node.
+        let is_guest =
+            world.setup.over_tcp && !world.setup.dedicated && error.message().contains("opened anew");
+        let is_calm =
+            world.weather.is_calm_since(self.began_at) && !is_guest && !lives.any(|life| life.is_damaged());
         drop(records);
         let judge = |own: &Rc<World>| own.history().failed(error, is_calm, !self.is_split());
         // Either store may have the damaged step that explains it.

@@ -85,7 +85,9 @@ impl Scribe {
                 let is_guest = world.setup.over_tcp && !world.setup.dedicated;
                 let is_calm =
                     !is_guest && world.weather.is_calm_since(began_at) && !world.may_have_lost_files();
+                // A server that stood still as it started finds itself fenced.
                 let is_odd = matches!(error.kind(), ErrorKind::Conflict | ErrorKind::NotFound)
+                    && !error.message().contains("another has taken over")
                     && !world.may_have_lost_files();
                 let invariant = if error.kind() == ErrorKind::Timeout {
                     Invariant::NoHang
