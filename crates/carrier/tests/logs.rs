@@ -162,7 +162,8 @@ fn a_writer_is_killed_again_and_again_while_it_is_read() {
 #[test]
 fn a_replay_that_sends_something_else_diverges() {
     let all = messages(&mut Rng(0), &[(1, 100_000), (2, 2 << 20)]);
-    let changes: [(fn(&mut Sent), &str); 5] = [
+    type Change = fn(&mut Sent);
+    let changes: [(Change, &str); 5] = [
         (|sent| sent.to = 2, "to rank 2, and was"),
         (|sent| sent.envelope.tag = 99, "tag 99"),
         (|sent| sent.envelope.context += 1, "another communicator"),
