@@ -43,6 +43,11 @@ void ambient_log(enum ambient_kind kind, void *value, uint64_t bytes);
 /* Logs `*bytes` random bytes and their number, since a signal can cut a read short. */
 void ambient_log_random(void *buffer, uint64_t capacity, int64_t *bytes);
 
+/* The shim over files tells of the opens and reads that are not its own, which may be of /dev/urandom. These return
+ * what the program is to get. */
+int ambient_opened(const char *path, int fd);
+int64_t ambient_read(int fd, void *buffer, uint64_t capacity, int64_t bytes, const void *caller);
+
 /* Logs a reading of a counter that never goes back. A restarted process has used less CPU time, and another node has
  * another uptime, so `lead` keeps how far the log was ahead of the real counter, and later readings go on from it. */
 int64_t ambient_steady(enum ambient_kind kind, int64_t real, int64_t *lead);

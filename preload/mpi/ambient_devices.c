@@ -2,8 +2,6 @@
 #define _GNU_SOURCE
 /* The fortified headers define some of these functions inline. */
 #undef _FORTIFY_SOURCE
-#include <fcntl.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -16,7 +14,7 @@
  * now, so closing need not be watched. */
 static volatile bool suspects[DESCRIPTORS_MAX];
 
-static int opened(const char *path, int fd) {
+int ambient_opened(const char *path, int fd) {
     if (fd >= 0 && fd < DESCRIPTORS_MAX && (strcmp(path, "/dev/urandom") == 0 || strcmp(path, "/dev/random") == 0))
         suspects[fd] = true;
     return fd;
@@ -29,48 +27,9 @@ static bool is_device(int fd) {
                           (status.st_rdev == makedev(1, 8) || status.st_rdev == makedev(1, 9));
 }
 
-#define MODE_AFTER(flags) \
-    ({ \
-        va_list rest; \
-        va_start(rest, flags); \
-        mode_t mode = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0; \
-        va_end(rest); \
-        mode; \
-    })
-
-#define OPENERS(open, fortified_open, openat, fopen) \
-    INTERPOSE(int, open, const char *path, int flags, ...) { \
-        return opened(path, NEXT(open)(path, flags, MODE_AFTER(flags))); \
-    } \
-    INTERPOSE(int, fortified_open, const char *path, int flags) { \
-        return opened(path, NEXT(fortified_open)(path, flags)); \
-    } \
-    INTERPOSE(int, openat, int folder, const char *path, int flags, ...) { \
-        return opened(path, NEXT(openat)(folder, path, flags, MODE_AFTER(flags))); \
-    } \
-    INTERPOSE(FILE *, fopen, const char *path, const char *mode) { \
-        FILE *stream = NEXT(fopen)(path, mode); \
-        if (stream && path && strncmp(path, "/dev/", 5) == 0) opened(path, fileno(stream)); \
-        return stream; \
-    }
-
-OPENERS(open, __open_2, openat, fopen)
-OPENERS(open64, __open64_2, openat64, fopen64)
-
-#define LOGGED_READ(fd, buffer, capacity, call) \
-    ({ \
-        int64_t bytes = call; \
-        if (bytes > 0 && is_device(fd) && BY_PROGRAM()) \
-            ambient_log_random(buffer, capacity, &bytes); \
-        bytes; \
-    })
-
-INTERPOSE(ssize_t, read, int fd, void *buffer, size_t capacity) {
-    return LOGGED_READ(fd, buffer, capacity, NEXT(read)(fd, buffer, capacity));
-}
-
-INTERPOSE(ssize_t, __read_chk, int fd, void *buffer, size_t capacity, size_t room) {
-    return LOGGED_READ(fd, buffer, capacity, NEXT(__read_chk)(fd, buffer, capacity, room));
+int64_t ambient_read(int fd, void *buffer, uint64_t capacity, int64_t bytes, const void *caller) {
+    if (bytes > 0 && is_device(fd) && ambient_is_program(caller)) ambient_log_random(buffer, capacity, &bytes);
+    return bytes;
 }
 
 /* fileno would set errno for a stream that has no descriptor. fread itself goes on until it has all. */

@@ -50,8 +50,8 @@ struct disk_file {
     int flags;
     /* -1 until then. */
     int fd;
-    /* Whether written bytes wait in this node's cache for a server, and would be lost with the node. */
-    bool remote;
+    /* Whether written bytes wait for a server, and would be lost with this process or its node. */
+    bool is_fragile;
 };
 
 /* `flags` may hold O_CREAT and O_EXCL. Whatever the result, the caller closes the file and frees `path`. */

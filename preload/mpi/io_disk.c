@@ -10,9 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
+#include "files_fragile.h"
 #include "io.h"
 
 /* A read is logged in answers of at most this many bytes. */
@@ -40,22 +40,12 @@ static int64_t answer(int64_t result) {
 
 static int64_t or_errno(int64_t result) { return result < 0 ? -errno : result; }
 
-static bool is_remote(int fd) {
-    /* NFS, Lustre, GPFS, BeeGFS, CephFS, PanFS and SMB. */
-    static const uint32_t kinds[] = {0x6969, 0x0bd00bd0, 0x47504653, 0x19830326, 0x00c36400, 0xaad7aaea, 0xfe534d42};
-    struct statfs system;
-    if (fstatfs(fd, &system) != 0) return false;
-    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
-        if ((uint32_t)system.f_type == kinds[i]) return true;
-    return false;
-}
-
 static int64_t open_with(struct disk_file *file, int more_flags) {
     if (file->fd >= 0) return 0;
     do file->fd = open(file->path, file->flags | more_flags | O_CLOEXEC, 0666);
     while (file->fd < 0 && errno == EINTR);
     if (file->fd < 0) return -errno;
-    file->remote = is_remote(file->fd);
+    file->is_fragile = files_is_fragile(file->fd);
     return 0;
 }
 
@@ -130,8 +120,8 @@ static int64_t write_piece(struct disk_file *file, const struct view *view, int6
     void *packed = piece_packed(piece);
     int64_t result = move(file->fd, view, place, packed, piece_bytes(piece), true);
     piece_close(piece, packed, 0);
-    /* A logged write is never made again, so it must outlive this node. */
-    return result >= 0 && file->remote && fdatasync(file->fd) != 0 ? -errno : result;
+    /* A logged write is never made again, so it must outlive this process and its node. */
+    return result >= 0 && file->is_fragile && fdatasync(file->fd) != 0 ? -errno : result;
 }
 
 int64_t disk_write(struct disk_file *file, const struct view *view, int64_t place, struct piece piece) {

@@ -1,7 +1,8 @@
 /* From MPI_Init to MPI_Finalize. */
+#include "files.h"
+
 #include <pthread.h>
 
-#include "ambient.h"
 #include "collective.h"
 #include "comm.h"
 #include "request.h"
@@ -50,6 +51,7 @@ static int begin(const char *call, int *argc, char ***argv, int required, int *p
 
     int32_t rank, size;
     replay_start(&rank, &size);
+    files_start();
     comm_start(rank, size);
     transfer_start();
     ambient_align_clocks(&comm_world);

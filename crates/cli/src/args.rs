@@ -156,7 +156,7 @@ pub struct Run {
 #[command(next_help_heading = "MPI programs")]
 pub struct Replay {
     /// Log messages, so that a rank that is killed starts again alone. CMD starts the ranks by mpirun, mpiexec or srun
-    #[arg(long, conflicts_with = "enabled")]
+    #[arg(long, conflicts_with = "whole")]
     pub log_messages: bool,
     /// Memory for the end of each rank's log, rounded down to a power of two. The rest spills
     #[arg(long, value_name = "SIZE", default_value = "64M", requires = "log_messages", value_parser = crate::replay::message_memory)]

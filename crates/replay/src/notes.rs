@@ -53,6 +53,13 @@ impl Notes {
         self.last_tick >= Some(tick)
     }
 
+    /// Whether a life that asks for `key` at `tick`, in vain, has left the path of an earlier one. Odd keys are those of
+    /// changes. A new change must not come before old ones that will be skipped, or it could undo them.
+    pub fn is_out_of_turn(&self, key: u64, tick: u64) -> bool {
+        let is_due = |(key, queue): (&u64, &VecDeque<(u64, _)>)| key % 2 == 1 && queue[0].0 == tick;
+        key % 2 == 1 && self.reach(tick) && self.by_key.iter().any(is_due)
+    }
+
     pub(crate) fn drop_before(&mut self, tick: u64) {
         self.by_key.retain(|_, queue| {
             queue.retain(|note| note.0 >= tick);

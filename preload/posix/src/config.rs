@@ -20,6 +20,8 @@ pub struct Config {
     pub exclude: Patterns,
     pub whole: Patterns,
     pub lazy: bool,
+    /// Under `--log-messages`. A rank that starts again goes on with its files, so its death must take nothing back.
+    pub all_grow: bool,
 }
 
 /// `None` if the library is to do nothing.
@@ -53,6 +55,7 @@ pub fn load() -> Option<&'static Config> {
         exclude: Patterns::from_variable("MILLPOND_POSIX_EXCLUDE"),
         whole: Patterns::from_variable("MILLPOND_POSIX_WHOLE"),
         lazy: env::var_os("MILLPOND_POSIX_DRAIN").is_some_and(|mode| mode == "lazy"),
+        all_grow: env::var_os("MILLPOND_REPLAY_RANK").is_some(),
     };
     Some(CONFIG.get_or_init(|| config))
 }

@@ -140,10 +140,19 @@ extern "C" fn replay_may_repeat() -> bool {
 #[unsafe(no_mangle)]
 extern "C" fn replay_find(key: u64, note: &mut *const u8, bytes: &mut u64) -> Found {
     let (found, is_missing) = if state::is_rank() {
-        with_engine(|engine| Ok((engine.rank.journal.notes.take(key), engine.rank.journal.is_past())))
+        with_engine(|engine| {
+            let journal = &mut engine.rank.journal;
+            let found = journal.notes.take(key);
+            let is_missing =
+                found.is_none() && (journal.is_past() || journal.notes.is_out_of_turn(key, journal.tick()));
+            Ok((found, is_missing))
+        })
     } else {
         let mut early = locked(&EARLY);
-        (early.logged().take(key), early.logged().has(OVERFLOW))
+        let notes = early.logged();
+        let found = notes.take(key);
+        let is_missing = found.is_none() && (notes.has(OVERFLOW) || notes.is_out_of_turn(key, 0));
+        (found, is_missing)
     };
     let Some(found) = found else { return if is_missing { Found::Missing } else { Found::New } };
     let mut lent = locked(&LENT);

@@ -14,17 +14,20 @@ static int is(const char *name)
     return strcmp(how, name) == 0;
 }
 
+static int life(void)
+{
+    return atoi(getenv("MILLPOND_REPLAY_LIFE") ?: "1");
+}
+
 static void die_once(void)
 {
-    if (access("died", F_OK) != 0) {
-        fclose(fopen("died", "w"));
+    if (life() == 1)
         raise(SIGKILL);
-    }
 }
 
 int main(int argc, char **argv)
 {
-    int rank, number = 0, is_again = access("died", F_OK) == 0;
+    int rank, number = 0, is_again = life() > 1;
     how = argv[1];
     if (is("absent") && atoi(getenv("MILLPOND_REPLAY_RANK")) == 1)
         return 0;

@@ -110,7 +110,8 @@ fn open_name(name: &Name, flags: c_int, mode: mode_t) -> Outcome<c_int> {
     let options = FileOptions::new()
         .read(access != O_WRONLY)
         .write(access != O_RDONLY || flags & O_TRUNC != 0)
-        .append(access != O_RDONLY && flags & O_APPEND != 0)
+        // Each write says whether it appends, so this only makes the file grow.
+        .append(access != O_RDONLY && (flags & O_APPEND != 0 || name.config.all_grow))
         .create(flags & O_CREAT != 0)
         .create_new(flags & (O_CREAT | O_EXCL) == O_CREAT | O_EXCL)
         .truncate(flags & O_TRUNC != 0)

@@ -2,7 +2,6 @@
 #include "calls.h"
 
 #include <signal.h>
-#include <sys/stat.h>
 
 int rank, partner, left, right;
 bool layered;
@@ -49,9 +48,7 @@ void check_members(MPI_Comm *comm, int size, const int *world_ranks) {
 /* Each rank dies once, after a chapter of its own, and so replays all before it. */
 static void die_once(size_t chapter) {
     static const size_t last_chapter[SIZE] = {9, 1, 5, 8};
-    char mark[32];
-    snprintf(mark, sizeof mark, "died-%d", rank);
-    if (chapter == last_chapter[rank] && !mkdir(mark, 0700)) raise(SIGKILL);
+    if (chapter == last_chapter[rank] && atoi(getenv("MILLPOND_REPLAY_LIFE")) == 1) raise(SIGKILL);
 }
 
 int main(int argc, char **argv) {

@@ -91,7 +91,7 @@ int main(void) {
     if (world_rank == 1) {
         wait_for_deadlines();
         /* Only the first life uses this CPU time, so the second is behind its log. */
-        while (access("DIE_1", F_OK) != 0 && real_seconds(CLOCK_THREAD_CPUTIME_ID) < 0.4) continue;
+        while (is_first_life() && real_seconds(CLOCK_THREAD_CPUTIME_ID) < 0.4) continue;
         read_all(&first);
         MPI_Send(&first, sizeof first, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
         may_die("read");

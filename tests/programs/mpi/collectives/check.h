@@ -35,12 +35,14 @@ static inline void begin(void) {
     MPI_Comm_size(MPI_COMM_WORLD, &world_size);
 }
 
+static inline int is_first_life(void) { return atoi(getenv("MILLPOND_REPLAY_LIFE") ?: "1") == 1; }
+
 /* With DIE_0=name in the environment, rank 0 is killed when it first gets here with that name. */
 static inline void may_die(const char *name) {
     char variable[32];
     snprintf(variable, sizeof variable, "DIE_%d", world_rank);
     const char *wanted = getenv(variable);
-    if (wanted && strcmp(wanted, name) == 0 && mkdir(variable, 0777) == 0) raise(SIGKILL);
+    if (wanted && strcmp(wanted, name) == 0 && is_first_life()) raise(SIGKILL);
 }
 
 static inline void passed(const char *name) {

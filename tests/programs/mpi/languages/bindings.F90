@@ -219,7 +219,8 @@ contains
     ! With DIE_1 in the environment rank 1 is killed once, between telling rank 0 the same readings twice.
     subroutine ambient()
         double precision :: readings(4), again(4)
-        integer :: unset, unit, existed
+        integer :: unset
+        character :: life
         integer(8) :: ticks
         readings(1) = MPI_Wtime()
         call cpu_time(readings(2))
@@ -230,8 +231,8 @@ contains
         call MPI_Bcast(readings, 4, MPI_DOUBLE_PRECISION, min(1, ranks - 1), MPI_COMM_WORLD, e)
         call get_environment_variable('DIE_1', status=unset)
         if (rank == 1 .and. unset == 0) then
-            open (newunit=unit, file='DIE_1', status='new', iostat=existed)
-            if (existed == 0) call kill(getpid(), 9)
+            call get_environment_variable('MILLPOND_REPLAY_LIFE', life)
+            if (life == '1') call kill(getpid(), 9)
         end if
         call MPI_Bcast(again, 4, MPI_DOUBLE_PRECISION, min(1, ranks - 1), MPI_COMM_WORLD, e)
         CHECK(maxval(abs(again - readings)) <= 0)

@@ -1,6 +1,5 @@
 """mpi4py, with objects and with arrays. With DIE_1 in the environment, rank 1 is killed once."""
 
-import contextlib
 import os
 import random
 import signal
@@ -78,10 +77,8 @@ def ambient():
     clocks = [MPI.Wtime(), time.time(), time.monotonic(), time.process_time()]
     mine = [*clocks, random.random(), np.random.default_rng().random(), os.urandom(8), hash("salted")]
     first = world.allgather(mine)
-    if f"DIE_{rank}" in os.environ:
-        with contextlib.suppress(FileExistsError):
-            os.mkdir(f"DIE_{rank}")
-            os.kill(os.getpid(), signal.SIGKILL)
+    if f"DIE_{rank}" in os.environ and os.environ["MILLPOND_REPLAY_LIFE"] == "1":
+        os.kill(os.getpid(), signal.SIGKILL)
     assert world.allgather(mine) == first
 
 

@@ -1,0 +1,10 @@
+#ifndef MILLPOND_FILES_FRAGILE_H
+#define MILLPOND_FILES_FRAGILE_H
+
+#include <stdbool.h>
+
+/* Whether a write to this file can be lost with its process or its node while the file remains. A logged write is
+ * never made again, so there it must be synced first. */
+bool files_is_fragile(int fd);
+
+#endif
