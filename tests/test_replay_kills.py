@@ -107,24 +107,15 @@ def lose(pids, folders=()):
         wait_for(lambda at=folder: shutil.rmtree(at, ignore_errors=True) or not Path(at).exists(), "it to go")
 
 
-def supervisor_of(pid):
+def parent_of(pid):
     return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 
 
-@pytest.fixture
-def steadfast(logged, mpi, open_mpi):
-    """Starts the workers by a launcher that outlives its processes. Any can start any MPI's programs."""
-
-    def start(microseconds, *flags):
-        launcher, flags = mpi if mpi.is_open_mpi else open_mpi, [*flags, f"--mpicc={mpi.tool('mpicc')}"]
-        return logged(launcher, RANKS, mpi.build(WORKERS[0]), TASKS, microseconds, flags=flags)
-
-    return start
-
-
 @pytest.mark.parametrize("servers", [2, 3])
-def test_the_ranks_of_a_lost_node_start_again_on_another(steadfast, memory_dir, servers, seed):
-    job = steadfast(5000, f"--servers={servers}", "--failure-timeout=1s")
+def test_the_ranks_of_a_lost_node_start_again_on_another(logged, mpi, memory_dir, servers, seed):
+    job = logged(
+        mpi, RANKS, mpi.build(WORKERS[0]), TASKS, 5000, flags=[f"--servers={servers}", "--failure-timeout=1s"]
+    )
     draw, pids = random.Random(f"{servers} {seed}"), started(job)
     # Rank 0's node goes in every other run.
     node = seed % 2 * draw.randrange(1, servers)
@@ -134,7 +125,7 @@ def test_the_ranks_of_a_lost_node_start_again_on_another(steadfast, memory_dir, 
     job.wait_for_output("20 done")
     time.sleep(draw.uniform(0, 0.5))
     folders = [processes()[victims[0]]["MILLPOND_REPLAY_SITE"], *server["paths"]]
-    lose([*map(supervisor_of, victims), *victims, server["pid"]], folders)
+    lose([*map(parent_of, victims), *victims, server["pid"]], folders)
 
     def survivors_once_all_are_back():
         now = programs(job)
@@ -146,21 +137,34 @@ def test_the_ranks_of_a_lost_node_start_again_on_another(steadfast, memory_dir, 
     assert not list(memory_dir.iterdir())
 
 
-def test_a_rank_outlives_its_supervisor(steadfast):
-    job = steadfast(2000)
+def test_a_rank_outlives_its_supervisor(logged, mpi):
+    job = logged(mpi, RANKS, mpi.build(WORKERS[0]), *WORKERS[1:])
     pids = started(job)
     job.wait_for_output("20 done")
-    lose([supervisor_of(pids[0])])
+    lose([parent_of(pids[0])])
     check_workers(job.finish())
     assert report(job)["restarts"] == 1
 
 
-def test_a_launcher_that_gives_up_fails_the_attempt(logged, mpis, memory_dir):
-    mpich = mpis("mpich")
-    job = logged(mpich, RANKS, mpich.build(WORKERS[0]), *WORKERS[1:], flags=["--retries=1"])
+def lose_mpichs_daemon(logged, mpich, *flags):
+    job = logged(mpich, RANKS, mpich.build(WORKERS[0]), TASKS, 10000, flags=flags)
     pids = started(job)
     job.wait_for_output("20 done")
-    lose([supervisor_of(pids[1])])
-    check_workers("20 done" + job.finish().rpartition("\n20 done")[2])
-    assert "the launcher ended before its ranks had" in job.stderr and "retry 1 of 1" in job.stderr
+    lose([parent_of(parent_of(parent_of(pids[0])))])
+    return job
+
+
+def test_ranks_on_several_nodes_outlive_mpichs_launcher(logged, mpis, memory_dir):
+    job = lose_mpichs_daemon(logged, mpis("mpich"), "--servers=2")
+    lines = job.finish().splitlines()
+    # What the daemon had not passed on is lost with it.
+    assert len(lines) == len(set(lines)) >= TASKS // 20 and lines[-1].endswith("disagree: 0")
+    assert "its ranks go on without it" in job.stderr and report(job)["restarts"] == 0
+    assert not list(memory_dir.iterdir())
+
+
+def test_on_one_node_the_launchers_death_fails_the_attempt(logged, mpis, memory_dir):
+    job = lose_mpichs_daemon(logged, mpis("mpich"))
+    assert job.wait() != 0 and "the launcher ended before its ranks had" in job.stderr
+    wait_for(lambda: not processes(), "the ranks to end")
     assert not list(memory_dir.iterdir())

@@ -81,7 +81,7 @@ impl Endpoint {
                 self.inflows.entry(token).and_modify(|arrived| arrived.take(offset, bytes));
             }
             Delivery::Failure(token) => {
-                drop(self.outflows.entry(token as u64).and_modify(|failed| *failed = true))
+                self.outflows.entry(token as u64).and_modify(|failed| *failed = true);
             }
         };
         self.is_broken = self.is_broken || self.messenger.receive(take).is_err();

@@ -182,8 +182,8 @@ impl Outlets {
     pub fn push(&self, to: u32) -> Result<()> {
         let mut streams = self.0.streams();
         let is_news = match streams.get_mut(&to) {
-            Some(Some(stream)) => !stream.waits && stream.write()? && stream.waits,
-            Some(None) => false,
+            Some(Some(stream)) if !stream.waits => stream.write()? && stream.waits,
+            Some(_) => false,
             None => streams.insert(to, None).is_none(),
         };
         if is_news {

@@ -113,6 +113,9 @@ impl Job<'_> {
             let status = (signals.wait_for(&mut child, || self.mend_under_ranks()))
                 .map_err(|cause| Error::io(format_args!("cannot wait for {}", program.display()), cause))?;
             let own = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));
+            if own != 0 {
+                self.outwait_ranks(signals);
+            }
             let code = self.end_logging(own)?;
             if code == 0 || attempt == retries || signals.stop_request().is_some() {
                 return Ok(code);
@@ -136,16 +139,23 @@ impl Job<'_> {
         }
     }
 
+    fn outwait_ranks(&mut self, signals: &mut Forwarder) {
+        let (Some(logging), store) = (self.logging.clone(), self.store.clone()) else { return };
+        let goes_on = || {
+            self.mend_under_ranks();
+            signals.stop_request().is_none()
+        };
+        logging.outwait(&store, goes_on);
+    }
+
     fn end_logging(&mut self, status: i32) -> Result<i32> {
-        let Some(logging) = self.logging.take() else { return Ok(status) };
+        let Some(logging) = self.logging.clone() else { return Ok(status) };
         // What ended the launcher may have struck a server too.
-        let ended = logging.end(&self.store, status).or_else(|error| {
+        logging.end(&self.store, status).or_else(|error| {
             output::note(format_args!("warning: {error}; trying again"));
             std::thread::sleep(AFTERSHOCK);
             self.mend().and_then(|()| logging.end(&self.store, status))
-        });
-        self.logging = Some(logging);
-        ended
+        })
     }
 
     /// Tells followers whether dead writers will be back. The program runs whether or not they hear it.

@@ -14,7 +14,7 @@ use millpond_carrier::{decode, encode};
 use millpond_model::{Result, Settings, error};
 use serde::{Deserialize, Serialize};
 
-use crate::Report;
+use crate::{Report, Vigil};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Job {
@@ -95,9 +95,15 @@ impl Job {
         store.close()
     }
 
+    pub fn vigil(&self, settings: &Settings) -> Result<Vigil> {
+        let store = self.open(settings)?;
+        Ok(Vigil::new(&store, store.table(&self.name())?))
+    }
+
     /// Says what happened, and removes its table and what is left of it on this node. Supervisors that still run then end.
     pub fn end(&self, settings: &Settings) -> Result<Report> {
         let store = self.open(settings)?;
+        let report = store.table(&self.name()).and_then(|table| Report::read(&table));
         let (memory_dir, spill_dir) = supervising::folders(&store);
         for parent in [memory_dir, spill_dir, &self.overflow_dir()] {
             let is_ours = |name: &str| name.starts_with(&format!("{}-", self.name()));
@@ -108,7 +114,6 @@ impl Job {
             }
         }
         let _ = fs::remove_dir(self.overflow_dir());
-        let report = Report::read(&store.table(&self.name())?);
         store.remove_table(&self.name())?;
         store.close().and(report)
     }

@@ -10,10 +10,12 @@ mod post;
 mod records;
 mod relay;
 mod report;
+mod vigil;
 mod warden;
 
 pub use job::Job;
 pub use report::Report;
+pub use vigil::Vigil;
 
 use std::ffi::OsString;
 

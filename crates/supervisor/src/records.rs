@@ -94,6 +94,13 @@ pub struct Kept {
 #[derive(Serialize, Deserialize)]
 pub struct Text(pub ByteBuf);
 
+/// By rank and time: output that the launcher no longer takes.
+#[derive(Serialize, Deserialize)]
+pub struct Unshown {
+    pub is_error: bool,
+    pub bytes: ByteBuf,
+}
+
 /// The first one stands.
 #[derive(Serialize, Deserialize)]
 pub struct End {
@@ -122,7 +129,7 @@ macro_rules! kinds {
 
 kinds! {
     Member = 0; Roster = 1; Heartbeat = 2; Listening = 3; Cut = 4, spread true; Kept = 5; Text = 6, spread true;
-    End = 7; Tally = 8;
+    End = 7; Tally = 8; Unshown = 9;
 }
 
 pub type Name = (u32, u64);
@@ -131,8 +138,18 @@ pub const ONLY: Name = (0, 0);
 
 /// Those of a kind that is not spread, from all launches.
 pub fn of_all_launches<R: Record>(table: &Table) -> Result<Vec<R>> {
-    let kind = ScanOptions::new().start(vec![0, R::KIND]).stop(vec![0, R::KIND + 1]);
-    table.scan(&kind)?.map(|found| decode(&found?.1)).collect()
+    table.scan(&all_of::<R>())?.map(|found| decode(&found?.1)).collect()
+}
+
+/// The same, and deletes them.
+pub fn take_from_all_launches<R: Record>(table: &Table) -> Result<Vec<R>> {
+    let found: Vec<_> = table.scan(&all_of::<R>())?.collect::<Result<_>>()?;
+    table.delete_many(found.iter().map(|(key, _)| key))?;
+    found.iter().map(|(_, value)| decode(value)).collect()
+}
+
+fn all_of<R: Record>() -> ScanOptions {
+    ScanOptions::new().start(vec![0, R::KIND]).stop(vec![0, R::KIND + 1])
 }
 
 pub struct Records {

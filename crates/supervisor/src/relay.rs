@@ -6,7 +6,7 @@ use std::{
     os::{fd::AsFd, unix::fs::FileExt},
     process::{ChildStdin, Command, Stdio},
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use millpond_carrier::Site;
@@ -16,7 +16,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::{
     post::{Post, locked},
-    records::{Records, Text},
+    records::{Records, Text, Unshown},
 };
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -130,8 +130,11 @@ impl Relay {
             if let new @ [_, ..] = &new.collect::<Vec<_>>()[..] {
                 output.copy.append(post, new)?;
             }
-            // A reader that has left is no reason to stop the job.
-            let _ = output.shown.write_all(&shown).and_then(|()| output.shown.flush());
+            if output.shown.write_all(&shown).and_then(|()| output.shown.flush()).is_err() {
+                let nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+                let unshown = Unshown { is_error: output.copy.number % 3 == 2, bytes: shown.into() };
+                post.records.put((post.rank, nanos), &unshown)?;
+            }
         }
         Ok(outputs.each_ref().map(|output| output.transcript.position()))
     }

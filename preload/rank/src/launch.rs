@@ -10,6 +10,8 @@ use std::{
 
 use millpond_carrier::{LAUNCH_VARIABLE, LAUNCHER_RANKS, SUPERVISOR_VARIABLE};
 
+use crate::stand_in;
+
 const LAUNCHERS: [&str; 5] = ["mpirun", "mpiexec", "orterun", "prterun", "srun"];
 
 /// glibc passes `main`'s arguments to these.
@@ -39,8 +41,8 @@ fn become_supervisor(supervisor: &OsStr, words: &[&OsStr]) -> ! {
     let mut command = Command::new(supervisor.next().unwrap_or_default());
     // For a script these are its interpreter and that one's arguments.
     let program = env::current_exe().map_or_else(|_| words[0].into(), OsString::from);
-    let cause =
-        command.args(supervisor).arg("--").arg(program).args(words).env_remove(SUPERVISOR_VARIABLE).exec();
+    command.args(supervisor).arg("--").arg(program).args(words).env_remove(SUPERVISOR_VARIABLE);
+    let cause = if stand_in::is_needed() { stand_in::run(&mut command) } else { command.exec() };
     eprintln!("millpond: error: cannot start the supervisor {:?}: {cause}", command.get_program());
     // SAFETY: it takes no pointer. The program's destructors must not run, since its constructors may not have.
     unsafe { libc::_exit(1) }

@@ -12,4 +12,5 @@ mod files;
 mod launch;
 mod pace;
 mod prelude;
+mod stand_in;
 mod state;

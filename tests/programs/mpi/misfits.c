@@ -1,5 +1,5 @@
 /* misfits HOW: two ranks pass a number back and forth, and rank 1 goes wrong half way. Where it is to do so only after a
- * restart, it kills itself first and leaves a file to tell its lives apart. */
+ * restart, it kills itself first. */
 #include <mpi.h>
 #include <signal.h>
 #include <stdio.h>

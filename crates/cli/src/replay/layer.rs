@@ -19,16 +19,17 @@ use crate::{
 const LAUNCHERS: [&str; 4] = ["mpirun", "mpiexec", "orterun", "prterun"];
 const FLAGS: [&str; 5] = ["-std=gnu11", "-O2", "-fPIC", "-shared", "-fvisibility=hidden"];
 
+pub fn is_launcher(word: &Path) -> bool {
+    let name = word.file_name().unwrap_or_default().as_encoded_bytes();
+    LAUNCHERS.iter().any(|launcher| name.starts_with(launcher.as_bytes()))
+}
+
 /// The one that is given, or that belongs to the command's launcher, or else to the launcher on the `PATH`.
 pub fn compiler(given: Option<&Path>, command: &[OsString]) -> Result<PathBuf> {
     if let Some(given) = given {
         return locate(given).ok_or_else(|| error!(NotFound, "there is no program {}", given.display()));
     }
-    let is_launcher = |word: &&Path| {
-        let name = word.file_name().unwrap_or_default().as_encoded_bytes();
-        LAUNCHERS.iter().any(|launcher| name.starts_with(launcher.as_bytes()))
-    };
-    let named = command.iter().map(Path::new).filter(is_launcher).find_map(locate);
+    let named = command.iter().map(Path::new).filter(|word| is_launcher(word)).find_map(locate);
     let found = match (&named, named.clone().or_else(|| locate("mpirun".as_ref()))) {
         (Some(_), Some(launcher)) => beside(&launcher),
         (_, launcher) => launcher.and_then(|launcher| beside(&launcher)).or_else(|| locate("mpicc".as_ref())),

@@ -2,12 +2,15 @@
 
 pub mod layer;
 
-use std::ffi::{OsStr, OsString};
+use std::{
+    ffi::{OsStr, OsString},
+    time::Duration,
+};
 
 use millpond::{Result, admin};
 use millpond_carrier::{LAUNCH_VARIABLE, SUPERVISOR_VARIABLE};
 use millpond_model::{bail, units::Size};
-use millpond_supervisor::Job;
+use millpond_supervisor::{Job, Vigil};
 
 use crate::{
     FAILURE,
@@ -26,9 +29,15 @@ const RECOVERY: [(&str, &str); 4] = [
     ("SLURM_KILL_BAD_EXIT", "0"),
 ];
 
+const LOOK_PERIOD: Duration = Duration::from_millis(100);
+const FAILED_LOOKS_MAX: u32 = 50;
+
+#[derive(Clone)]
 pub struct Logging {
     job: Job,
     supervisor: Vec<OsString>,
+    /// Else the command is a script, which goes on when its launcher has ended, so the ranks must not.
+    is_launcher: bool,
 }
 
 impl Logging {
@@ -51,7 +60,11 @@ impl Logging {
         variables.extend(RECOVERY.map(|(name, value)| (name.into(), value.into())));
         let layer = library::for_all_nodes(&layer, &root)?;
         let job = Job::new(root, layer, replay.message_memory, replay.compare == Compare::Bytes);
-        Ok(Self { job, supervisor: supervisor(this_command) })
+        Ok(Self {
+            job,
+            supervisor: supervisor(this_command),
+            is_launcher: layer::is_launcher(command[0].as_ref()),
+        })
     }
 
     /// Before each attempt, with the servers up.
@@ -60,6 +73,23 @@ impl Logging {
         let words = [&self.supervisor[..], &[self.job.order().into()]].concat();
         variables.insert(SUPERVISOR_VARIABLE.into(), words.join(OsStr::new("\n")));
         Ok(())
+    }
+
+    /// For a command that has failed. Waits for ranks that go on without it, for as long as `goes_on` says.
+    pub fn outwait(&self, store: &Target, mut goes_on: impl FnMut() -> bool) {
+        let (mut vigil, mut has_waited, mut failures) = (None, false, 0);
+        while self.is_launcher && failures < FAILED_LOOKS_MAX && goes_on() {
+            vigil = vigil.or_else(|| self.job.vigil(store.settings()).ok());
+            match vigil.as_mut().map(Vigil::look) {
+                Some(Ok(false)) => break,
+                Some(Ok(true)) if !std::mem::replace(&mut has_waited, true) => {
+                    output::note("the launcher has ended; its ranks go on without it");
+                }
+                Some(Ok(true)) => failures = 0,
+                _ => failures += 1,
+            }
+            std::thread::sleep(LOOK_PERIOD);
+        }
     }
 
     /// Prints the closing report, and returns the attempt's status, given the command's.
@@ -75,9 +105,10 @@ impl Logging {
             );
         }
         if report.is_unfinished {
-            output::error("the launcher ended before its ranks had, as MPICH's does when it loses a node");
+            output::error("the launcher ended before its ranks had");
             return Ok(if status == 0 { FAILURE } else { status });
         }
+        let status = if self.is_launcher && !report.ends.is_empty() { 0 } else { status };
         Ok(report.ends.iter().map(|&(status, _)| status.into()).find(|&status| status != 0).unwrap_or(status))
     }
 }
