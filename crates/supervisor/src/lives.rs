@@ -212,8 +212,11 @@ fn command(post: &Post, life: u64) -> Command {
             command.env_remove(name);
         }
     }
-    let preloads: Vec<OsString> =
-        env::var_os("LD_PRELOAD").into_iter().chain([post.job.layer.clone()]).collect();
+    let before = env::var_os("LD_PRELOAD");
+    let mut preloads: Vec<OsString> = before.iter().flat_map(env::split_paths).map(Into::into).collect();
+    // A call on a file that a replay skips must not reach the buffer.
+    let buffer = preloads.iter().position(|it| it.as_encoded_bytes().ends_with(b"libmillpond_posix.so"));
+    preloads.insert(buffer.unwrap_or(preloads.len()), post.job.layer.clone());
     command.envs(post.member.identity.iter().cloned()).env("LD_PRELOAD", preloads.join(OsStr::new(":")));
     command.env_remove(SUPERVISOR_VARIABLE).env(SITE_VARIABLE, post.site.path());
     command.env(RANK_VARIABLE, post.rank.to_string()).env(LIFE_VARIABLE, life.to_string());
