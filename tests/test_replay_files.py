@@ -1,4 +1,4 @@
-"""Ranks that are killed leave the same files as in a run without Millpond. docs/replay-files.md has the rules."""
+"""Ranks that are killed leave the same files as in a run without Millpond."""
 
 import os
 import random
