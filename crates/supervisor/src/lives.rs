@@ -222,6 +222,8 @@ fn command(post: &Post, life: u64) -> Command {
     command.env(RANK_VARIABLE, post.rank.to_string()).env(LIFE_VARIABLE, life.to_string());
     // What these keep in buffers of their own at a checkpoint would be lost with the process.
     command.env("PYTHONUNBUFFERED", "1").env("GFORTRAN_UNBUFFERED_PRECONNECTED", "y");
+    // UCX else takes 0.4 s to load, for hooks that an MPI with no peers has no use for.
+    command.env("UCX_MEM_EVENTS", env::var_os("UCX_MEM_EVENTS").unwrap_or("no".into()));
     // SAFETY: the closure makes one system call, which takes no pointer and is allowed after a fork.
     unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)) };
     command
