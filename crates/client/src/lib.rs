@@ -9,6 +9,7 @@ mod bell;
 mod client;
 mod files;
 mod link;
+mod lives;
 mod locator;
 mod pact;
 mod read;

@@ -35,6 +35,7 @@ impl Asked {
                 self.outstanding = matches!(
                     result,
                     Ok(Answer::Step(Some(_))
+                        | Answer::Checkpoint(Some(_))
                         | Answer::Turned { step: Some(_), .. }
                         | Answer::Pinned(_)
                         | Answer::Located(_))

@@ -202,6 +202,10 @@ impl Transaction {
     pub fn wait_decided(&self, limit: Option<Duration>) -> Result<()> {
         let shared = &self.client.shared;
         shared.enter()?.session.check_ended(self.id)?;
+        // A later life must get the same answer, whenever other failures reach it.
+        if shared.enter()?.session.has_lineage() {
+            return self.await_outcome(limit);
+        }
         // A drain that begins to fail during this wait is for the next call, whose step it may be.
         let troubled = shared.enter()?.session.has_trouble();
         self.await_outcome(limit)?;
@@ -233,7 +237,8 @@ pub(crate) fn copy(
     let mut left = array.byte_count();
     while left > 0 {
         let slot = wait_for_room(shared, interrupt, |session, ticket| session.allocate(block, ticket))?;
-        let slot = slot.expect("the block has bytes left");
+        // An earlier life of this rank has written it.
+        let Some(slot) = slot else { break };
         let (pool, to) = shared.resolve(attachment, slot.to)?;
         pool.warm(to);
         pool.write(to, array, slot.from_byte);

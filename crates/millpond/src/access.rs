@@ -18,7 +18,7 @@ use millpond_protocol::{
 };
 use millpond_server::Site;
 
-use crate::{file::Desk, host::Host};
+use crate::{file::Desk, host::Host, replay};
 
 /// Dropping it closes the store.
 pub(crate) struct Access {
@@ -27,6 +27,8 @@ pub(crate) struct Access {
     pub interrupt: Interrupt,
     /// Its rank in its group, and the size of that.
     pub seat: Option<(u32, u32)>,
+    /// In a rank that is started again when it dies.
+    pub lineage: Option<u64>,
     client: Client,
     closed: AtomicBool,
     /// Serves the handles that go on reading after `close`.
@@ -50,6 +52,7 @@ impl Access {
             read_only,
             interrupt,
             seat,
+            lineage: None,
             client,
             closed,
             late_reader,
@@ -112,6 +115,13 @@ impl Access {
         if self.is_inherited() || self.closed.swap(true, Ordering::AcqRel) {
             return Ok(());
         }
+        match self.lineage.and_then(|_| replay::enter_if_first(format_args!("close()"))) {
+            Some(call) => replay::seat::close(&call, (self, &self.client), clean, |clean| self.shut(clean)),
+            None => self.shut(clean),
+        }
+    }
+
+    fn shut(&self, clean: bool) -> Result<()> {
         let files_closed = self.desk.get().map_or(Ok(()), |desk| desk.shut(clean));
         self.host.dismiss();
         let closed = self.client.close(clean);
@@ -237,6 +247,7 @@ impl Drop for Access {
     fn drop(&mut self) {
         self.close(!std::thread::panicking()).unwrap_or_else(warn);
         if let Some(reader) = self.late_reader.get() {
+            let _aside = replay::aside();
             reader.close(true).unwrap_or_else(warn);
         }
     }

@@ -20,6 +20,8 @@ use millpond_server::Watch;
 use crate::{
     Step,
     access::{Access, unexpected},
+    replay,
+    transaction::lock,
 };
 
 /// A program that comes back this soon gets an answer that was asked for ahead. Any other asks afresh.
@@ -160,7 +162,17 @@ impl Follower {
 
     /// Waits for the next step. `None` when the stream has ended, or the follower has been closed.
     pub fn next_step(&self) -> Result<Option<Step>> {
-        let next = self.wait_for_step();
+        let next = match replay::enter(format_args!("the next step of a follower")) {
+            Some(call) => {
+                let following = |cursor: Option<Cursor>| {
+                    let following = &mut lock(&self.place).following;
+                    following.cursor = cursor.unwrap_or(following.cursor);
+                    following.clone()
+                };
+                replay::reads::next_step(&call, &self.access, following, || self.wait_for_step())
+            }
+            None => self.wait_for_step(),
+        };
         if matches!(next, Ok(None)) || self.closed.load(Ordering::SeqCst) {
             self.close();
         }
@@ -230,6 +242,7 @@ impl Follower {
     /// work as it ends.
     pub fn close(&self) {
         let Ok(client) = self.access.client() else { return };
+        let _aside = replay::aside();
         self.closed.store(true, Ordering::SeqCst);
         let mut place = match self.place.try_lock() {
             Ok(place) => place,

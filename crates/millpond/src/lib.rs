@@ -35,6 +35,8 @@ mod file;
 mod follow;
 mod host;
 mod open;
+#[doc(hidden)]
+pub mod replay;
 mod service;
 mod step;
 mod store;

@@ -9,14 +9,17 @@ use millpond_archive::{Directory, Disk};
 use millpond_client::Interrupt;
 use millpond_log::warn;
 use millpond_model::{Error, ErrorKind, Result, Settings, StoreId, bail, error, names};
-use millpond_protocol::message::{Join, Role};
+use millpond_protocol::{
+    life::Life,
+    message::{Join, Role},
+};
 use millpond_server::{ContactFile, Site};
 
-use crate::{Store, access::Access};
+use crate::{Store, access::Access, replay};
 
 /// A random number for [`OpenOptions::communicator`]. One rank draws it and broadcasts it.
 pub fn nonce() -> u64 {
-    millpond_log::random_id()
+    replay::logged(format_args!("open() with a communicator"), millpond_log::random_id)
 }
 
 /// How to open a store. By default the process writes alone.
@@ -76,19 +79,37 @@ impl OpenOptions {
 
     /// Creates the store if need be, unless it is opened read-only.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
+        let (path, name) = (path.as_ref(), format_args!("open()"));
+        if self.read_only {
+            return replay::repeatable(name, || self.open_as(path, None));
+        }
+        match replay::enter(name) {
+            Some(call) => replay::seat::open(&call, |life| self.open_as(path, Some(life))),
+            None => self.open_as(path, None),
+        }
+    }
+
+    fn open_as(&self, path: &Path, life: Option<Life>) -> Result<Store> {
         let join = self.join()?;
-        let site = match site_afar(path.as_ref(), &self.settings)? {
+        let site = match site_afar(path, &self.settings)? {
             Some(site) => site,
-            None => site(path.as_ref(), &self.settings, !self.read_only)?,
+            None => site(path, &self.settings, !self.read_only)?,
         };
-        let eager = join.is_some() || site.settings.memory.is_some() || site.settings.pool.is_some();
+        let eager = join.is_some()
+            || life.is_some()
+            || site.settings.memory.is_some()
+            || site.settings.pool.is_some();
         let (rank, size) = self.rank_and_size.unwrap_or((0, 1));
-        let access = Access::new(
+        let mut access = Access::new(
             site,
             join.filter(|_| !self.read_only),
             self.read_only,
             Interrupt::new(self.interrupt),
         );
+        if let Some(life) = life {
+            access.client()?.set_life(life)?;
+            access.lineage = Some(life.lineage);
+        }
         if !self.read_only && (eager || access.host.has_leftover()? || access.has_doubts()) {
             match access.client()?.attach(if eager { Role::Writer } else { Role::Keeper }) {
                 Ok(_) => access.client()?.map_pool(access.host.site.settings.pool.is_some())?,

@@ -13,7 +13,7 @@ use millpond_protocol::{
     message::{Answer, Request, ServiceCall, ServiceState},
 };
 
-use crate::{Store, access::unexpected, admin};
+use crate::{Store, access::unexpected, admin, replay};
 
 /// This process as one provider of a service. Dropping it withdraws it.
 pub struct Service {
@@ -46,6 +46,7 @@ impl Store {
     /// Nobody is directed to it until it is [`Service::ready`] and a transaction has added it.
     pub fn service(&self, name: &str, address: &str) -> Result<Service> {
         let endpoint = endpoint(name, address)?;
+        let _call = replay::unrepeatable(format_args!("service({name:?})"));
         self.change(Request::Provide { endpoint: endpoint.clone(), ready: false, call: ServiceCall::Look })?;
         let (ready, emptied, closed) = Default::default();
         Ok(Service { store: self.clone(), endpoint, ready, emptied, closed })
@@ -55,17 +56,20 @@ impl Store {
     pub fn lookup(&self, name: &str) -> Result<Vec<String>> {
         self.check_open()?;
         names::check_label("service", name)?;
-        match self.access.client()?.request(Request::Lookup(name.to_owned()))? {
-            Some((Answer::Addresses(addresses), _)) => Ok(addresses),
-            Some((other, _)) => Err(unexpected(&other)),
-            None => Ok(Vec::new()),
-        }
+        replay::logged(format_args!("lookup({name:?})"), || {
+            match self.access.client()?.request(Request::Lookup(name.to_owned()))? {
+                Some((Answer::Addresses(addresses), _)) => Ok(addresses),
+                Some((other, _)) => Err(unexpected(&other)),
+                None => Ok(Vec::new()),
+            }
+        })
     }
 
     /// The servers that run or may run, standbys included.
     pub fn servers(&self) -> Result<Vec<ServerInfo>> {
         self.check_open()?;
-        let all = admin::statuses(&self.access.host.site)?.into_iter();
+        let all = replay::logged(format_args!("servers()"), || admin::statuses(&self.access.host.site))?
+            .into_iter();
         Ok(all.map(|own| ServerInfo { id: own.id, node: own.node, pid: own.pid, state: own.state }).collect())
     }
 
@@ -124,6 +128,7 @@ impl Service {
         if self.closed.swap(true, Ordering::AcqRel) || self.store.writer().is_err() {
             return Ok(());
         }
+        let _aside = replay::aside();
         self.store.writer()?.request(self.request(ServiceCall::Withdraw)).map(drop)
     }
 
@@ -135,6 +140,7 @@ impl Service {
         if self.closed.load(Ordering::Acquire) {
             bail!(Invalid, "{} has been closed", self.endpoint);
         }
+        let _call = replay::unrepeatable(format_args!("a call on {}", self.endpoint));
         let asked = self.store.writer()?.ask(self.request(call))?;
         match asked.map(|mut asked| asked.wait(limit)).transpose()? {
             Some(Reply::Answer(Answer::Service(state))) => Ok(state),

@@ -17,7 +17,7 @@ use millpond_model::{
 };
 use millpond_protocol::{manifest::Manifest, message::Opened};
 
-use crate::{access::Access, afar};
+use crate::{access::Access, afar, replay};
 
 /// A long read of the directory goes in slabs of about this size, so that it can be interrupted.
 const SLAB_BYTES: u64 = 256 << 20;
@@ -36,6 +36,16 @@ struct Inner {
     manifest: Option<Arc<Manifest>>,
     stored: OnceLock<StoredStep>,
     closed: AtomicBool,
+    replay: Replay,
+}
+
+/// How a step differs in a rank that is started again when it dies.
+#[derive(Default)]
+pub(crate) struct Replay {
+    pub logs_reads: bool,
+    pub own_part: Option<replay::OwnPart>,
+    /// Why a step that an earlier life had cannot be opened again.
+    gone: Option<Error>,
 }
 
 /// An array of a step.
@@ -120,8 +130,29 @@ impl Step {
             None if access.host.site.is_afar() => afar::describe(access, &key)?,
             None => access.open_stored(&key).map(|opened| stored.get_or_init(|| opened).meta().clone())?,
         };
-        let (hold, closed) = (Mutex::new(hold), AtomicBool::new(false));
-        Ok(Self(Arc::new(Inner { hold, access: access.clone(), key, meta, manifest, stored, closed })))
+        let (hold, (closed, replay)) = (Mutex::new(hold), Default::default());
+        Ok(Self(Arc::new(Inner {
+            hold,
+            access: access.clone(),
+            key,
+            meta,
+            manifest,
+            stored,
+            closed,
+            replay,
+        })))
+    }
+
+    pub(crate) fn gone(access: &Arc<Access>, key: StepKey, meta: Arc<StepMeta>, cause: Error) -> Self {
+        let (hold, manifest, stored, closed) = Default::default();
+        let replay = Replay { gone: Some(cause), ..Replay::default() };
+        Self(Arc::new(Inner { hold, access: access.clone(), key, meta, manifest, stored, closed, replay }))
+    }
+
+    /// For one that has just been opened.
+    pub(crate) fn with(mut self, change: impl FnOnce(&mut Replay)) -> Self {
+        change(&mut Arc::get_mut(&mut self.0).expect("nobody else has it yet").replay);
+        self
     }
 
     pub fn number(&self) -> u64 {
@@ -161,6 +192,9 @@ impl Step {
 
     pub fn variable(&self, name: &str) -> Result<Variable> {
         let Some(position) = self.0.meta.find(name) else {
+            if let Some(part) = &self.0.replay.own_part {
+                return part.whole(self)?.variable(name);
+            }
             let hint = match self.keys().collect::<Vec<_>>() {
                 known if (1..=32).contains(&known.len()) => names::suggest(name, &known),
                 _ => String::new(),
@@ -222,6 +256,11 @@ impl Variable {
 
     /// Who wrote what, in rank order.
     pub fn blocks(&self) -> &[BlockMeta] {
+        self.step.0.replay.own_part.iter().for_each(replay::OwnPart::note_place);
+        self.own_blocks()
+    }
+
+    pub(crate) fn own_blocks(&self) -> &[BlockMeta] {
         self.step.0.meta.written_blocks(self.position)
     }
 
@@ -235,11 +274,27 @@ impl Variable {
             )
             .at_step(key.number));
         }
+        self.step.0.replay.own_part.iter().try_for_each(|part| part.check_rank(&self.step, rank))?;
         meta.region_of_rank(self.position, rank).map_err(|error| error.at_step(key.number))
     }
 
     /// Fills `out` with the box of its shape that begins at `start`. Every byte is verified.
     pub fn read(&self, out: &mut ArrayViewMut, start: &[u64]) -> Result<()> {
+        let (Inner { key, replay: how, .. }, name) = (&*self.step.0, self.name());
+        let read = |out: &mut ArrayViewMut| self.read_box(out, start);
+        let call = match how.logs_reads && out.byte_count() > 0 {
+            true => replay::enter(format_args!("a read of {name:?} of {key}")),
+            false => None,
+        };
+        let _aside = replay::aside();
+        match (&call, &how.own_part) {
+            (Some(call), _) => replay::reads::read(call, out, read),
+            (None, Some(part)) => part.read((&self.step, self), out, start, read),
+            (None, None) => read(out),
+        }
+    }
+
+    fn read_box(&self, out: &mut ArrayViewMut, start: &[u64]) -> Result<()> {
         let (step, region) = (&*self.step.0, Region::new(start, out.shape()));
         let about = |error: Error| {
             error
@@ -249,6 +304,8 @@ impl Variable {
         self.check_read(out.dtype(), &region).map_err(about)?;
         if out.byte_count() == 0 {
             return Ok(());
+        } else if let Some(cause) = &step.replay.gone {
+            return Err(replay::reads::stop_for_gone(&step.key, cause));
         }
         match step.read_buffer(self.position, &region, out) {
             Ok(true) => Ok(()),

@@ -10,7 +10,7 @@ use millpond_client::Client;
 use millpond_model::{Error, Result, StreamChange, bail, error, names};
 use millpond_protocol::message::{Answer, Lane, Request, Role};
 
-use crate::{OpenOptions, Stream, access::Access, step::Resumed};
+use crate::{OpenOptions, Stream, access::Access, replay, step::Resumed};
 
 /// A directory on the shared file system, with the buffer in front of it.
 ///
@@ -50,7 +50,8 @@ impl Store {
 
     /// Whether reads now go through a server, and not to the directory.
     pub fn live(&self) -> bool {
-        self.check_open().and_then(|()| self.access.client()?.attach(Role::Reader)).unwrap_or(false)
+        let attach = || self.check_open().and_then(|()| self.access.client()?.attach(Role::Reader));
+        replay::logged(format_args!("live"), || attach().unwrap_or(false))
     }
 
     /// A handle through which this process writes without its group. Closing it leaves the store open.
@@ -74,7 +75,11 @@ impl Store {
         let stream = self.stream(name)?;
         change.check()?;
         if change != StreamChange::default() {
-            let stored = stream.options()?;
+            let call = replay::aside();
+            if call.as_ref().map_or(Ok(false), |call| replay::defer(call, self, name, change))? {
+                return Ok(stream);
+            }
+            let stored = stream.stored_options()?;
             if change.applied_to(stored) != stored {
                 self.change(Request::Configure { stream: name.to_owned(), change })?;
             }
@@ -85,16 +90,22 @@ impl Store {
     /// The names of all streams, sorted.
     pub fn streams(&self) -> Result<Vec<String>> {
         self.check_open()?;
-        Ok(self.access.list(None, false)?.into_iter().map(|stream| stream.name).collect())
+        replay::logged(format_args!("streams()"), || {
+            Ok(self.access.list(None, false)?.into_iter().map(|stream| stream.name).collect())
+        })
     }
 
     /// Returns when all that is committed, this process's pending steps included, is in the directory.
     pub fn drain(&self) -> Result<()> {
         let client = self.writer()?;
-        self.access.desk()?.publish()?;
-        client.settle(false)?;
-        self.access.await_drain(None, None)?;
-        client.report()
+        let drain = || {
+            self.access.desk()?.publish()?;
+            client.settle(false)?;
+            self.access.await_drain(None, None)?;
+            client.report()
+        };
+        replay::enter(format_args!("drain()"))
+            .map_or_else(drain, |call| replay::writes::reporting(&call, client, drain))
     }
 
     /// Waits for this process's transactions, and returns any failure that has not been reported. A step
@@ -108,7 +119,10 @@ impl Store {
                 Ok(())
             }
             Some(_) => {
-                self.access.client().and_then(|client| client.settle(true).and_then(|()| client.report()))
+                let client = self.access.client()?;
+                let close = || client.settle(true).and_then(|()| client.report());
+                let call = replay::enter(format_args!("close() of a handle from alone()"));
+                call.map_or_else(close, |call| replay::writes::reporting(&call, client, close))
             }
         }
     }

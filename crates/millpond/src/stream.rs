@@ -3,7 +3,7 @@ use std::sync::Arc;
 use millpond_model::{ErrorKind, Result, StepKey, StreamOptions, error, names};
 use millpond_protocol::message::{Answer, Lane, Opened, Request, Turn};
 
-use crate::{Follow, Follower, Step, Store, Writer, access::unexpected};
+use crate::{Follow, Follower, Step, Store, Writer, access::unexpected, replay};
 
 /// How often the highest step is looked for again when `keep` removes it from under a reader of the directory.
 const LATEST_TRIES_MAX: usize = 100;
@@ -31,7 +31,15 @@ impl Stream {
         &self.store
     }
 
+    pub(crate) fn lane(&self) -> &Lane {
+        &self.lane
+    }
+
     pub fn options(&self) -> Result<StreamOptions> {
+        replay::logged(format_args!("options of {:?}", self.name()), || self.stored_options())
+    }
+
+    pub(crate) fn stored_options(&self) -> Result<StreamOptions> {
         Ok(self
             .store
             .access
@@ -43,14 +51,20 @@ impl Stream {
 
     /// Begins a step, and waits for no other rank. An earlier failure in the background is returned here.
     pub fn write(&self, number: u64) -> Result<Writer> {
-        let transaction = self.store.writer()?.begin(&self.lane, number)?;
-        Ok(Writer::new(self.clone(), number, transaction))
+        Ok(Writer::new(self.clone(), number, self.begin(number)?))
+    }
+
+    fn begin(&self, number: u64) -> Result<millpond_client::Transaction> {
+        match replay::enter(format_args!("write({number}) of {:?}", self.name())) {
+            Some(call) => replay::writes::begin(&call, self, number),
+            None => self.store.writer()?.begin(&self.lane, number),
+        }
     }
 
     /// Begins a step that commits without members that die, if all members begin it so. [`Step::missing`] names
     /// them, and [`Self::resume`] passes over a step that lacks any.
     pub fn write_partial(&self, number: u64) -> Result<Writer> {
-        let transaction = self.store.writer()?.begin(&self.lane, number)?;
+        let transaction = self.begin(number)?;
         transaction.allow_partial()?;
         Ok(Writer::new(self.clone(), number, transaction))
     }
@@ -60,30 +74,46 @@ impl Stream {
         if self.store.access.read_only {
             return self.latest();
         }
-        let (answer, hold) = self.store.writer()?.turn(&self.lane, Turn::Resume)?;
-        let Answer::Turned { step, warnings } = answer else { return Err(unexpected(&answer)) };
-        if self.store.rank() == 0 {
-            warnings.into_iter().for_each(millpond_log::warn);
-        }
-        let step = step.map(|opened| Step::open(&self.store.access, opened, Some(hold))).transpose()?;
+        let step = self.turn(Turn::Resume)?;
         step.iter().for_each(|step| self.store.resumed.keep(self.name(), step));
         Ok(step)
     }
 
+    fn turn(&self, turn: Turn) -> Result<Option<Step>> {
+        match replay::enter(format_args!("{turn} of {:?}", self.name())) {
+            Some(call) => replay::writes::turn(&call, self, turn, || self.ask_turn(turn)),
+            None => self.ask_turn(turn),
+        }
+    }
+
+    fn ask_turn(&self, turn: Turn) -> Result<Option<Step>> {
+        let (answer, hold) = self.store.writer()?.turn(&self.lane, turn)?;
+        let Answer::Turned { step, warnings } = answer else { return Err(unexpected(&answer)) };
+        if self.store.rank() == 0 {
+            warnings.into_iter().for_each(millpond_log::warn);
+        }
+        step.map(|opened| Step::open(&self.store.access, opened, Some(hold))).transpose()
+    }
+
     /// Drops the steps above `keep_up_to`, or all of them, from the buffer and the directory.
     pub fn rewind(&self, keep_up_to: Option<u64>) -> Result<()> {
-        self.store.writer()?.turn(&self.lane, Turn::Rewind(keep_up_to)).map(drop)
+        self.turn(Turn::Rewind(keep_up_to)).map(drop)
     }
 
     /// Says that no steps will come after those that this process has committed.
     pub fn finish(&self) -> Result<()> {
-        self.store.writer()?.finish(&self.lane)
+        match replay::enter(format_args!("finish() of {:?}", self.name())) {
+            Some(call) => replay::writes::finish(&call, self),
+            None => self.store.writer()?.finish(&self.lane),
+        }
     }
 
     /// The committed step numbers, ascending.
     pub fn steps(&self) -> Result<Vec<u64>> {
-        let streams = self.store.access.list(Some(self.name()), true)?;
-        Ok(streams.iter().flat_map(|stream| &stream.steps).map(|step| step.number).collect())
+        replay::logged(format_args!("steps() of {:?}", self.name()), || {
+            let streams = self.store.access.list(Some(self.name()), true)?;
+            Ok(streams.iter().flat_map(|stream| &stream.steps).map(|step| step.number).collect())
+        })
     }
 
     pub fn step(&self, number: u64) -> Result<Step> {
@@ -91,7 +121,8 @@ impl Stream {
             error!(NotFound, "there is no step {number} in {:?}; steps() lists them", self.name())
                 .at_step(number)
         };
-        self.open(Some(number))?.ok_or_else(absent)
+        let name = format_args!("the opening of step {number} of {:?}", self.name());
+        self.logged(name, || self.open(Some(number)))?.ok_or_else(absent)
     }
 
     /// The highest step.
@@ -99,23 +130,38 @@ impl Stream {
         let removed = |opened: &Result<_>| {
             opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound && error.step().is_some())
         };
-        (1..LATEST_TRIES_MAX)
-            .map(|_| self.open(None))
-            .find(|opened| !removed(opened))
-            .unwrap_or_else(|| self.open(None))
+        self.logged(format_args!("latest() of {:?}", self.name()), || {
+            (1..LATEST_TRIES_MAX)
+                .map(|_| self.open(None))
+                .find(|opened| !removed(opened))
+                .unwrap_or_else(|| self.open(None))
+        })
+    }
+
+    fn logged(
+        &self,
+        name: std::fmt::Arguments,
+        open: impl FnOnce() -> Result<Option<Step>>,
+    ) -> Result<Option<Step>> {
+        match replay::enter(name) {
+            Some(call) => replay::reads::open(&call, &self.store.access, open),
+            None => open(),
+        }
     }
 
     /// Gives every step once, in commit order.
     pub fn follow(&self, options: &Follow) -> Result<Follower> {
-        Follower::begin(&self.store.access, self.name(), options)
+        let begin = || Follower::begin(&self.store.access, self.name(), options);
+        replay::repeatable(format_args!("follow() of {:?}", self.name()), begin)
     }
 
     /// Forgets a named follower or claimant, which else holds back `keep` even while it is away.
     pub fn unfollow(&self, name: &str) -> Result<()> {
         names::check_label("follower", name)?;
-        self.store
-            .change(Request::ForgetFollower { stream: self.name().to_owned(), name: name.to_owned() })
-            .map(drop)
+        let request = Request::ForgetFollower { stream: self.name().to_owned(), name: name.to_owned() };
+        replay::logged(format_args!("unfollow() of {:?}", self.name()), || {
+            self.store.change(request).map(drop)
+        })
     }
 
     fn open(&self, number: Option<u64>) -> Result<Option<Step>> {

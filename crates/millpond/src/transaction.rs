@@ -15,7 +15,7 @@ use millpond_protocol::{
 };
 
 use crate::{
-    File, Step, Store, Stream, Table, Until, Writer, access::Access, file::TransactedFiles,
+    File, Step, Store, Stream, Table, Until, Writer, access::Access, file::TransactedFiles, replay,
     service::endpoint, table::Transacted,
 };
 
@@ -155,8 +155,12 @@ impl Store {
 impl Transaction {
     fn begin(store: &Store, label: Option<&str>, partial: bool) -> Result<Self> {
         store.writer()?;
-        let first =
-            Branch::begin(&store.access, Pact { label, alone: store.is_alone(), partial, origin: None })?;
+        let call = replay::enter(format_args!("transaction()"));
+        call.iter().try_for_each(|call| replay::writes::begin_pact(call, store))?;
+        let first = Branch::begin(
+            &store.access,
+            Pact { label, alone: store.is_alone(), partial, ..Pact::default() },
+        )?;
         Ok(Self { first, others: Arc::default(), store: store.clone(), partial })
     }
 
@@ -195,9 +199,12 @@ impl Transaction {
                 "a transaction of {size} ranks cannot use {path}, unless they open that as a group too, with the same ranks"
             );
         }
+        let _call = replay::unrepeatable(format_args!("a transaction that uses {path} as a second store"));
         let origin = self.first.part.origin(self.first.access.directory().id())?;
-        let branch =
-            Branch::begin(access, Pact { label: None, alone, partial: self.partial, origin: Some(&origin) })?;
+        let branch = Branch::begin(
+            access,
+            Pact { alone, partial: self.partial, origin: Some(&origin), ..Pact::default() },
+        )?;
         others.push(branch.clone());
         Ok(branch)
     }
@@ -205,20 +212,25 @@ impl Transaction {
     /// Begins a step of any store's stream. It commits with the transaction, and aborting it aborts that.
     pub fn write(&self, stream: &Stream, number: u64) -> Result<Writer> {
         stream.store().writer()?;
-        match self.branch_in(&stream.store().access)?.part.write(stream.name(), number) {
-            Ok(step) => {
-                let whole = Whole(Arc::downgrade(&self.first), Arc::downgrade(&self.others));
-                Ok(Writer::new(stream.clone(), number, step).inside(whole))
-            }
+        let branch = self.branch_in(&stream.store().access)?;
+        let begin = || match branch.part.write(stream.name(), number) {
             Err(error) if error.kind() == ErrorKind::Exists => Err(self.lost_claim().unwrap_or(error)),
-            Err(error) => Err(error),
-        }
+            begun => begun,
+        };
+        let step =
+            match replay::enter(format_args!("write({number}) of {:?} in a transaction", stream.name())) {
+                Some(call) => replay::writes::begin_in(&call, &branch.part, stream, number, begin),
+                None => begin(),
+            };
+        let whole = Whole(Arc::downgrade(&self.first), Arc::downgrade(&self.others));
+        Ok(Writer::new(stream.clone(), number, step?).inside(whole))
     }
 
     /// A handle whose puts and deletes take effect with the transaction, and whose gets are checked at its commit.
     /// It reads its own writes, and does not scan.
     pub fn table(&self, table: &Table) -> Result<Table> {
         table.access().writer()?;
+        let _call = replay::unrepeatable(format_args!("table({:?}) of a transaction", table.name()));
         let branch = self.branch_in(table.access())?;
         branch.part.check_open()?;
         table.among(&mut lock(&branch.tables))
@@ -229,6 +241,7 @@ impl Transaction {
     pub fn file(&self, name: impl AsRef<Path>) -> Result<File> {
         let (Branch { part, files, access, .. }, name) = (&*self.first, name.as_ref());
         access.writer()?;
+        let _call = replay::unrepeatable(format_args!("file({name:?}) of a transaction"));
         if self.partial {
             bail!(
                 Invalid,
@@ -259,6 +272,22 @@ impl Transaction {
         stream.store().writer()?;
         let (branch, name) =
             (self.branch_in(&stream.store().access)?, options.name.as_deref().unwrap_or("default"));
+        let claim = || self.claim_in(&branch, stream, name, options);
+        match replay::enter(format_args!("claim() on {:?}", stream.name())) {
+            Some(call) => {
+                replay::reads::claim(&call, &branch.access, claim, |step| branch.part.claim_again(name, step))
+            }
+            None => claim(),
+        }
+    }
+
+    fn claim_in(
+        &self,
+        branch: &Branch,
+        stream: &Stream,
+        name: &str,
+        options: &Claim,
+    ) -> Result<Option<Step>> {
         let claimed = branch.part.claim(stream.name(), name, options.until_finish, options.timeout)?;
         let Some(Claimed { step, hold, claiming }) = claimed else { return Ok(None) };
         *lock(&branch.last_claim) = Some(claiming);
@@ -288,6 +317,7 @@ impl Transaction {
 
     /// The standby with this id joins if the transaction commits.
     pub fn add_server(&self, id: &str) -> Result<()> {
+        let _call = replay::unrepeatable(format_args!("add_server()"));
         let card = self.store.card_of(id)?;
         if !card.standby {
             bail!(
@@ -300,6 +330,7 @@ impl Transaction {
 
     /// The server with this id hands over what it holds and stops, if the transaction commits.
     pub fn retire_server(&self, id: &str) -> Result<()> {
+        let _call = replay::unrepeatable(format_args!("retire_server()"));
         let card = self.store.card_of(id)?;
         if card.standby {
             bail!(Invalid, "the server {id} only stands by; end its process to stop it");
@@ -311,6 +342,8 @@ impl Transaction {
     /// nothing. `Conflict` if what it read of a table has changed, or a unique key is taken: it has then aborted.
     pub fn commit(&self) -> Result<()> {
         self.first.access.client()?;
+        let call = replay::enter(format_args!("commit() of a transaction"));
+        call.iter().for_each(|call| replay::writes::vote(call, &self.store));
         // The lock keeps another thread from bringing in one more store.
         let mut others = lock(&self.others);
         others
@@ -344,6 +377,8 @@ impl Transaction {
 
     /// Aborts it on all ranks and in all stores. The other ranks are told `reason`.
     pub fn abort(&self, reason: &str) -> Result<()> {
+        let call = replay::enter(format_args!("abort() of a transaction"));
+        call.iter().for_each(|call| replay::writes::vote(call, &self.store));
         self.branches().iter().map(|branch| branch.abort(reason)).fold(Ok(()), Result::and)
     }
 
@@ -354,17 +389,31 @@ impl Transaction {
 
     /// Whether the outcome is known in all its stores, so that waiting for [`Until::Committed`] would not block.
     pub fn done(&self) -> bool {
+        replay::logged(format_args!("done() of a transaction"), || self.is_decided())
+    }
+
+    fn is_decided(&self) -> bool {
         self.branches().iter().all(|branch| branch.part.is_decided())
     }
 
     /// Returns its failure, or else an earlier one that has not been reported. A timeout names the ranks, the store or
     /// the resource that it waits for.
     pub fn wait(&self, until: Until, timeout: Option<Duration>) -> Result<()> {
+        replay::writes::wait(
+            format_args!("wait() for a transaction"),
+            (&self.store, None),
+            timeout.is_some(),
+            |limit| self.first.part.wait_copied(limit),
+            || self.await_stage(until, timeout),
+        )
+    }
+
+    fn await_stage(&self, until: Until, timeout: Option<Duration>) -> Result<()> {
         let (branches, began) = (self.branches(), Instant::now());
         let left = || timeout.map(|all| all.saturating_sub(began.elapsed()));
         if until == Until::Copied {
             branches.iter().try_for_each(|branch| branch.part.wait_copied(left()))?;
-            if !self.done() {
+            if self.store.access.lineage.is_some() || !self.is_decided() {
                 return Ok(());
             }
         }

@@ -8,7 +8,7 @@ use millpond_protocol::{
     vote::{Likeness, Party},
 };
 
-use crate::{Stream, transaction::Whole};
+use crate::{Stream, replay, transaction::Whole};
 
 /// How far a step has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +31,16 @@ pub struct Writer {
     whole: Option<Whole>,
 }
 
+/// It is written out only if it is used.
+struct Title<'a>(&'a Writer);
+
+impl std::fmt::Display for Title<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let sub = if self.0.is_sub { "a sub-transaction of " } else { "" };
+        write!(f, "{sub}step {} of {:?}", self.0.number, self.0.stream.name())
+    }
+}
+
 impl Writer {
     pub(crate) fn new(stream: Stream, number: u64, transaction: Transaction) -> Self {
         stream.store().resumed.release(stream.name());
@@ -48,6 +58,7 @@ impl Writer {
     /// Copies an array into the buffer. It may be changed once this returns. After an error the step is
     /// still open, without this block.
     pub fn put(&self, name: &str, array: &ArrayView, layout: Layout) -> Result<()> {
+        let _aside = replay::aside();
         self.transaction.put(name, array, layout).map_err(|error| self.own(error))
     }
 
@@ -65,11 +76,13 @@ impl Writer {
         owner: Box<dyn Send>,
         layout: Layout,
     ) -> Result<()> {
+        let _aside = replay::aside();
         self.transaction.put_later(name, array, owner, layout).map_err(|error| self.own(error))
     }
 
     /// A block of shape `count` inside the buffer, to compute into with no copy. It starts with any contents.
     pub fn reserve(&self, name: &str, dtype: DType, count: &[u64], layout: Layout) -> Result<Reserved> {
+        let _aside = replay::aside();
         self.transaction.reserve(name, dtype, count, layout).map_err(|error| self.own(error))
     }
 
@@ -78,6 +91,7 @@ impl Writer {
     ///
     /// Waiting for [`Until::Committed`] on it gives its own outcome, before the step's.
     pub fn sub(&self, name: &str, party: Party, optional: bool) -> Result<Self> {
+        let _aside = replay::aside();
         let transaction = self.transaction.sub(name, party, optional)?;
         Ok(Self { transaction, stream: self.stream.clone(), number: self.number, is_sub: true, whole: None })
     }
@@ -93,11 +107,21 @@ impl Writer {
 
     /// Votes to commit, and does not wait for the outcome. A second call does nothing.
     pub fn commit(&self) -> Result<()> {
+        let call = replay::enter(format_args!("commit() of {}", self.title()));
+        match &call {
+            Some(call) if self.is_sub || self.whole.is_some() => {
+                replay::writes::vote(call, self.stream.store())
+            }
+            Some(call) => replay::writes::commit(call, &self.stream, &self.transaction),
+            None => {}
+        }
         self.transaction.commit()
     }
 
     /// Aborts the step on all ranks, which are told `reason`.
     pub fn abort(&self, reason: &str) -> Result<()> {
+        let call = replay::enter(format_args!("abort() of {}", self.title()));
+        call.iter().for_each(|call| replay::writes::vote(call, self.stream.store()));
         self.transaction.abort(reason)?;
         self.whole.iter().for_each(|whole| whole.abort(reason));
         Ok(())
@@ -110,16 +134,27 @@ impl Writer {
 
     /// Whether the outcome is known, so that waiting for [`Until::Committed`] would not block.
     pub fn done(&self) -> bool {
-        self.transaction.is_decided()
+        replay::logged(format_args!("done() of {}", self.title()), || self.transaction.is_decided())
     }
 
     /// Returns the step's failure, or else an earlier one that has not been reported. With no `timeout`,
     /// other ranks get the `timeout` setting, and the drain as long as it takes.
     pub fn wait(&self, until: Until, timeout: Option<Duration>) -> Result<()> {
+        replay::writes::wait(
+            format_args!("wait() for {}", self.title()),
+            (self.stream.store(), (!self.is_sub).then_some(&self.stream)),
+            self.is_sub || timeout.is_some(),
+            |limit| self.transaction.wait_copied(limit),
+            || self.await_stage(until, timeout),
+        )
+    }
+
+    fn await_stage(&self, until: Until, timeout: Option<Duration>) -> Result<()> {
         let began = Instant::now();
         if until == Until::Copied {
             self.transaction.wait_copied(timeout).map_err(|error| self.own(error))?;
-            return if self.done() { self.wait(Until::Committed, timeout) } else { Ok(()) };
+            let is_known = self.stream.store().access.lineage.is_none() && self.transaction.is_decided();
+            return if is_known { self.await_stage(Until::Committed, timeout) } else { Ok(()) };
         }
         if until == Until::Drained && self.is_sub {
             return Err(self.own(error!(Invalid, "a sub-transaction drains with its step; wait for that")));
@@ -136,6 +171,10 @@ impl Writer {
             let drained = access.await_drain(Some(step), left);
             // The server takes a step that was lost for a removed one, but has told of the loss before.
             if drained.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+                // Or else the rank has rewound it since, in an earlier life.
+                if self.transaction.is_past() {
+                    return Ok(());
+                }
                 access.client()?.report()?;
             }
             drained.map_err(|error| self.own(error))?;
@@ -145,6 +184,10 @@ impl Writer {
 
     pub(crate) fn set_likeness(&self, likeness: Likeness) -> Result<()> {
         self.transaction.set_likeness(likeness)
+    }
+
+    fn title(&self) -> Title<'_> {
+        Title(self)
     }
 
     fn own(&self, error: Error) -> Error {

@@ -106,6 +106,7 @@ pub fn assemble(parts: &[Part], digests: &Digests, ranks: u32, missing: Missing)
         meta: Arc::new(StepMeta { ranks, attrs, variables, missing, original: None }),
         records,
         pieces,
+        lives: 0,
     })
 }
 

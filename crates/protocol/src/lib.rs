@@ -10,6 +10,7 @@ pub mod file;
 pub mod follow;
 pub mod journal;
 mod keeper;
+pub mod life;
 mod line;
 pub mod manifest;
 pub mod message;

@@ -14,6 +14,8 @@ pub struct Manifest {
     pub records: Vec<RecordId>,
     /// For each variable, for each of its blocks. A repeat of a whole array has none.
     pub pieces: Vec<Vec<Pieces>>,
+    /// A hash of which lives of restarted ranks wrote it, or 0.
+    pub lives: u64,
 }
 
 /// Bytes to copy from a record into the C order of the box that is read.
@@ -26,15 +28,15 @@ pub struct Fetch {
     pub to_byte: u64,
 }
 
-/// The same votes make different manifests as parts go missing. This tells them apart.
-pub(crate) fn edition(Missing { ranks, subs }: &Missing) -> u64 {
+/// The same votes make different manifests as parts go missing, or are written again. This tells them apart.
+pub(crate) fn edition(Missing { ranks, subs }: &Missing, lives: u64) -> u64 {
     let names = subs.iter().flat_map(|name| name.bytes().chain([0])).map(u64::from);
-    ring::hash(ranks.len() as u64, ranks.iter().map(|&rank| u64::from(rank)).chain(names))
+    ring::hash(ranks.len() as u64, ranks.iter().map(|&rank| u64::from(rank)).chain(names)) ^ lives
 }
 
 impl Manifest {
     pub(crate) fn edition(&self) -> u64 {
-        edition(&self.meta.missing)
+        edition(&self.meta.missing, self.lives)
     }
 
     /// Of a patch, what it writes. Of any other step, its variables as dense arrays.

@@ -16,6 +16,7 @@ use crate::{
     deal::Endpoint,
     file::{FileAnswer, FileRequest, PATCHES},
     journal::{Card, Cursor, Flow, StepEntry, StreamState},
+    life::{Life, SNAPSHOTS, Saved},
     manifest::Manifest,
     node::Located,
     peer::Peer,
@@ -82,6 +83,8 @@ pub struct Hello {
     pub role: Role,
     /// Left out once the client has begun anything, so that one taken for dead joins no later group.
     pub join: Option<Join>,
+    /// For a rank that is started again when it dies.
+    pub life: Option<Life>,
     /// Counts the client's connections. The highest names its home.
     pub visit: u64,
     /// The steps that are held for it, by request id.
@@ -122,6 +125,8 @@ pub struct Welcome {
     pub tenure: GroupId,
     /// The group that it has joined.
     pub group: Option<GroupId>,
+    /// The group of one in which all lives of its lineage write alone. `None` if it has none, or that is over.
+    pub lasting: Option<GroupId>,
     /// The client came over the node's own socket, and may lease and read the pool.
     pub local: bool,
     /// The store has more servers than one.
@@ -145,6 +150,8 @@ pub struct Lane {
 
 /// How the names of the lanes begin that may have gaps.
 pub(crate) const JOINED: &str = "/@";
+/// And those of the transactions that the library makes for itself.
+const INNER: &str = "/~";
 
 impl Lane {
     pub fn labelled(label: &str, alone: bool) -> Result<Self> {
@@ -155,6 +162,15 @@ impl Lane {
     /// One of those for transactions without a label.
     pub(crate) fn unlabelled(position: usize, alone: bool) -> Self {
         Self { stream: format!("/{position}"), alone }
+    }
+
+    pub(crate) fn inner(position: usize) -> Self {
+        Self { stream: format!("{INNER}{position}"), alone: true }
+    }
+
+    /// Whether its transactions belong to one process, since a later life would not count them alike.
+    pub(crate) fn is_passing(&self) -> bool {
+        self.stream == PATCHES || self.stream == SNAPSHOTS || self.stream.starts_with(INNER)
     }
 
     /// For a group's transactions that began in this lane of another store.
@@ -241,6 +257,23 @@ pub enum Request {
     Finish {
         stream: String,
     },
+
+    /// → `Standing`.
+    Standing,
+    /// → `Committed` or `Aborted`, for a transaction that an earlier life has voted on.
+    Outcome {
+        lane: Lane,
+        seq: Seq,
+        step: Option<u64>,
+    },
+    /// → `Checkpoint`: the rank's newest or, once it is decided, `exactly` this one. A whole step is held under this
+    /// request's id.
+    Checkpoint {
+        lane: Lane,
+        exactly: Option<Seq>,
+    },
+    /// → `Step`, held under this request's id, whether or not it is still listed.
+    Reopen(StepKey),
 
     /// → `Listing`.
     List {
@@ -440,6 +473,9 @@ pub enum Answer {
     Table(Arc<Chart>, Vec<Card>),
     Names(Vec<String>),
     File(FileAnswer),
+    /// The first transaction in each of the client's lanes that still needs votes.
+    Standing(Vec<(Lane, Seq)>),
+    Checkpoint(Option<Box<Saved>>),
 }
 
 impl Answer {
@@ -447,6 +483,7 @@ impl Answer {
     pub fn held(&self) -> Option<&StepKey> {
         match self {
             Self::Step(step) | Self::Turned { step, .. } => step.as_ref().map(|step| &step.key),
+            Self::Checkpoint(Some(saved)) if saved.appended.is_none() => Some(&saved.step.key),
             _ => None,
         }
     }

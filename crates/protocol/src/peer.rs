@@ -166,6 +166,14 @@ pub(crate) enum ToKeeper {
         result: Result<Answer>,
     },
 
+    /// Keep a copy of a dead client's vote, and report it.
+    Witness {
+        tx: TxKey,
+        rank: u32,
+        client: ClientId,
+        vote: Arc<Vote>,
+    },
+
     Copy(Order),
     Store {
         tx: TxKey,
@@ -277,6 +285,7 @@ impl ToKeeper {
     pub fn bytes(&self) -> u64 {
         match self {
             Self::Store { .. }
+            | Self::Witness { .. }
             | Self::Client(..)
             | Self::Drop { .. }
             | Self::Check { .. }

@@ -6,6 +6,7 @@ use millpond_model::{ClientId, Missing};
 
 use crate::{
     assemble::{self, Digests, Part},
+    ring,
     vote::{Party, StepVote, SubVote, Vote},
 };
 
@@ -20,6 +21,8 @@ pub struct Tally<'a> {
     pub step: &'a StepVote,
     pub parts: Vec<Part<'a>>,
     pub missing: Missing,
+    /// As the manifest has it.
+    pub lives: u64,
 }
 
 /// Sorted by stream and number. The error is the reason for the abort.
@@ -36,11 +39,14 @@ pub fn tally<'a>(
             let (tally, subs) = steps.entry((&step.stream, step.number)).or_insert_with(|| {
                 let own = || Missing { ranks: absent.to_vec(), subs: Vec::new() };
                 let missing = step.likeness.as_ref().map_or_else(own, |likeness| likeness.missing.clone());
-                (Tally { step, parts: Vec::new(), missing }, BTreeMap::new())
+                (Tally { step, parts: Vec::new(), missing, lives: 0 }, BTreeMap::new())
             });
             let part = Part { rank, client: *client, body: &step.body };
             flaw(step, part).map_or(Ok(()), Err)?;
             tally.parts.push(part);
+            if vote.terms.restarts > 0 {
+                tally.lives = ring::hash(tally.lives, [rank, vote.terms.restarts].into_iter().map(u64::from));
+            }
             step.subs.iter().for_each(|sub| subs.entry(&sub.name).or_default().push((rank, *client, sub)));
         }
     }

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use crate::{
     deal::{Deed, Partners},
     file::PATCHES,
+    life::SNAPSHOTS,
     message::Lane,
     ring,
 };
@@ -34,7 +35,7 @@ impl Seq {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Vote {
-    /// In a stream's lane there is just one.
+    /// In a stream's lane there is just one, and after that perhaps a snapshot.
     pub steps: Vec<StepVote>,
     pub terms: Terms,
     /// The member votes no.
@@ -53,6 +54,10 @@ pub struct Terms {
     pub since: Option<Seq>,
     /// Only rank 0's id counts.
     pub partners: Option<Box<Partners>>,
+    /// How many lives of the rank came before the one that votes. The last one's vote counts.
+    pub restarts: u32,
+    /// It is a checkpoint. With the next transaction of each lane in which the rank then had undecided ones.
+    pub horizon: Option<Box<[(Lane, Seq)]>>,
 }
 
 /// A member's part of one step.
@@ -122,7 +127,11 @@ pub fn part_of(lane: &str, stream: &str, number: u64) -> u64 {
 impl Vote {
     /// Its step's number, if it has just one.
     pub fn number(&self) -> Option<u64> {
-        if let [step] = &self.steps[..] { Some(step.number).filter(|_| step.stream != PATCHES) } else { None }
+        match &self.steps[..] {
+            [step] if step.stream != PATCHES => Some(step.number),
+            [step, last] if last.stream == SNAPSHOTS => Some(step.number),
+            _ => None,
+        }
     }
 
     pub fn writes(&self, stream: &str) -> bool {
@@ -139,12 +148,14 @@ impl Vote {
         let is_sound = |step: &StepVote| {
             let mut bodies = step.subs.iter().filter_map(|sub| sub.body.as_ref().ok()).chain([&step.body]);
             let is_patch = step.stream == PATCHES && step.number == 0 && self.terms.partners.is_none();
-            (is_patch || names::check_stream(&step.stream).is_ok())
+            let is_snapshot = step.stream == SNAPSHOTS && !lane.is_labelled();
+            (is_patch || is_snapshot || names::check_stream(&step.stream).is_ok())
                 && step.number <= STEP_NUMBER_MAX
                 && bodies.all(|body| body.records.is_sorted_by(|a, b| a < b))
         };
         let fits = lane.is_labelled() || (self.number().is_some() && self.writes(&lane.stream));
-        if !fits || !self.steps.iter().all(is_sound) {
+        let has_snapshot = matches!(&self.steps[..], [_, last] if last.stream == SNAPSHOTS);
+        if !fits || (self.terms.horizon.is_some() && !has_snapshot) || !self.steps.iter().all(is_sound) {
             bail!(Invalid, "the vote for {} is malformed", self.title(&lane.stream));
         }
         Ok(())

@@ -147,7 +147,28 @@ pub(crate) fn unleash(world: &Rc<World>) {
     }
 }
 
-/// The same, and then those that try tables hardest.
+/// Many more kills, and the loss of whole nodes, for processes that are started again.
+pub(crate) fn unleash_on_ranks(world: &Rc<World>) {
+    let own = world.clone();
+    world.brew(async move {
+        for _ in 0..own.rng.within(2..=16) {
+            own.sleep(Duration::from_millis(own.rng.within(0..=500))).await;
+            let programs: Vec<_> =
+                own.living().into_iter().filter(|own| !own.name.starts_with("server")).collect();
+            if programs.is_empty() {
+                continue;
+            }
+            let victim = own.rng.pick(&programs);
+            if own.setup.nodes >= 3 && own.weather.outages.get() == 0 && own.rng.one_in(4) {
+                own.wipe_node(&victim.machine, true);
+            } else {
+                own.strike(&victim, Blow::Kill);
+            }
+        }
+    });
+}
+
+/// The usual faults, and then those that try tables hardest.
 pub(crate) fn unleash_on_tables(world: &Rc<World>) {
     use Fault::*;
     let all = [KillServer, Wipe, LongPause, Partition, Partition, Leave, FullSpill, Damage];

@@ -36,6 +36,11 @@ pub fn has_files(seed: u64) -> bool {
     seed % 20 == 7
 }
 
+/// Whether it is a job whose ranks are started again.
+pub fn has_restarts(seed: u64) -> bool {
+    seed % 20 == 11
+}
+
 /// Whether every node also has a program that reads the records which are served there, and outlasts a long partition.
 fn has_local_readers(seed: u64) -> bool {
     seed % 15 == 13
@@ -55,6 +60,10 @@ pub fn run_sabotaged(seed: u64, traced: bool, sabotage: Option<Sabotage>) -> Rep
         faults::unleash(&world);
         if has_files(seed) {
             return workload::drive_files(&world).await;
+        }
+        if has_restarts(seed) {
+            faults::unleash_on_ranks(&world);
+            return workload::drive_restarted(&world).await;
         }
         match world.rng.one_in(4) {
             true => workload::drive_pipeline(&world).await,

@@ -13,7 +13,7 @@ use std::{
 use clap::{Parser, value_parser};
 use millpond_model::Settings;
 use millpond_sim::{
-    Probe, has_files, has_tables, run,
+    Probe, has_files, has_restarts, has_tables, run,
     scale::{Machine, Shape},
 };
 
@@ -37,8 +37,11 @@ struct Arguments {
     /// Or only those with files
     #[arg(long, conflicts_with = "tables")]
     files: bool,
+    /// Or only those whose ranks are started again
+    #[arg(long, conflicts_with_all = ["tables", "files"])]
+    restarts: bool,
     /// Run MPI ranks that log and replay, in place of the store
-    #[arg(long, conflicts_with_all = ["tables", "files", "ranks"])]
+    #[arg(long, conflicts_with_all = ["tables", "files", "restarts", "ranks"])]
     replay: bool,
     /// Run this one seed, and print its trace
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
@@ -58,15 +61,27 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Arguments { seeds, from, tables, files, replay: is_replay, seed, ranks, servers, copies, spread } =
-        Arguments::parse();
+    let Arguments {
+        seeds,
+        from,
+        tables,
+        files,
+        restarts,
+        replay: is_replay,
+        seed,
+        ranks,
+        servers,
+        copies,
+        spread,
+    } = Arguments::parse();
     if let Some(ranks) = ranks {
         commit_at_scale(Shape { ranks, servers, copies, fan_in: Settings::default().fan_in(), spread });
         return ExitCode::SUCCESS;
     }
     thread::spawn(watch);
     let batch = (from..from.saturating_add(seeds))
-        .filter(|&seed| (!tables || has_tables(seed)) && (!files || has_files(seed)));
+        .filter(|&seed| (!tables || has_tables(seed)) && (!files || has_files(seed)))
+        .filter(|&seed| !restarts || has_restarts(seed));
     let passed = match is_replay {
         true => run_ranks(
             seed.map_or(from..from.saturating_add(seeds), |seed| seed..seed.saturating_add(1)),

@@ -33,6 +33,8 @@ probes! {
     // Transactions
     SeveralSteps, SubRetried, SubMissing, PartialCommit, ClaimTakenBack, Consumed, JointCommitted, JointAborted,
     JointAdopted, KilledConsulting, ServiceReplaced, ServerRetired, StandbyAdded,
+    // Ranks that are started again
+    WriteDropped, WrittenAgain, RestoredWhole, RestoredOwnPart, RestartedAfterClose,
     // Readers
     ReadHeldAfterDisplacement, PinOutlivedServer, ReadFoundDamage, FollowedInDirectory, FollowerMissed,
     FollowerWentOnByName, WaiterAdmitted, WriterLost,

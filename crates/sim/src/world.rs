@@ -195,6 +195,7 @@ impl World {
 
     fn add(run: &Rc<Run>, sabotage: Option<Sabotage>, weather: Weather) -> Rc<Self> {
         let setup = Setup { sabotage, ..Setup::draw(&run.rng, crate::has_tables(run.seed)) };
+        let setup = Setup { dedicated: setup.dedicated || crate::has_restarts(run.seed), ..setup };
         let world = Rc::new(Self {
             run: run.clone(),
             store: run.worlds.borrow().len(),

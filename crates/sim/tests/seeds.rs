@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use millpond_sim::{Probe, Sabotage, has_files, has_tables, run, run_sabotaged};
+use millpond_sim::{Probe, Sabotage, has_files, has_restarts, has_tables, run, run_sabotaged};
 
 #[test]
 fn seeds_keep_the_promises_and_reach_every_rare_path() {
@@ -64,6 +64,13 @@ fn files_keep_the_promises_and_a_broken_rule_is_caught() {
         assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
     }
     assert!(seeds.any(|seed| run_sabotaged(seed, false, Some(Sabotage::Retention)).violation.is_some()));
+}
+
+#[test]
+fn ranks_that_are_started_again_keep_the_promises() {
+    for seed in (300..1000).filter(|&seed| has_restarts(seed)) {
+        assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
+    }
 }
 
 /// Runs with rare orders of events, such as a writer that dies with only the later of two votes in, or a client that

@@ -15,7 +15,7 @@ use millpond_protocol::{
 };
 
 use super::{File, FileInfo, FileOptions, Inner, names::Sight, read::read_stored, resolve};
-use crate::Store;
+use crate::{Store, replay};
 
 const STAGING_BYTES: usize = 4 << 20;
 
@@ -27,6 +27,7 @@ impl Store {
 
     pub fn file_with(&self, name: impl AsRef<Path>, options: &FileOptions) -> Result<File> {
         let name = name.as_ref();
+        let _call = replay::unrepeatable(format_args!("file({name:?})"));
         let open = || {
             let path = self.file_path(name, true, options.changes())?;
             match self.access.open_file(&path, options.opening(), options.read)? {
@@ -51,6 +52,7 @@ impl Store {
 
     /// `None` if there is no regular file of that name, in the buffer or in the directory.
     pub fn file_info(&self, name: impl AsRef<Path>) -> Result<Option<FileInfo>> {
+        let _call = replay::unrepeatable(format_args!("file_info()"));
         let path = self.file_path(name.as_ref(), true, false)?;
         match self.access.look(&path)? {
             Sight::Buffered(info) => Ok(Some(info)),
@@ -62,6 +64,7 @@ impl Store {
     /// The regular files in one folder, sorted. `""` is the store's directory.
     pub fn files(&self, folder: impl AsRef<Path>) -> Result<Vec<(OsString, FileInfo)>> {
         self.check_open()?;
+        let _call = replay::unrepeatable(format_args!("files()"));
         let folder = resolve(&self.access, folder.as_ref(), true)?;
         let mut all: BTreeMap<_, _> = self.access.list_files(&folder)?.into_iter().collect();
         let place = self.path().join(folder.as_path());
@@ -78,6 +81,7 @@ impl Store {
     /// Replaces any file of the new name, in one step whatever crashes. What the file holds now counts as whole.
     pub fn rename_file(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
         let (from, to) = (from.as_ref(), to.as_ref());
+        let _call = replay::unrepeatable(format_args!("rename_file()"));
         let rename = || {
             self.access.rename_file(
                 &self.file_path(from, false, true)?,
@@ -91,6 +95,7 @@ impl Store {
     /// It leaves the directory only after the files that were closed before have arrived there.
     pub fn remove_file(&self, name: impl AsRef<Path>) -> Result<()> {
         let name = name.as_ref();
+        let _call = replay::unrepeatable(format_args!("remove_file()"));
         let remove = || self.access.remove_file(&self.file_path(name, false, true)?)?;
         remove().map_err(|error| error.context(format_args!("cannot remove {name:?}")))
     }

@@ -11,6 +11,7 @@ use super::{
     IndexScan, ScanOptions, Table,
     port::{run, stamps},
 };
+use crate::replay::{self, tables::Once};
 
 /// Finds a table's records by another key. A record has at most one key in each index.
 #[derive(Clone)]
@@ -61,7 +62,17 @@ impl Index {
         &self,
         pairs: impl IntoIterator<Item = (K, I)>,
     ) -> Result<()> {
-        let (table, mut stamp) = (&self.table, stamps());
+        replay::tables::write(format_args!("an add to the index {:?}", self.name()), |once| {
+            self.add_tags(pairs, once)
+        })
+    }
+
+    fn add_tags<K: Into<Key>, I: Into<Key>>(
+        &self,
+        pairs: impl IntoIterator<Item = (K, I)>,
+        once: Option<&mut Once>,
+    ) -> Result<()> {
+        let (table, mut stamp) = (&self.table, stamps(once.as_deref()));
         let tag = |(key, index_key): (K, I)| {
             Ok((table.cell_key(&key.into())?, self.tag(&index_key.into(), stamp())?))
         };
@@ -72,7 +83,7 @@ impl Index {
                 let add = |tags: &[_]| table.transact(|draft, port| run(draft.add_tags(port, tags.to_vec())));
                 tags.chunks(super::write::TRANSACTED_ROWS_MAX).map(add).collect::<Result<Vec<_>>>()?.concat()
             }
-            None => run(client::add_tags(&mut table.finder.port(true)?, tags))?,
+            None => run(client::add_tags(&mut table.finder.batch_port(once)?, tags))?,
         };
         match absent.first() {
             Some(key) => {

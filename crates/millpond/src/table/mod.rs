@@ -25,7 +25,7 @@ use port::{Finder, run};
 pub use scan::{Entry, IndexScan, Scan};
 pub(crate) use transacted::Transacted;
 
-use crate::{Store, access::unexpected};
+use crate::{Store, access::unexpected, replay};
 
 /// Records in the order of their keys. Each call on one key takes effect at one moment between its start and its end,
 /// and a write is on `copies` nodes when it returns.
@@ -71,22 +71,26 @@ impl Store {
     pub fn table_with(&self, name: &str, options: &TableOptions) -> Result<Table> {
         self.check_open()?;
         names::check_table(name)?;
-        let finder = Finder::open(self, name, |stored| options.change_of(name, stored))?;
+        let open = || Finder::open(self, name, |stored| options.change_of(name, stored));
+        let finder = replay::repeatable(format_args!("table({name:?})"), open)?;
         Ok(Table { finder: finder.into(), transacted: None })
     }
 
     /// The names of all tables, sorted.
     pub fn tables(&self) -> Result<Vec<String>> {
         self.check_open()?;
-        match self.access.client()?.request(Request::ListTables)? {
-            Some((Answer::Names(names), _)) => Ok(names),
-            Some((other, _)) => Err(unexpected(&other)),
-            None => self.access.contents(|contents| contents.tables.keys().cloned().collect()),
-        }
+        replay::logged(format_args!("tables()"), || {
+            match self.access.client()?.request(Request::ListTables)? {
+                Some((Answer::Names(names), _)) => Ok(names),
+                Some((other, _)) => Err(unexpected(&other)),
+                None => self.access.contents(|contents| contents.tables.keys().cloned().collect()),
+            }
+        })
     }
 
     /// Removes a table from the buffer and the directory.
     pub fn remove_table(&self, name: &str) -> Result<()> {
+        let _call = replay::unrepeatable(format_args!("remove_table({name:?})"));
         self.change(Request::RemoveTable(name.to_owned())).map(drop)
     }
 }
@@ -102,17 +106,23 @@ impl Table {
 
     /// In the order in which they were added.
     pub fn indexes(&self) -> Result<Vec<IndexSchema>> {
-        Ok(self.finder.refresh(false)?.chart.schema.indexes.clone())
+        let indexes = || Ok(self.finder.refresh(false)?.chart.schema.indexes.clone());
+        replay::logged(format_args!("indexes of the table {:?}", self.name()), indexes)
     }
 
     /// Adds an index, unless there is just such a one. Records come into it by a put, or by [`Index::add`].
     pub fn add_index(&self, name: &str, key: impl Into<KeyType>, unique: bool) -> Result<Index> {
         let indexes = vec![(name.to_owned(), key.into(), Some(unique))];
-        self.finder.change(&SchemaChange { indexes, ..SchemaChange::default() })?;
+        let change = SchemaChange { indexes, ..SchemaChange::default() };
+        replay::repeatable(format_args!("add_index({name:?})"), || self.finder.change(&change))?;
         self.index(name)
     }
 
     pub fn index(&self, name: &str) -> Result<Index> {
+        replay::repeatable(format_args!("index({name:?})"), || self.find_index(name))
+    }
+
+    fn find_index(&self, name: &str) -> Result<Index> {
         let find = |schema: &millpond_model::table::Schema| {
             schema.index(name).map(|(space, own)| Index::new(self, space, own))
         };
@@ -139,10 +149,10 @@ impl Table {
     /// In the order of the keys.
     pub fn get_many<K: Into<Key>>(&self, keys: impl IntoIterator<Item = K>) -> Result<Vec<Option<Bytes>>> {
         let keys = self.cell_keys(keys)?;
-        match &self.transacted {
+        replay::logged(format_args!("a get from the table {:?}", self.name()), || match &self.transacted {
             Some(transacted) => transacted.with(|draft, port| run(draft.get(port, &keys))),
             None => run(client::get(&mut self.finder.port(false)?, &keys)),
-        }
+        })
     }
 
     /// It is no snapshot, but gives every record that does not change meanwhile.
@@ -182,17 +192,25 @@ impl Table {
 
     /// In the order of their keys. It counts the records, so it takes as long as the servers take to read them.
     pub fn stats(&self) -> Result<Vec<RangeStats>> {
-        let mut port = self.finder.port(false)?;
-        port.refresh()?;
-        let ranges = run(client::count(&mut port))?;
-        let stats = |RangeCount { primary, records, ends }| {
-            let card = port.sighting.cards.iter().find(|card| card.buffer == primary.buffer);
+        let count = || -> Result<Vec<_>> {
+            let mut port = self.finder.port(false)?;
+            port.refresh()?;
+            let ranges =
+                run(client::count(&mut port))?.into_iter().map(|RangeCount { primary, records, ends }| {
+                    let card = port.sighting.cards.iter().find(|card| card.buffer == primary.buffer);
+                    (card.map(|card| (card.server.to_string(), card.name())), records, ends)
+                });
+            Ok(ranges.collect())
+        };
+        let stats = |(server, count, ends)| {
             let (min, max) = Option::unzip(ends);
             let key = |cell: Option<Bytes>| cell.map(|cell| self.key_of(&cell)).transpose();
-            let server = card.map(|card| (card.server.to_string(), card.name()));
-            Ok(RangeStats { server, count: records, min: key(min)?, max: key(max)? })
+            Ok(RangeStats { server, count, min: key(min)?, max: key(max)? })
         };
-        ranges.into_iter().map(stats).collect()
+        replay::logged(format_args!("stats() of the table {:?}", self.name()), count)?
+            .into_iter()
+            .map(stats)
+            .collect()
     }
 
     fn check_unchecked(&self) -> Result<()> {

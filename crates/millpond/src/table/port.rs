@@ -34,6 +34,7 @@ use millpond_table::file::TableFile;
 use crate::{
     Store,
     access::{Access, unexpected},
+    replay::tables::Once,
     transaction::lock,
 };
 
@@ -68,6 +69,8 @@ pub(super) struct Port<'a> {
     is_fresh: bool,
     /// Since when the call has got nowhere.
     stuck_at: Option<Instant>,
+    /// In place of the courier's, for a write that a later life may repeat from any node.
+    last_ticket: Option<Ticket>,
 }
 
 /// Runs code whose only waits are a [`Port`]'s, which block.
@@ -223,6 +226,11 @@ impl Finder {
         Ok(sighting)
     }
 
+    /// For one batch of a write outside transactions.
+    pub fn batch_port(&self, once: Option<&mut Once>) -> Result<Port<'_>> {
+        Ok(Port { last_ticket: once.map(Once::batch), ..self.port(true)? })
+    }
+
     pub fn port(&self, writes: bool) -> Result<Port<'_>> {
         if writes {
             self.store.writer()?.attach(Role::Writer)?;
@@ -239,6 +247,7 @@ impl Finder {
             sighting: self.last()?,
             is_fresh: false,
             stuck_at: None,
+            last_ticket: None,
         })
     }
 }
@@ -309,16 +318,18 @@ impl client::Port for Port<'_> {
     }
 
     fn ticket(&mut self) -> Ticket {
-        self.courier.ticket()
+        let Some(last) = &mut self.last_ticket else { return self.courier.ticket() };
+        last.number += 1;
+        *last
     }
 
     fn round_bytes(&self) -> usize {
-        self.sighting.round_bytes
+        if self.last_ticket.is_some() { ROUND_BYTES } else { self.sighting.round_bytes }
     }
 }
 
 /// Tells the index entries of one put from those of any other.
-pub(super) fn stamps() -> impl FnMut() -> u64 {
-    let mut last = None;
+pub(super) fn stamps(once: Option<&Once>) -> impl FnMut() -> u64 + use<> {
+    let mut last = once.map(|once| once.stamp);
     move || *last.insert(last.map_or_else(random_id, |last: u64| last + 1))
 }

@@ -5,8 +5,10 @@ use millpond_model::{
     cells::{Bytes, Span},
 };
 use millpond_protocol::table::client::{self, Found, value_of};
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::{ScanOptions, Table, port::run};
+use crate::replay;
 
 /// A scan that is given up early has fetched little, and a long one takes few round trips.
 const PAGE_RECORDS_MIN: u64 = 256;
@@ -56,6 +58,20 @@ impl<T> Pages<T> {
     }
 }
 
+/// The log has each page with the scan's place after it, from where a restarted rank goes on.
+fn fetch<S: Clone + Serialize + DeserializeOwned, T: Serialize + DeserializeOwned>(
+    table: &Table,
+    scan: &mut S,
+    next: impl FnOnce(&mut S) -> Result<Vec<T>>,
+) -> Result<Vec<T>> {
+    let Some(call) = replay::enter(format_args!("a scan of the table {:?}", table.name())) else {
+        return next(scan);
+    };
+    let page;
+    (page, *scan) = call.once(|| (next(scan), scan.clone()));
+    page
+}
+
 impl Scan {
     pub(super) fn new(table: &Table, span: Span, options: &ScanOptions) -> Result<Self> {
         table.check_unchecked()?;
@@ -71,7 +87,11 @@ impl Iterator for Scan {
     type Item = Result<(Key, Bytes)>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let fetch = |limit| run(self.scan.next(&mut self.table.finder.port(false)?, limit));
+        let fetch = |limit| {
+            fetch(&self.table, &mut self.scan, |scan| {
+                run(scan.next(&mut self.table.finder.port(false)?, limit))
+            })
+        };
         let cell = self.pages.next(fetch).transpose()?;
         Some(cell.and_then(|(key, cell)| Ok((self.table.key_of(&key)?, value_of(cell)?))))
     }
@@ -99,7 +119,11 @@ impl Iterator for IndexScan {
 
     fn next(&mut self) -> Option<Self::Item> {
         // A page of entries is followed by all their values, so it stays short.
-        let fetch = |limit: u32| run(self.scan.next(&mut self.table.finder.port(false)?, limit.min(1024)));
+        let fetch = |limit: u32| {
+            fetch(&self.table, &mut self.scan, |scan| {
+                run(scan.next(&mut self.table.finder.port(false)?, limit.min(1024)))
+            })
+        };
         let found = self.pages.next(fetch).transpose()?;
         Some(found.and_then(|Found { index_key, key, value }| {
             Ok(Entry {

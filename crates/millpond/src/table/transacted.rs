@@ -60,7 +60,7 @@ impl Table {
         loop {
             let (mut draft, mut port) = (Draft::default(), self.finder.port(true)?);
             let filled = fill(&mut draft, &mut port)?;
-            let part = store.writer()?.begin_pact(Pact { alone: true, ..Pact::default() })?;
+            let part = store.writer()?.begin_pact(Pact { alone: true, inner: true, ..Pact::default() })?;
             let lodged = self.lodge(draft, &mut port, &part, false);
             if lodged != Ok(None) {
                 part.abort("it met a conflict")?;

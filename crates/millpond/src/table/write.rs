@@ -15,6 +15,7 @@ use super::{
     Put, Table,
     port::{run, stamps},
 };
+use crate::replay::{self, tables::Once};
 
 /// Rows with keys in unique indexes commit so many at a time.
 pub(super) const TRANSACTED_ROWS_MAX: usize = 4096;
@@ -51,7 +52,9 @@ impl Table {
 
     pub fn delete_many<K: Into<Key>>(&self, keys: impl IntoIterator<Item = K>) -> Result<()> {
         let rows = self.cell_keys(keys)?.into_iter().map(|key| Row { key, cell: None });
-        self.write(rows.collect(), &Expect::Anything, false)
+        replay::tables::write(format_args!("a delete from the table {:?}", self.name()), |once| {
+            self.write(rows.collect(), &Expect::Anything, false, once)
+        })
     }
 
     fn put_all(
@@ -60,6 +63,30 @@ impl Table {
         values: &[impl AsRef<[u8]>],
         index: &[(&str, &[Key])],
         expect: &Expect,
+    ) -> Result<()> {
+        let name = self.name();
+        replay::tables::write(format_args!("a put into the table {name:?}"), |once| {
+            // A receipt tells of a refusal only until the index's entries are taken back.
+            if once.as_ref().is_some_and(|once| once.is_repeated)
+                && *expect != Expect::Anything
+                && !index.is_empty()
+            {
+                bail!(
+                    Unavailable,
+                    "this rank died during a put with expect and index keys into {name:?}, so the outcome is not known"
+                );
+            }
+            self.put_rows(keys, values, index, expect, once)
+        })
+    }
+
+    fn put_rows(
+        &self,
+        keys: Vec<Bytes>,
+        values: &[impl AsRef<[u8]>],
+        index: &[(&str, &[Key])],
+        expect: &Expect,
+        mut once: Option<&mut Once>,
     ) -> Result<()> {
         let (name, count) = (self.name(), keys.len());
         if values.len() != count {
@@ -70,10 +97,11 @@ impl Table {
             let limit = format_bytes(VALUE_BYTES_MAX as u64);
             bail!(Invalid, "cannot put a value of {len} bytes into the table {name:?}; the limit is {limit}");
         }
-        let mut columns = self.columns(index, count)?;
+        let mut columns = self.columns(index, count, once.as_deref())?;
         let is_unique = columns.iter().any(|column| column.as_slice().first().is_some_and(|tag| tag.unique));
         let (rows_max, bytes_max) = match is_unique {
             true => (TRANSACTED_ROWS_MAX, ROUND_BYTES),
+            false if once.is_some() => (usize::MAX, ROUND_BYTES),
             false => (usize::MAX, if count > 1 { self.finder.last()?.round_bytes } else { 0 }),
         };
         let (mut rows, mut bytes) = (Vec::new(), 0);
@@ -84,7 +112,7 @@ impl Table {
             rows.push(Row { key, cell: Some(cell) });
             // A transaction takes all of a call or none.
             if left == 0 || (self.transacted.is_none() && (bytes >= bytes_max || rows.len() >= rows_max)) {
-                self.write(std::mem::take(&mut rows), expect, is_unique)?;
+                self.write(std::mem::take(&mut rows), expect, is_unique, once.as_deref_mut())?;
                 bytes = 0;
             }
         }
@@ -92,8 +120,13 @@ impl Table {
     }
 
     /// The tags of `count` records, index by index in the order of their spaces.
-    fn columns(&self, index: &[(&str, &[Key])], count: usize) -> Result<Vec<std::vec::IntoIter<Tag>>> {
-        let (mut columns, mut stamp) = (std::collections::BTreeMap::new(), stamps());
+    fn columns(
+        &self,
+        index: &[(&str, &[Key])],
+        count: usize,
+        once: Option<&Once>,
+    ) -> Result<Vec<std::vec::IntoIter<Tag>>> {
+        let (mut columns, mut stamp) = (std::collections::BTreeMap::new(), stamps(once));
         for &(name, keys) in index {
             let index = self.index(name)?;
             if keys.len() != count {
@@ -107,11 +140,11 @@ impl Table {
         Ok(columns.into_values().collect())
     }
 
-    fn write(&self, rows: Vec<Row>, expect: &Expect, is_unique: bool) -> Result<()> {
+    fn write(&self, rows: Vec<Row>, expect: &Expect, is_unique: bool, once: Option<&mut Once>) -> Result<()> {
         let refused = match &self.transacted {
             Some(transacted) => transacted.with(|draft, port| run(draft.write(port, rows, expect)))?,
             None if is_unique => self.transact(|draft, port| run(draft.write(port, rows.clone(), expect)))?,
-            None => run(write_rows(&mut self.finder.port(true)?, rows, expect))?,
+            None => run(write_rows(&mut self.finder.batch_port(once)?, rows, expect))?,
         };
         let Some(key) = refused.first() else { return Ok(()) };
         let how = if *expect == Expect::Absent { "exists" } else { "does not have the expected value" };

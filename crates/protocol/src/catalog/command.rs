@@ -31,6 +31,8 @@ pub enum Command {
         clean: bool,
     },
     Gone(Vec<ClientId>),
+    /// No life of these lineages will come.
+    Forsake(Vec<u64>),
     Disband(GroupId),
     /// Whether `millpond run` will start writers that join from now on again if they die.
     Retrying(bool),
@@ -148,7 +150,7 @@ pub enum Effect {
     Moved(String),
     /// A table has come, changed or gone.
     Tables,
-    /// No file needs this patch.
+    /// No file needs this patch, or no checkpoint these snapshots.
     Unused(Serial),
     /// For the user.
     Notice(String),

@@ -1,15 +1,16 @@
 //! How a transaction takes effect: its steps and its deeds, all in one entry.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use millpond_model::{Error, GroupId, Serial, StepKey, error};
 use serde::{Deserialize, Serialize};
 
-use super::{Buffered, Catalog, Cause, Effect, LaneKey, Outcome, TxKey};
+use super::{Buffered, Catalog, Cause, Checkpoint, Effect, Horizon, LaneKey, Outcome, TxKey};
 use crate::{
     deal::{Deed, Joint, Partners},
     file::{FileId, PATCHES},
     journal::{Contents, Flow, Marks, StepEntry},
+    life::SNAPSHOTS,
     vote::{Delivery, Failure, Seq},
 };
 
@@ -26,6 +27,8 @@ pub struct Deal {
     pub absent: Option<Vec<u32>>,
     /// With these it is only prepared.
     pub partners: Option<Partners>,
+    /// The ranks for which it is a checkpoint.
+    pub horizons: BTreeMap<Horizon, BTreeSet<u32>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -103,7 +106,7 @@ impl Catalog {
             return;
         }
         let objection = self.objection(&deal);
-        let Deal { tx, steps, deeds, absent, partners } = deal;
+        let Deal { tx, steps, deeds, absent, partners, horizons } = deal;
         let state = self.lanes.get_mut(&tx.lane).expect("it was just made");
         if let Some(error) = objection {
             return state.abort(tx.seq, error.into());
@@ -114,7 +117,7 @@ impl Catalog {
         for NewStep { part, stream, number, bytes, edition, partial, delivery, .. } in steps {
             self.serial.count += 1;
             let (key, tx) = (StepKey { stream, number, serial: self.serial }, tx.with_part(part));
-            if key.stream != PATCHES {
+            if key.stream != PATCHES && key.stream != SNAPSHOTS {
                 self.note_tolerance(tx.lane.group, &key.stream, tolerant, effects);
             }
             effects.push(Effect::Buffered(key.serial, tx.clone()));
@@ -123,6 +126,13 @@ impl Catalog {
                 self.change(&key.stream, effects, |stream| _ = stream.state.received.insert(store, serial));
             }
             self.buffered.insert(key.serial, Buffered { key, tx, bytes, edition, delivery });
+        }
+        if let Some((snapshots, _)) = entries.extract_if(.., |(key, _)| key.stream == SNAPSHOTS).last() {
+            for (horizon, ranks) in horizons {
+                let (step, snapshots) = (entries[0].0.clone(), Some((tx.seq, snapshots.clone())));
+                self.add_checkpoint(tx.lane.group, Checkpoint { step, snapshots, ranks, horizon });
+            }
+            self.release_snapshots(snapshots.serial, effects);
         }
         match partners {
             Some(partners) => {

@@ -6,6 +6,7 @@ pub mod consensus;
 mod deals;
 mod files;
 mod lane;
+mod lineages;
 mod members;
 mod raft_log;
 pub mod replica;
@@ -23,9 +24,10 @@ pub use command::{Command, Effect};
 pub use deals::{Claimed, Deal, FENCED, NewStep, Phase, Shared, Unit};
 pub use files::{Demand, Edit, File, FileCommand, What};
 pub use lane::{LaneKey, LaneState, Outcome, Turned, TxKey};
+pub use lineages::{Checkpoint, Horizon, Lineage};
 pub use members::{Members, VOTERS_MAX};
 use millpond_model::{BufferId, ClientId, GroupId, Serial, StepKey};
-pub use roster::{Arrival, Fate, Group, Roster, Seats};
+pub use roster::{Arrival, Fate, Group, Member, Roster, Seats};
 use serde::{Deserialize, Serialize};
 pub use services::{Service, ServiceChange};
 pub use stream::{Floor, Reader, Stream};
@@ -65,6 +67,8 @@ pub struct Catalog {
     pub files: files::Files,
     /// Committed steps that were lost, for the next `resume` to name.
     pub losses: Vec<Loss>,
+    /// Oldest first. They outlast their group, for as long as one of its lineages does.
+    pub checkpoints: BTreeMap<GroupId, Vec<Checkpoint>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -129,14 +133,18 @@ impl Catalog {
                     self.death = self.serial;
                 }
             }
-            Command::Admit(arrivals) => arrivals.into_iter().for_each(|arrival| self.roster.admit(arrival)),
+            Command::Admit(arrivals) => {
+                arrivals.into_iter().for_each(|arrival| self.roster.admit(arrival, effects))
+            }
             Command::Become(client, role) => self.roster.promote(client, role),
             Command::Close { client, clean } => {
-                self.roster.depart(client, if clean { Fate::Closed } else { Fate::Died }, effects);
+                self.roster.depart(client, Some(if clean { Fate::Closed } else { Fate::Died }), effects);
+                self.close_lineage(client);
                 self.services.see_off(client);
                 self.files.see_off(client);
             }
             Command::Gone(clients) => clients.into_iter().for_each(|client| self.see_off(client, effects)),
+            Command::Forsake(lineages) => self.forsake(&lineages, effects),
             Command::Disband(group) => self.roster.disband(group),
             Command::Retrying(retrying) => self.roster.retrying = retrying,
             Command::Drop(serials) => {
@@ -165,10 +173,11 @@ impl Catalog {
                 if let Some(stream) = self.streams.get_mut(&lane.stream) {
                     stream.passed_over = self.serial;
                 }
-                let state = self.lanes.entry(lane).or_default();
+                let (group, state) = (lane.group, self.lanes.entry(lane).or_default());
                 if state.may_turn(round) {
                     let warnings = self.losses.drain(..).map(|loss| loss.text).collect();
-                    state.turn(round, Turned { turn: Turn::Resume, step, warnings });
+                    state.turn(round, Turned { turn: Turn::Resume, step: step.clone(), warnings });
+                    step.iter().flatten().for_each(|step| self.hold_resumed(group, step));
                 }
             }
             Command::Rewind { lane, round, keep_up_to } => {
@@ -238,6 +247,7 @@ impl Catalog {
             }
         }
         self.free_claims();
+        self.prune_checkpoints(effects);
     }
 
     /// False if it was not listed.
@@ -331,6 +341,7 @@ impl Catalog {
         for client in self.roster.clients.keys().copied().collect::<Vec<_>>() {
             self.see_off(client, &mut Vec::new());
         }
+        self.forsake(&self.roster.lineages.keys().copied().collect::<Vec<_>>(), &mut Vec::new());
         self.lanes.values_mut().for_each(LaneState::fence);
         let cause = "more nodes were lost than there were copies";
         self.files = files::Files::after(contents, Some(cause));
@@ -357,7 +368,7 @@ impl Catalog {
     }
 
     fn see_off(&mut self, client: ClientId, effects: &mut Vec<Effect>) {
-        self.roster.depart(client, Fate::Died, effects);
+        self.roster.depart(client, None, effects);
         self.services.see_off(client);
         self.files.see_off(client);
         let Some(alone) = self.roster.clients.remove(&client).map(|gone| gone.seats.alone) else { return };

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use millpond_model::{BufferId, ClientId, GroupId, Result, bail, names};
+use millpond_model::{BufferId, ClientId, GroupId, Result, bail, error, names};
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, LaneKey};
+use super::{Effect, LaneKey, Lineage};
 use crate::{
     journal::Flow,
+    life::Life,
     message::{Join, Lane, Role},
 };
 
@@ -20,6 +21,7 @@ pub struct Roster {
     named: BTreeSet<GroupId>,
     groups_made: u64,
     pub retrying: bool,
+    pub lineages: BTreeMap<u64, Lineage>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +29,7 @@ pub struct Client {
     pub pid: u32,
     pub role: Role,
     pub seats: Seats,
+    pub lineage: Option<u64>,
     pub closed: bool,
     pub home: BufferId,
     pub visit: u64,
@@ -41,6 +44,8 @@ pub struct Seats {
     pub group: Option<(GroupId, u32)>,
     /// The group of one in which it writes alone.
     pub alone: GroupId,
+    /// The one that takes its place for all that a later life repeats.
+    pub lasting: Option<GroupId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +65,8 @@ pub struct Member {
     pub node: String,
     pub fate: Fate,
     pub retried: bool,
+    /// With one, it stays `Present` when its client dies or falls silent.
+    pub lineage: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +82,7 @@ pub struct Arrival {
     pub pid: u32,
     pub role: Role,
     pub join: Option<Join>,
+    pub life: Option<Life>,
     pub home: BufferId,
     pub node: String,
     pub visit: u64,
@@ -84,7 +92,8 @@ pub struct Arrival {
 impl Seats {
     /// The catalog's name for a client's lane, and the client's rank in it.
     pub fn in_lane(&self, lane: &Lane) -> (LaneKey, u32) {
-        let (group, rank) = self.group.filter(|_| !lane.alone).unwrap_or((self.alone, 0));
+        let alone = || (self.lasting.filter(|_| !lane.is_passing()).unwrap_or(self.alone), 0);
+        let (group, rank) = self.group.filter(|_| !lane.alone).unwrap_or_else(alone);
         (LaneKey { group, stream: lane.stream.clone() }, rank)
     }
 }
@@ -125,13 +134,15 @@ impl Roster {
         }
         for (&id, group) in self.joinable(join) {
             match group.members.get(rank) {
-                Some(member) if member.fate == Fate::Present => bail!(
-                    Conflict,
-                    "rank {rank} of group {name:?} has joined this run already, as process {} on node {}; \
+                Some(member) if member.fate == Fate::Present && self.clients.contains_key(&member.client) => {
+                    bail!(
+                        Conflict,
+                        "rank {rank} of group {name:?} has joined this run already, as process {} on node {}; \
                      give each process its own rank, and each run its own run token",
-                    self.clients[&member.client].pid,
-                    member.node
-                ),
+                        self.clients[&member.client].pid,
+                        member.node
+                    )
+                }
                 None if group.size == *size => return Ok(Some(id)),
                 None if !group.has(Fate::Died) && group.has(Fate::Present) => bail!(
                     Invalid,
@@ -149,27 +160,68 @@ impl Roster {
         self.groups_made = self.groups_made.max(epoch << 32);
     }
 
-    pub(super) fn admit(&mut self, Arrival { client, pid, role, join, home, node, visit, local }: Arrival) {
+    /// For a client whose lineage has been here: whether it may take over. Any other goes by its `join`.
+    pub fn succession(&self, life: Option<Life>) -> Option<Result<()>> {
+        let life = life?;
+        match self.lineages.get(&life.lineage) {
+            Some(known) if known.life > life.number => {
+                Some(Err(error!(Conflict, "this rank was taken for dead, and has been started again")))
+            }
+            known => (known.is_some() || life.has_joined).then_some(Ok(())),
+        }
+    }
+
+    pub(super) fn admit(&mut self, arrival: Arrival, effects: &mut Vec<Effect>) {
+        let Arrival { client, pid, role, join, life, home, node, visit, local } = arrival;
         if let Some(known) = self.clients.get_mut(&client) {
             (known.home, known.visit, known.local, known.role) = (home, visit, local, known.role.max(role));
             return;
         }
-        let member = Box::new(Member { client, node, fate: Fate::Present, retried: self.retrying });
-        let mut group = None;
-        if let Some(join) = join {
-            let Ok(found) = self.group_for(&join) else { return };
-            let id = found.unwrap_or_else(|| self.form(Some((join.name, join.run)), join.size));
-            self.groups
-                .get_mut(&id)
-                .expect("it was found or formed")
-                .members
-                .insert(join.rank, member.clone());
-            group = Some((id, join.rank));
+        let lineage = life.map(|life| life.lineage);
+        let member = Member { client, node, fate: Fate::Present, retried: self.retrying, lineage };
+        let (mut group, mut lasting) = (None, None);
+        match self.succession(life).zip(life) {
+            Some((Err(_), _)) => return,
+            Some((Ok(()), life)) => {
+                let seated = self.succeed(life, &member, effects).filter(|own| !own.closed);
+                (group, lasting) = (seated.and_then(|own| own.group), seated.map(|own| own.lasting));
+            }
+            None => {
+                if let Some(join) = join {
+                    let Ok(found) = self.group_for(&join) else { return };
+                    let id = found.unwrap_or_else(|| self.form(Some((join.name, join.run)), join.size));
+                    self.seat((id, join.rank), member.clone());
+                    group = Some((id, join.rank));
+                }
+                if let Some(Life { lineage, number: life, .. }) = life {
+                    let lasting = *lasting.insert(self.form_alone(member.clone()));
+                    self.lineages.insert(lineage, Lineage { life, client, group, lasting, closed: false });
+                }
+            }
         }
-        let alone = self.form(None, 1);
-        self.groups.get_mut(&alone).expect("it was just formed").members.insert(0, member);
-        let seats = Seats { group, alone };
-        self.clients.insert(client, Client { pid, role, seats, closed: false, home, visit, local });
+        let seats = Seats { group, alone: self.form_alone(Member { lineage: None, ..member }), lasting };
+        self.clients.insert(client, Client { pid, role, seats, lineage, closed: false, home, visit, local });
+    }
+
+    /// The last life may still run, and can do nothing more.
+    fn succeed(&mut self, life: Life, member: &Member, effects: &mut Vec<Effect>) -> Option<Lineage> {
+        let known = self.lineages.get_mut(&life.lineage)?;
+        let last = std::mem::replace(&mut known.client, member.client);
+        known.life = life.number;
+        let lineage = *known;
+        self.depart(last, None, effects);
+        lineage.seats().filter(|_| !lineage.closed).for_each(|seat| self.seat(seat, member.clone()));
+        Some(lineage)
+    }
+
+    fn seat(&mut self, (group, rank): (GroupId, u32), member: Member) {
+        self.groups.get_mut(&group).expect("it was found or formed").members.insert(rank, Box::new(member));
+    }
+
+    fn form_alone(&mut self, member: Member) -> GroupId {
+        let id = self.form(None, 1);
+        self.seat((id, 0), member);
+        id
     }
 
     fn form(&mut self, key: Option<(String, Option<String>)>, size: u32) -> GroupId {
@@ -196,10 +248,23 @@ impl Roster {
         self.clients.entry(client).and_modify(|known| known.role = known.role.max(role));
     }
 
-    pub(super) fn depart(&mut self, client: ClientId, fate: Fate, effects: &mut Vec<Effect>) {
+    /// Without a `fate` it has not closed, and so keeps the seats that a later life can take.
+    pub(super) fn depart(&mut self, client: ClientId, fate: Option<Fate>, effects: &mut Vec<Effect>) {
         let Some(known) = self.clients.get_mut(&client).filter(|known| !known.closed) else { return };
         known.closed = true;
-        for (id, rank) in known.seats.group.into_iter().chain([(known.seats.alone, 0)]) {
+        let Seats { group, alone, lasting } = known.seats;
+        let shared = group.into_iter().chain(lasting.map(|lasting| (lasting, 0)));
+        let seats = shared.filter(|_| fate.is_some() || lasting.is_none()).chain([(alone, 0)]);
+        self.unseat(seats, fate.unwrap_or(Fate::Died), effects);
+    }
+
+    pub(super) fn unseat(
+        &mut self,
+        seats: impl Iterator<Item = (GroupId, u32)>,
+        fate: Fate,
+        effects: &mut Vec<Effect>,
+    ) {
+        for (id, rank) in seats {
             let group = self.groups.get_mut(&id).expect("a group outlives its members");
             group.members.get_mut(&rank).expect("it has a seat").fate = fate;
             // Without a token, nothing tells a latecomer from the next run.

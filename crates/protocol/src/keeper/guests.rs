@@ -164,6 +164,7 @@ impl Keeper {
             buffer: self.state.buffer,
             tenure: admission.seats.alone,
             group: admission.seats.group.map(|(group, _)| group),
+            lasting: admission.seats.lasting,
             local: guest.local,
             company: self.link.view.company,
             capacity: self.state.capacity,

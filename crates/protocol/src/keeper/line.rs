@@ -248,6 +248,10 @@ impl Keeper {
             ToKeeper::Disown { client, visit } => self.disown(client, visit),
             ToKeeper::Client(client, message) => self.relay(client, message),
             ToKeeper::Decided { tx, client, result } => self.decided(tx, client, result),
+            ToKeeper::Witness { tx, rank, client, vote } => {
+                self.log(Entry::Voted { tx: tx.clone(), rank, client, vote: vote.clone() });
+                self.tell_root(ToRoot::Vote { tx, rank, client, vote, spoken: false });
+            }
             ToKeeper::Copy(order) => self.order_intake(order),
             ToKeeper::Store { tx, manifest } => {
                 let edition = manifest.edition();

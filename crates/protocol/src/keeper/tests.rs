@@ -69,6 +69,7 @@ fn hello() -> Hello {
         pid: 1,
         role: Role::Keeper,
         join: None,
+        life: None,
         visit: 1,
         holds: Vec::new(),
         pins: Vec::new(),

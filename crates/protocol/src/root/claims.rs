@@ -83,11 +83,7 @@ impl Root {
             }
             let mut members = self.catalog().roster.groups[&tx.lane.group].members.iter();
             let absence = members.find_map(|(rank, member)| {
-                Some(format!(
-                    "rank {rank} (node {}) {}",
-                    member.node,
-                    self.absence_of(member.fate, member.client)?
-                ))
+                Some(format!("rank {rank} (node {}) {}", member.node, self.absence_of(member)?))
             });
             if let Some(absence) = absence {
                 let title = vote::title(&tx.lane.stream, None);

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     assemble::Part,
-    catalog::{Command, Deal, Fate, LaneKey, Outcome, Phase, TxKey},
+    catalog::{Command, Deal, Fate, LaneKey, Member, Outcome, Phase, TxKey},
     deal::Deed,
     message::JOINED,
     tally,
@@ -113,7 +113,7 @@ impl Root {
                 let reason = match member {
                     None if awaits_latecomers => continue,
                     None => format!("rank {rank} had not joined when other members left"),
-                    Some(member) if !voted => match self.absence_of(member.fate, member.client) {
+                    Some(member) if !voted => match self.absence_of(member) {
                         Some(what) => format!("rank {rank} (node {}) {what}", node()),
                         None => continue,
                     },
@@ -142,9 +142,9 @@ impl Root {
     }
 
     /// Why a member that has not voted is not waited for.
-    pub(super) fn absence_of(&self, fate: Fate, client: ClientId) -> Option<String> {
-        match fate {
-            Fate::Present => (self.guests.silent.contains(&client))
+    pub(super) fn absence_of(&self, member: &Member) -> Option<String> {
+        match member.fate {
+            Fate::Present => (member.lineage.is_none() && self.guests.silent.contains(&member.client))
                 .then(|| format!("was silent for {:?} without voting", self.config.failure_timeout)),
             Fate::Closed => Some("closed the store before voting".to_owned()),
             Fate::Died => Some("died before voting".to_owned()),
@@ -179,8 +179,14 @@ impl Root {
             )));
         }
         let flaw = |step: &StepVote, part: Part| {
-            let tx = tx.with_part(vote::part_of(&lane.stream, &step.stream, step.number));
-            self.flaw_of(&tx, part, || self.has_spoken(transaction, part.client))
+            let is_final = || {
+                self.has_spoken(transaction, part.client) && !self.may_vote_again(tx, part.rank, part.client)
+            };
+            self.flaw_of(
+                &tx.with_part(vote::part_of(&lane.stream, &step.stream, step.number)),
+                part,
+                is_final,
+            )
         };
         let (group, partial) = (&self.catalog().roster.groups[&lane.group], !transaction.strict);
         let is_lost = |&(&rank, (client, vote)): &(&u32, &(ClientId, std::sync::Arc<vote::Vote>))| {
@@ -207,7 +213,9 @@ impl Root {
 
         let steps = ruled!(self.keep_steps(tx, &tallies));
         let partners = first.terms.partners.as_deref().cloned();
-        let deal = Deal { tx: tx.clone(), steps, deeds, absent: partial.then_some(absent), partners };
+        let horizons = self.horizons(lane, votes, &absent);
+        let deal =
+            Deal { tx: tx.clone(), steps, deeds, absent: partial.then_some(absent), partners, horizons };
         let mut hindrance = self.precedent_of(&deal, first)?;
         if hindrance.is_none() {
             hindrance = self.await_resources(tx, &deal.deeds)?;

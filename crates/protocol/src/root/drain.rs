@@ -15,6 +15,7 @@ use crate::{
     catalog::{Cause, Command, Fate, Phase},
     deal::Deed,
     journal::{Change, Contents},
+    life::SNAPSHOTS,
     message::{Answer, Request, Role, ToClient},
     node::{Drained, Job, JobId, Output, Source},
 };
@@ -163,7 +164,9 @@ impl Root {
         self.checks.doubted = self.catalog().buffered.keys().copied().collect();
         let prepared =
             self.catalog().in_doubt().flat_map(|shared| &shared.joint.steps).map(|(step, _)| step.serial);
+        let snapshots = self.catalog().checkpointed().filter(|step| step.stream == SNAPSHOTS);
         let needed = prepared.chain(self.catalog().files.patches.keys().copied());
+        let needed = needed.chain(snapshots.map(|step| step.serial));
         self.cache.spare = &self.checks.doubted - &needed.collect();
         self.cache.review_due = true;
         self.guests.note_census();

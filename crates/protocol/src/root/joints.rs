@@ -180,7 +180,7 @@ impl Root {
         let group = shared.tx.as_ref().and_then(|tx| catalog.roster.groups.get(&tx.lane.group));
         let is_attended = || {
             let is_there = |group: &crate::catalog::Group| {
-                group.members.values().all(|member| self.absence_of(member.fate, member.client).is_none())
+                group.members.values().all(|member| self.absence_of(member).is_none())
             };
             group.is_some_and(is_there) && !self.is_stopping()
         };

@@ -29,8 +29,10 @@ impl Root {
         let (mut steps, mut lacking) = (Vec::new(), Vec::new());
         for tally in tallies {
             let vote::StepVote { ref stream, number, round, .. } = *tally.step;
-            let (part, edition) =
-                (vote::part_of(&whole.lane.stream, stream, number), manifest::edition(&tally.missing));
+            let (part, edition) = (
+                vote::part_of(&whole.lane.stream, stream, number),
+                manifest::edition(&tally.missing, tally.lives),
+            );
             let (tx, before) = (whole.with_part(part), lacking.len());
             let records = tally.parts.iter().flat_map(|part| part.records());
             lacking.extend(records.filter(|record| !self.is_kept(&tx, record)).map(|record| (part, record)));
@@ -69,7 +71,7 @@ impl Root {
     fn assemble(&mut self, tx: &TxKey, tally: &Tally, is_readable: bool) -> Ruling<Manifest> {
         let (repeats, mut digests) = (assemble::repeats(&tally.parts), Digests::new());
         if !repeats.is_empty() {
-            let edition = manifest::edition(&tally.missing);
+            let edition = manifest::edition(&tally.missing, tally.lives);
             match self.transaction(tx).and_then(|own| own.comparisons.get(&(tx.part, edition))) {
                 Some(Comparison::Done(Ok(known))) => {
                     digests.extend(repeats.into_iter().zip(known.iter().copied()))
@@ -87,6 +89,7 @@ impl Root {
         }
         let ranks = self.catalog().roster.groups[&tx.lane.group].size;
         let manifest = assemble::assemble(&tally.parts, &digests, ranks, tally.missing.clone())?;
+        let manifest = Manifest { lives: tally.lives, ..manifest };
         Poll::Ready(tally.step.likeness.as_deref().into_iter().try_fold(manifest, assemble::liken))
     }
 

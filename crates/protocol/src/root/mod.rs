@@ -12,6 +12,7 @@ mod drain;
 mod files;
 mod followers;
 mod joints;
+mod lineages;
 mod lines;
 mod lots;
 mod manifests;
@@ -74,6 +75,7 @@ pub(crate) struct Root {
     waiting: Vec<requests::Waiting>,
     lines: lines::Lines,
     guests: roster::Guests,
+    lineages: lineages::Lineages,
     lots: lots::Lots,
     commits: votes::Commits,
     tries: subs::Tries,
@@ -114,6 +116,7 @@ impl Root {
             waiting: Vec::new(),
             lines: lines::Lines::default(),
             guests: roster::Guests::default(),
+            lineages: lineages::Lineages::default(),
             lots: lots::Lots::default(),
             commits: votes::Commits::default(),
             tries: BTreeMap::new(),
@@ -149,6 +152,7 @@ impl Root {
     pub fn handle_time(&mut self, now: Duration) {
         self.now = now;
         self.cache.review_due = true;
+        self.lineages.review_due = true;
         self.tables.note_tick();
         self.watch_gaps();
         self.watch_members();
@@ -184,6 +188,7 @@ impl Root {
         }
         self.check_inherited();
         self.receive_guests()?;
+        self.forsake_overdue()?;
         self.settle_joints()?;
         self.decide()?;
         self.free_claims()?;

@@ -60,6 +60,9 @@ impl Root {
         step: &StepKey,
         records: &[RecordId],
     ) -> Served {
+        if step.serial == Serial::default() {
+            return Some(self.locate_own(step, records));
+        }
         let tx = self.catalog().buffered.get(&step.serial).map(|buffered| &buffered.tx);
         let lot = tx.and_then(|tx| self.lots.all.get(tx));
         if lot.is_some_and(|lot| !lot.checking.is_empty()) {
@@ -117,7 +120,8 @@ impl Root {
     /// The steps that must stay readable.
     pub(super) fn held(&self) -> BTreeSet<Serial> {
         let resumed = self.catalog().lanes.values().flat_map(|lane| lane.resumed.values());
-        self.guests.holds.values().chain(resumed).map(|step| step.serial).collect()
+        let all = self.guests.holds.values().chain(resumed).chain(self.catalog().checkpointed());
+        all.map(|step| step.serial).collect()
     }
 
     pub fn describe(&self, status: ServerStatus) -> ServerStatus {

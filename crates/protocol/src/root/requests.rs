@@ -154,6 +154,12 @@ impl Root {
                 }
                 self.propose_once(position, Command::Finish { stream: stream.clone() })?;
             }
+            Request::Standing => return Some(Ok(self.standing(client))),
+            Request::Outcome { lane, seq, step } => return self.outcome_for(client, lane, *seq, *step),
+            Request::Checkpoint { lane, exactly } => return self.checkpoint_for(client, id, lane, *exactly),
+            Request::Reopen(step) => {
+                return Some(self.hold(client, id, step.clone())?.map(|opened| Answer::Step(Some(opened))));
+            }
             Request::List { stream, steps } => return Some(Ok(self.list(stream.as_deref(), *steps))),
             Request::Open { stream, number } => return self.open(client, id, stream, *number),
             Request::Locate { step, records } => return self.locate(client, id, step, records),
@@ -178,6 +184,7 @@ impl Root {
             Request::Attempt(attempt) => {
                 // The next attempt must not find a file that the last one left half written.
                 self.knows_dead_writers(position).then_some(())?;
+                self.forsake_absent(position)?;
                 let retrying = *attempt == Attempt::Retried;
                 if retrying != self.catalog().roster.retrying {
                     self.propose(Command::Retrying(retrying))?;

@@ -183,9 +183,9 @@ impl Root {
     /// Answers a client's greeting, or returns what the catalog must learn first.
     fn receive(&mut self, client: ClientId) -> Option<Arrival> {
         let Guest { home, ref hello, local, greeting } = self.guests.all[&client];
-        let Hello { pid, role, visit, .. } = *hello;
+        let Hello { pid, role, life, visit, .. } = *hello;
         let node = self.catalog().members.all.get(&home)?.name.clone();
-        let arrival = Arrival { client, pid, role, join: hello.join.clone(), home, node, visit, local };
+        let arrival = Arrival { client, pid, role, join: hello.join.clone(), life, home, node, visit, local };
         let result = match (self.catalog().roster.clients.get(&client), greeting) {
             (Some(known), _) if known.visit < visit => return Some(arrival),
             (Some(known), _) if known.visit == visit => Ok(known.seats),
@@ -215,6 +215,9 @@ impl Root {
 
     /// `None` while a member of a group that it might join may be dead unnoticed.
     fn may_join(&mut self, arrival: &Arrival, roll: u64) -> Option<Result<()>> {
+        if let Some(verdict) = self.catalog().roster.succession(arrival.life) {
+            return Some(verdict);
+        }
         let Some(join) = &arrival.join else { return Some(Ok(())) };
         let roster = &self.catalog().roster;
         let verdict = roster.group_for(join).map(drop);

@@ -11,7 +11,7 @@ use super::{
     requests::{Served, Waiting, or_answer},
 };
 use crate::{
-    catalog::{Fate, Outcome, TxKey},
+    catalog::{Outcome, TxKey},
     message::{Answer, Lane, ToClient},
     tally,
     vote::{Party, Seq, SubVote, Vote},
@@ -122,7 +122,7 @@ impl Root {
             None => latecomers && *rank < group.size,
             Some(member) => {
                 let vote = self.transaction(tx).and_then(|own| own.votes.get(rank));
-                let is_there = member.fate == Fate::Present && !self.guests.silent.contains(&member.client);
+                let is_there = self.absence_of(member).is_none();
                 // One that has voted and gone leaves the outcome to the whole.
                 vote.map_or(is_there, |vote| has_pledged(&vote.1))
             }
@@ -131,7 +131,7 @@ impl Root {
         let has_gone = |rank: &u32| {
             let member = &group.members[rank];
             !pledges.contains_key(rank)
-                && self.absence_of(member.fate, member.client).is_some()
+                && self.absence_of(member).is_some()
                 && self.transaction(tx).is_none_or(|own| !own.votes.contains_key(rank))
         };
         let is_overdue =

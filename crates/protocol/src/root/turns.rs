@@ -155,11 +155,7 @@ impl Root {
         let arrived: BTreeSet<_> = arrivals.map(|waiting| waiting.client).collect();
         let mut members = self.catalog().roster.groups[&lane.group].members.values();
         self.awaits_latecomers(lane.group)
-            || members.any(|member| {
-                member.fate == Fate::Present
-                    && !arrived.contains(&member.client)
-                    && !self.guests.silent.contains(&member.client)
-            })
+            || members.any(|member| self.absence_of(member).is_none() && !arrived.contains(&member.client))
     }
 
     /// Goes down from the highest step until one is whole, and sets aside the damaged ones above it.

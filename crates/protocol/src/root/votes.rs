@@ -45,6 +45,8 @@ pub(super) struct Transaction {
     pub met: BTreeSet<Deed>,
     /// What it last waited for, other than votes and copies.
     pub hindrance: Option<String>,
+    /// When copies of a rank's vote were last ordered.
+    pub witnessed_at: BTreeMap<u32, Duration>,
 }
 
 impl Transaction {
@@ -86,7 +88,9 @@ impl Root {
         transaction.since = transaction.since.into_iter().chain(vote.terms.since).min();
         transaction.strict |= !vote.terms.partial;
         transaction.tallied_at = None;
-        transaction.votes.entry(rank).or_insert((client, vote));
+        if transaction.votes.get(&rank).is_none_or(|known| known.1.terms.restarts < vote.terms.restarts) {
+            transaction.votes.insert(rank, (client, vote));
+        }
         transaction.homes.insert((client, home), (rank, spoken));
     }
 
@@ -104,12 +108,13 @@ impl Root {
         homes.next().is_some_and(|(home, _)| home.0 == client)
     }
 
-    /// A client's undecided votes in a lane.
+    /// A client's undecided votes in a lane, with those of its earlier lives.
     pub(super) fn votes_of(&self, client: ClientId, lane: &LaneKey) -> impl Iterator<Item = (Seq, &Vote)> {
-        let seat = self.catalog().roster.clients[&client].seats.group;
-        let rank = seat.filter(|seat| seat.0 == lane.group).map_or(0, |seat| seat.1);
+        let seats = self.catalog().roster.clients[&client].seats;
+        let rank = seats.group.filter(|seat| seat.0 == lane.group).map_or(0, |seat| seat.1);
         self.commits.pending.get(lane).into_iter().flatten().filter_map(move |(&seq, transaction)| {
-            transaction.votes.get(&rank).filter(|vote| vote.0 == client).map(|vote| (seq, &*vote.1))
+            let vote = transaction.votes.get(&rank);
+            vote.filter(|vote| vote.0 == client || seats.lasting.is_some()).map(|vote| (seq, &*vote.1))
         })
     }
 
@@ -230,8 +235,13 @@ impl Root {
             return "it is being decided".to_owned();
         };
         let missing = (0..group.size).filter(|rank| !oldest.votes.contains_key(rank));
-        let name =
-            |rank| format!("{rank}{}", if group.members.contains_key(&rank) { "" } else { " (not joined)" });
+        let name = |rank| match group.members.get(&rank) {
+            None => format!("{rank} (not joined)"),
+            Some(member) if member.lineage.is_some() && self.guests.home_of(member.client).is_none() => {
+                format!("{rank} (to be started again)")
+            }
+            Some(_) => rank.to_string(),
+        };
         let ranks: Vec<_> = missing.take(8).map(name).collect();
         let subject = oldest.first().title(&lane.stream);
         let mut lots = self.lots.all.range(tx.clone()..=tx.with_part(u64::MAX));

@@ -180,8 +180,11 @@ impl Session {
         Ok(Block { draft: id, variable, position, bytes, placed_bytes: 0, filling: None, reserved: false })
     }
 
-    /// The block's next slot, or `None` when it has had all. The slot before has been filled.
+    /// The block's next slot, or `None` when it has had all or needs none. The slot before has been filled.
     pub fn allocate(&mut self, block: &mut Block, ticket: &mut Option<Ticket>) -> Poll<Result<Option<Slot>>> {
+        if self.is_decided_before(block.draft) {
+            return Poll::Ready(Ok(None));
+        }
         self.get(block.draft).filled(block);
         std::task::ready!(self.poll_lease(ticket))?;
         let left = block.bytes - block.placed_bytes;
@@ -237,7 +240,8 @@ impl Session {
         ticket: &mut Option<Ticket>,
     ) -> Poll<Result<(Extent, u64)>> {
         std::task::ready!(self.poll_lease(ticket))?;
-        let (viewed_bytes, own) = (self.views.values().sum::<u64>(), !self.is_resident());
+        let viewed_bytes = self.views.values().sum::<u64>();
+        let own = !self.is_resident() || self.is_decided_before(block.draft);
         let (capacity, setting) =
             if own { (self.retention.own_capacity, "pool") } else { (self.capacity(), "memory") };
         let draft = self.drafts.get_mut(&block.draft).expect("it is being written");

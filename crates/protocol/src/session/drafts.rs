@@ -53,6 +53,8 @@ pub(super) struct Draft {
     pub consequent: bool,
     /// Another store reports the transaction's failure. This one's reason is a warning, unless the program asks.
     pub is_branch: bool,
+    /// It has the rank's snapshot.
+    pub is_checkpoint: bool,
     /// Its parent waits for it.
     pub awaited: bool,
     /// This member aborted it, and so needs no telling.
@@ -282,9 +284,19 @@ impl Session {
         let outermost = self.get(parent.unwrap_or(id));
         outermost.vote.steps.reserve_exact(usize::from(parent.is_none() && step.is_some()));
         outermost.vote.steps.extend(step);
-        if parent.is_none() {
-            let vote = Vote { refusal: failure, ..std::mem::take(&mut outermost.vote) }.into();
-            self.send(Request::Vote { lane, seq, vote }, Taker::Draft(id));
+        if parent.is_some() {
+            return;
+        }
+        let mut vote = Vote { refusal: failure, ..std::mem::take(&mut outermost.vote) };
+        if outermost.step.is_some() {
+            // Its snapshot was done first, and goes last.
+            vote.steps.reverse();
+        }
+        vote.terms.restarts = self.hello.life.map_or(0, |life| life.number - 1);
+        if self.is_past(&lane, seq) {
+            self.ask_outcome(id);
+        } else {
+            self.send(Request::Vote { lane, seq, vote: vote.into() }, Taker::Draft(id));
         }
     }
 
@@ -307,6 +319,7 @@ impl Session {
             let (lane, heard) = (draft.lane.clone(), draft.refused || draft.is_branch);
             let (bytes, contiguous) =
                 (draft.written_bytes + draft.reserved.unwrap_or(0), draft.reserved.is_some());
+            self.lives.committed.extend((draft.is_checkpoint && outcome.is_ok()).then_some(id));
             self.lane(&lane).undecided -= 1;
             match outcome.clone() {
                 Ok(()) if self.lane(&lane).undecided == 0 => self.lease_ahead(bytes, contiguous),

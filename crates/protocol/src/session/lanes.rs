@@ -20,12 +20,12 @@ pub(super) struct LaneState {
     /// Of each lane, the newest transaction that began a step in this stream.
     writers: Vec<DraftId>,
     /// Once the server has let this round begin: the highest step that exists or that this client began.
-    highest: Option<Option<u64>>,
+    pub highest: Option<Option<u64>>,
     /// `write` raised for this step. If the program goes on to another, the other members must be told.
-    skipped: Option<u64>,
+    pub skipped: Option<u64>,
     /// The program went on with another stream, so this step was aborted, and trying it again must fail once.
-    forfeited: Option<u64>,
-    finished: bool,
+    pub forfeited: Option<u64>,
+    pub finished: bool,
     pub undecided: usize,
 }
 
@@ -40,6 +40,8 @@ pub(super) struct Failures {
     /// With the transaction and lane that each is about.
     unreported: VecDeque<(Option<(DraftId, Lane)>, Error)>,
     trouble: Option<Error>,
+    /// What earlier lives were told, and this one has yet to hear.
+    told: VecDeque<Error>,
 }
 
 impl Failures {
@@ -52,9 +54,22 @@ impl Failures {
     }
 
     fn push(&mut self, about: Option<(DraftId, Lane)>, error: Error) {
-        if self.unreported.len() < FAILURES_MAX {
+        if let Some(position) = self.told.iter().position(|told| told.message().starts_with(error.message()))
+        {
+            self.told.remove(position);
+        } else if self.unreported.len() < FAILURES_MAX {
             self.unreported.push_back((about, error));
         }
+    }
+
+    pub fn note_told(&mut self, error: &Error) {
+        self.told.truncate(FAILURES_MAX);
+        self.told.push_front(error.clone());
+        std::mem::take(&mut self.unreported).into_iter().for_each(|(about, error)| self.push(about, error));
+    }
+
+    pub fn errors(&self) -> impl Iterator<Item = &Error> {
+        self.unreported.iter().map(|(_, error)| error)
     }
 
     pub fn set_trouble(&mut self, trouble: Option<Error>) {
@@ -222,7 +237,7 @@ impl Session {
     }
 
     /// Votes against the lane's skipped step, unless that is being `retried`.
-    fn pass_over_skipped(&mut self, lane: &Lane, retried: Option<u64>) {
+    pub(super) fn pass_over_skipped(&mut self, lane: &Lane, retried: Option<u64>) {
         if let Some(skipped) = self.lane(lane).skipped.take().filter(|&skipped| Some(skipped) != retried) {
             let draft = self.add_step(lane, skipped, None);
             self.seal(
@@ -294,11 +309,16 @@ impl Session {
         }
         self.forfeit_skipped_beside(lane);
         self.pass_over_skipped(lane, None);
+        let round = self.next_round(lane);
+        Poll::Ready(Ok(self.call(Request::Turn { lane: lane.clone(), round, turn })))
+    }
+
+    pub(super) fn next_round(&mut self, lane: &Lane) -> u64 {
         let state = self.lane(lane);
         let round = state.next.round + 1;
         *state =
             LaneState { next: Seq { round, count: 0 }, undecided: state.undecided, ..LaneState::default() };
-        Poll::Ready(Ok(self.call(Request::Turn { lane: lane.clone(), round, turn })))
+        round
     }
 
     /// The program goes back to step `kept`, so failures above it need no longer stop it.

@@ -9,6 +9,7 @@ mod drafts;
 mod lanes;
 mod layout;
 mod lease;
+mod lives;
 mod pacts;
 mod patches;
 mod retention;
@@ -24,6 +25,7 @@ use std::{
 pub use blocks::{Block, Slot};
 pub use drafts::DraftId;
 pub use layout::Layout;
+pub use lives::Counts;
 use millpond_model::{BufferId, ClientId, Error, Extent, GroupId, Result, Settings, StepKey, error};
 pub use pacts::{Origin, Pact};
 pub use retention::OWN_POOL_OFFSET;
@@ -112,6 +114,7 @@ pub struct Session {
     views: BTreeMap<u64, u64>,
     lanes: BTreeMap<Lane, Box<lanes::LaneState>>,
     failures: lanes::Failures,
+    lives: lives::Lives,
     /// Why nothing more can be written.
     broken: Option<Error>,
 }
@@ -131,6 +134,7 @@ impl Session {
                 pid,
                 role,
                 join,
+                life: None,
                 visit: 0,
                 holds: Vec::new(),
                 pins: Vec::new(),
@@ -166,6 +170,7 @@ impl Session {
             views: BTreeMap::new(),
             lanes: BTreeMap::new(),
             failures: lanes::Failures::default(),
+            lives: lives::Lives::default(),
             broken: None,
         }
     }
@@ -439,6 +444,7 @@ impl Session {
             }
         }
         self.failures.set_trouble(None);
+        self.hello.life.iter_mut().for_each(|life| life.has_joined = true);
         let is_moving = self
             .welcome
             .as_ref()
@@ -467,6 +473,7 @@ impl Session {
                     | Unview(_)
                     | Begin { .. }
                     | Vote { .. }
+                    | Outcome { .. }
                     | Pledge { .. }
                     | Claim(_)
                     | Turn { .. }

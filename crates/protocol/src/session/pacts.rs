@@ -6,7 +6,7 @@ use millpond_model::{Result, StepKey, StoreId, bail, error, names};
 
 use super::{DraftId, Session, Ticket, drafts::Draft, lanes::UNDECIDED_MAX};
 use crate::{
-    catalog::{LaneKey, TxKey},
+    catalog::{Seats, TxKey},
     deal::{Deed, Partners},
     message::{Claiming, Lane},
     table::call::Owner,
@@ -30,6 +30,8 @@ pub struct Pact<'a> {
     pub label: Option<&'a str>,
     pub alone: bool,
     pub partial: bool,
+    /// The library makes it for itself.
+    pub inner: bool,
     /// If it began in another.
     pub origin: Option<&'a Origin>,
 }
@@ -42,7 +44,9 @@ impl Session {
         let lane = match (origin, pact.label) {
             (Some(origin), _) => self.lane_from(origin),
             (None, Some(label)) => Lane::labelled(label, pact.alone)?,
-            (None, None) if pact.alone => std::task::ready!(self.free_lane()),
+            (None, None) if pact.inner => std::task::ready!(self.free_lane(Lane::inner)),
+            (None, None) if pact.alone && self.hello.life.is_some() => self.unopened_lane(),
+            (None, None) if pact.alone => std::task::ready!(self.free_lane(|at| Lane::unlabelled(at, true))),
             (None, None) => Lane::unlabelled(0, false),
         };
         self.forfeit_skipped_beside(&lane);
@@ -67,10 +71,17 @@ impl Session {
         lane
     }
 
-    fn free_lane(&self) -> Poll<Lane> {
+    /// The same in every life, whenever outcomes arrive.
+    fn unopened_lane(&self) -> Lane {
+        let is_open =
+            |lane: &Lane| self.drafts.iter().any(|(&id, own)| own.lane == *lane && self.is_open(id));
+        (0..).map(|at| Lane::unlabelled(at, true)).find(|lane| !is_open(lane)).expect("only some are open")
+    }
+
+    fn free_lane(&self, lane_at: impl Fn(usize) -> Lane) -> Poll<Lane> {
         let is_open = |id, draft: &Draft| draft.step.is_none() && self.is_open(id);
         let limit = UNLABELLED_MAX + self.drafts.iter().filter(|(id, draft)| is_open(**id, draft)).count();
-        let mut lanes = (0..limit).map(|position| Lane::unlabelled(position, true));
+        let mut lanes = (0..limit).map(lane_at);
         lanes.find(|lane| !self.has_undecided(lane)).map_or(Poll::Pending, Poll::Ready)
     }
 
@@ -83,11 +94,9 @@ impl Session {
         self.check_open(pact)?;
         let welcome = self.welcome.as_ref().ok_or_else(|| error!(Unavailable, "the server has stopped"))?;
         let Draft { lane, seq, .. } = &*self.drafts[&pact];
-        let (group, rank) = welcome
-            .group
-            .filter(|_| !lane.alone)
-            .map_or((welcome.tenure, 0), |group| (group, self.rank(lane)));
-        Ok(Owner { tx: TxKey::new(LaneKey { group, stream: lane.stream.clone() }, *seq), rank })
+        let group = welcome.group.map(|group| (group, self.rank(lane)));
+        let (lane, rank) = Seats { group, alone: welcome.tenure, lasting: welcome.lasting }.in_lane(lane);
+        Ok(Owner { tx: TxKey::new(lane, *seq), rank })
     }
 
     /// Whether it is this process's alone, has ended here, and has no outcome yet. It may have been forgotten.

@@ -7,7 +7,7 @@ use millpond_model::Extent;
 use rangemap::RangeSet;
 
 use super::{Residence, Session, Taker};
-use crate::message::{Answer, Batch, Request};
+use crate::message::{Answer, Batch, Handed, Request};
 
 /// Extents of the client's own pool have this added to their offsets.
 pub const OWN_POOL_OFFSET: u64 = 1 << 62;
@@ -38,6 +38,12 @@ impl Retention {
 
 impl Session {
     pub(super) fn hand_over(&mut self, Batch { lane, seq, part, records }: Batch) {
+        if self.is_past(&lane, seq) {
+            for &Handed { number, extent, .. } in &records {
+                self.retention.records.insert(number, Retained { extent, wanted: false, sending: 0 });
+            }
+            return self.let_go(records.iter().map(|record| record.number));
+        }
         let (resident, retained) = (self.is_resident(), self.has_company());
         let (shared, own): (Vec<_>, Vec<_>) =
             records.into_iter().partition(|record| resident && record.extent.offset < OWN_POOL_OFFSET);

@@ -37,6 +37,10 @@ struct Seen {
     deaths: u64,
 }
 
+fn is_same_edition(a: &Manifest, b: &Manifest) -> bool {
+    (&a.meta.missing, a.lives) == (&b.meta.missing, b.lives)
+}
+
 impl World {
     /// `own` stands in for the log whose frame is being applied.
     fn with_holdings<T>(
@@ -59,7 +63,7 @@ impl World {
     fn least_copies(&self, own: Option<(&Log, Holdings)>, lot: &Lot, manifest: &Manifest) -> usize {
         let manifests = self
             .with_holdings(own, |_, holdings| {
-                holdings.manifest(lot).filter(|own| own.meta.missing == manifest.meta.missing)
+                holdings.manifest(lot).filter(|own| is_same_edition(own, manifest))
             })
             .len();
         manifest.records.iter().map(|id| self.copies_of(own, id).len()).fold(manifests, usize::min)
@@ -85,7 +89,7 @@ impl World {
         for (lot, manifest) in shadow.holdings().manifests() {
             let mut catalogs = self.catalogs.borrow_mut();
             let editions = catalogs.manifests.entry(lot).or_default();
-            editions.retain(|other| other.meta.missing != manifest.meta.missing);
+            editions.retain(|other| !is_same_edition(other, manifest));
             editions.push(manifest.clone());
         }
         if !self.rng.one_in(4) {

@@ -2,6 +2,7 @@
 //! server, and calls wait on the program's threads.
 
 mod file;
+mod life;
 mod link;
 mod pact;
 mod read;
@@ -19,6 +20,7 @@ use std::{
 use millpond_archive::{Directory, model::ModelFs};
 use millpond_model::{ClientId, ClusterId, Error, Extent, Result, Settings, error};
 use millpond_protocol::{
+    life::Life,
     message::{Answer, Join, Request, Role, ToServer, Turn},
     session::{Event, OWN_POOL_OFFSET, Session, Ticket},
 };
@@ -73,6 +75,11 @@ pub struct Client {
 impl Client {
     /// A member of a group joins at once.
     pub async fn open(process: &Rc<Process>, join: Option<Join>) -> Result<Rc<Self>> {
+        Self::open_as(process, join, None).await
+    }
+
+    /// So does a rank that is started again when it dies.
+    pub async fn open_as(process: &Rc<Process>, join: Option<Join>, life: Option<Life>) -> Result<Rc<Self>> {
         let (world, id) = (&process.world, ClientId(process.world.id()));
         let settings = Settings { failure_timeout: Some(FAILURE_TIMEOUT), ..Settings::default() };
         let directory = process.io(|| process.directory(process.fs(|| None))).await?;
@@ -107,8 +114,9 @@ impl Client {
         });
         trace!(process, "opens the store as {id:?}, {join:?}");
         process.machine.locks.borrow_mut().insert(id, Lock { pid: process.pid, keeper: false });
+        life.into_iter().for_each(|life| client.session.borrow_mut().set_life(life));
         world.spawn(Some(process), client.clone().keep_link());
-        if join.is_some() {
+        if join.is_some() || life.is_some() {
             client.attach(Role::Writer).await?;
         }
         Ok(client)

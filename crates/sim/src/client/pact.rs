@@ -30,7 +30,7 @@ impl Client {
 impl Transaction {
     pub async fn begin(client: &Rc<Client>, label: Option<&str>, alone: bool, partial: bool) -> Result<Self> {
         trace!(client.process, "begins a transaction");
-        let draft = client.begin_pact(Pact { label, alone, partial, origin: None }).await?;
+        let draft = client.begin_pact(Pact { label, alone, partial, ..Pact::default() }).await?;
         Ok(Self { branches: vec![(client.clone(), draft)], writers: Vec::new(), alone, partial })
     }
 
@@ -40,7 +40,8 @@ impl Transaction {
         }
         let (first, draft) = &self.branches[0];
         let origin = first.session().origin(*draft, first.directory.id());
-        let pact = Pact { label: None, alone: self.alone, partial: self.partial, origin: Some(&origin) };
+        let pact =
+            Pact { alone: self.alone, partial: self.partial, origin: Some(&origin), ..Pact::default() };
         let draft = client.begin_pact(pact).await?;
         self.branches.push((client.clone(), draft));
         Ok(draft)

@@ -110,7 +110,7 @@ impl Step {
         read.map(drop)
     }
 
-    async fn fetch(&self, time: Duration) -> Result<Arrays> {
+    pub(crate) async fn fetch(&self, time: Duration) -> Result<Arrays> {
         let client = &self.client;
         let mut pin = None;
         for tries in 0.. {

@@ -10,6 +10,7 @@ mod plan;
 mod rank;
 mod reader;
 mod resources;
+mod restarted;
 mod scribe;
 mod value;
 
@@ -21,6 +22,7 @@ use millpond_protocol::message::{Request, Role};
 pub(crate) use office::drive_tables;
 pub(crate) use pipeline::drive_pipeline;
 pub use plan::{DTYPE, Form, Mode, Part, Plan, Sub, Variable};
+pub(crate) use restarted::drive_restarted;
 pub(crate) use scribe::drive_files;
 pub(crate) use value::{BADGES, COLORS, Value, key_of};
 

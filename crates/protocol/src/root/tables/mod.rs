@@ -271,7 +271,7 @@ impl Root {
         self.holders_of_keys().find_map(|tx| {
             let group =
                 self.catalog().roster.groups.get(&tx.lane.group).filter(|_| !self.is_forgotten(tx))?;
-            let absences = group.members.values().map(|member| self.absence_of(member.fate, member.client));
+            let absences = group.members.values().map(|member| self.absence_of(member));
             let what = absences.collect::<Option<Vec<_>>>()?.pop()?;
             let is_unheard = *tx == self.next_in(&tx.lane)
                 && self.catalog().outcome(tx) == Outcome::Undecided

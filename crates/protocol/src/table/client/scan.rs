@@ -5,6 +5,7 @@ use millpond_model::{
     cells::{Bytes, Span},
     table::{IndexSchema, RECORDS, SPACE_BYTES, Tag, span_of},
 };
+use serde::{Deserialize, Serialize};
 
 use super::{Port, get_cells, tags_of, unexpected, value_of};
 use crate::table::{
@@ -12,6 +13,7 @@ use crate::table::{
     chart::Holder,
 };
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Scan {
     /// `None` at the end.
     rest: Option<Span>,
@@ -58,6 +60,7 @@ impl Scan {
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct IndexScan {
     scan: Scan,
     index: IndexSchema,
@@ -66,7 +69,7 @@ pub struct IndexScan {
 }
 
 /// A record, by one of its index keys.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Found {
     /// Encoded, without a space.
     pub index_key: Bytes,
