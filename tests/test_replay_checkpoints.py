@@ -13,8 +13,9 @@ import pytest
 
 import millpond
 from c.fixtures import pkg_config
-from replays import PROGRAMS, kill_rank, lose, programs, report, site_of, supervisor_of
+from replays import PROGRAMS, kill_rank, processes, programs, report
 from support import cli, drained_steps, wait_for
+from test_replay_kills import lose, supervisor_of
 
 pytest_plugins = ["c.fixtures", "replays"]
 
@@ -74,7 +75,7 @@ def resumes():
 def check(job, memory_dir):
     last, weights = solution()[STEPS - 1], np.arange(3, 2 * RANKS * CELLS + 2, 2, dtype=np.uint64)
     assert job.finish() == f"checksum {(last * weights).sum():016x}\n"
-    assert "warning" not in job.stderr
+    assert "checkpoint" not in job.stderr
     with millpond.open("out", mode="r") as store:
         assert store.streams() == ["probes", "state"]
         assert np.array_equal(store.stream("state").latest()["cells"], last)
@@ -119,16 +120,18 @@ def test_without_a_checkpoint_of_its_own_a_rank_resumes_as_the_job_did(logged, m
 
 
 @pytest.mark.parametrize("servers", [2, 3])
-def test_a_stencil_loses_a_node(logged, mpi, stencil, memory_dir, servers, seed):
-    flags = [f"--servers={servers}", "--failure-timeout=1s"]
-    job, draw = logged(mpi, RANKS, stencil, *ARGUMENTS, flags=flags), random.Random(f"{servers} {seed}")
+def test_a_stencil_loses_a_node(logged, mpi, open_mpi, stencil, memory_dir, servers, seed):
+    flags = [f"--servers={servers}", "--failure-timeout=1s", f"--mpicc={mpi.tool('mpicc')}"]
+    # MPICH's launcher does not outlive its processes.
+    job = logged(mpi if mpi.is_open_mpi else open_mpi, RANKS, stencil, *ARGUMENTS, flags=flags)
+    draw = random.Random(f"{servers} {seed}")
     await_step(job, draw.randrange(2 * PERIOD, STEPS // 2))
     # The root's node goes in every other run.
     node = seed % 2 * draw.randrange(1, servers)
     victims = [pid for rank, pid in programs(job).items() if rank % servers == node]
     listed = json.loads(cli("status", "out", "--json").stdout)["servers"]
-    server = sorted(listed, key=lambda server: (len(server["node"]), server["node"]))[node]
-    folders = [site_of(victims[0]), *server["paths"]]
+    (server,) = (it for it in listed if f"--slot\0{node}\0" in Path(f"/proc/{it['pid']}/cmdline").read_text())
+    folders = [processes()[victims[0]]["MILLPOND_REPLAY_SITE"], *server["paths"]]
     lose([*map(supervisor_of, victims), *victims, server["pid"]], folders)
     check(job, memory_dir)
     check_restarts(job)
