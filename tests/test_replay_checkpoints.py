@@ -15,7 +15,7 @@ import millpond
 from c.fixtures import pkg_config
 from replays import PROGRAMS, kill_rank, processes, programs, report
 from support import cli, drained_steps, wait_for
-from test_replay_kills import lose, supervisor_of
+from test_replay_kills import lose, parent_of
 
 pytest_plugins = ["c.fixtures", "replays"]
 
@@ -132,6 +132,6 @@ def test_a_stencil_loses_a_node(logged, mpi, open_mpi, stencil, memory_dir, serv
     listed = json.loads(cli("status", "out", "--json").stdout)["servers"]
     (server,) = (it for it in listed if f"--slot\0{node}\0" in Path(f"/proc/{it['pid']}/cmdline").read_text())
     folders = [processes()[victims[0]]["MILLPOND_REPLAY_SITE"], *server["paths"]]
-    lose([*map(supervisor_of, victims), *victims, server["pid"]], folders)
+    lose([*map(parent_of, victims), *victims, server["pid"]], folders)
     check(job, memory_dir)
     check_restarts(job)
