@@ -26,6 +26,7 @@ LAMMPS_STEPS = 4000
 CARRIERS = {
     "shared memory": ("self,vader", []),
     "TCP": ("self,tcp", ["--transport=tcp"]),
+    "the MPI's TCP": ("self,tcp", ["--transport=tcp", "--mpi-transport"]),
     "two nodes": ("self,tcp", ["--servers=2"]),
 }
 Run = Callable[..., str]
@@ -90,7 +91,7 @@ def at_most_more(row: Row, microseconds: float, ratio: float = 1) -> Row:
 
 
 def latency(bench: Bench) -> Iterator[Row]:
-    for carrier, repeats in (("shared memory", 200_000), ("TCP", 20_000)):
+    for carrier, repeats in (("shared memory", 200_000), ("TCP", 20_000), ("the MPI's TCP", 20_000)):
         row = bench.compare(f"NetPIPE, 8 bytes: {carrier}", "µs", carrier, partial(bench.netpipe, 8, repeats))
         yield at_most_more(row, 0.1, 1.1)
 
@@ -116,6 +117,8 @@ def bandwidth(bench: Bench) -> Iterator[Row]:
             yield bench.compare(name, "MiB/s", carrier, measure, f"--message-memory={memory}").ratio_at_least(
                 0.85
             )
+    name = "NetPIPE, 4 MiB: the MPI's TCP, log in memory"
+    yield bench.compare(name, "MiB/s", "the MPI's TCP", measure, "--message-memory=2G").ratio_at_least(0.85)
 
 
 def figure(pattern: str, text: str) -> float:

@@ -4,6 +4,7 @@ import json
 import random
 import re
 import shutil
+import subprocess
 import time
 from pathlib import Path
 
@@ -21,6 +22,10 @@ SET_UPS = {
     "three nodes": ["--servers=3"],
     "libfabric": ["--transport=fabric"],
 }
+OWN_TRANSPORT = ["--transport=tcp", "--mpi-transport"]
+# The flag refuses the shared memory that other tests choose. The rest keeps the MPIs on loopback.
+OWN_VARIABLES = {"OMPI_MCA_btl": "self,tcp", "UCX_TLS": "self,tcp", "FI_PROVIDER": "tcp"}
+OWN_VARIABLES |= dict.fromkeys(["OMPI_MCA_btl_tcp_if_include", "UCX_NET_DEVICES", "FI_TCP_IFACE"], "lo")
 TASKS = 600
 WORKERS = ["workers.c", TASKS, 2000]
 
@@ -68,6 +73,46 @@ def test_a_master_and_its_workers(logged, mpi, set_up, seed):
     job = logged(mpi, RANKS, mpi.build(WORKERS[0]), *WORKERS[1:], flags=SET_UPS[set_up])
     check_workers(disturb(job, f"{set_up} {seed}", 1))
     assert report(job)["message events"] >= 2 * TASKS
+
+
+def test_streams_over_the_mpis_own_transport(logged, mpi, seed):
+    flags = ["--servers=2", "--mpi-transport"] if seed % 4 == 3 else OWN_TRANSPORT
+    job = logged(
+        mpi, RANKS, mpi.build("streams.c"), 400, flags=flags, env=OWN_VARIABLES, stdin=subprocess.PIPE
+    )
+    draw, pids = random.Random(seed), started(job)
+    job.wait_for_output("streaming")
+    for rank in draw.sample(range(RANKS), 2):
+        time.sleep(draw.uniform(0, 0.05))
+        kill(pids[rank])
+    job.popen.stdin.close()
+    assert job.finish() == "streaming\nwrong words: 0\n"
+    # A survivor that its MPI had aborted would be one more.
+    assert report(job)["restarts"] == 2
+    assert re.search(r"through the MPI's transport: [\d.]+ [KM]iB", job.stderr)
+
+
+def test_without_a_death_all_frames_take_the_mpis_own_transport(logged, mpi):
+    job = logged(mpi, 2, mpi.build("streams.c"), 100, flags=OWN_TRANSPORT, env=OWN_VARIABLES)
+    job.finish()
+    sent, carried = (
+        float(re.search(rf"{it}: ([\d.]+) MiB", job.stderr)[1]) for it in ("logged", "transport")
+    )
+    assert carried >= 0.9 * sent
+
+
+def test_an_own_transport_that_is_not_known_to_survive_is_refused(logged, mpi):
+    variables = OWN_VARIABLES | {"OMPI_MCA_btl": "self,vader", "UCX_TLS": "self,sm"}
+    job = logged(mpi, 2, mpi.build("streams.c"), 1, flags=OWN_TRANSPORT, env=variables)
+    job.finish(1)
+    assert re.search(r"=self,\w+ the MPI is not known to survive a rank's death", job.stderr)
+
+
+def test_a_death_while_the_mpis_start_together_ends_the_job(logged, mpi):
+    script = '[ "$MILLPOND_REPLAY_RANK" = 1 ] && kill -9 $$; exec "$0" 1'
+    job = logged(mpi, 2, "sh", "-c", script, mpi.build("streams.c"), flags=OWN_TRANSPORT, env=OWN_VARIABLES)
+    job.finish(137)
+    assert "rank 1 died by signal 9 before all ranks were through MPI_Init" in job.stderr
 
 
 def test_lammps_leaves_the_same_files(logged, open_mpi, seed):

@@ -20,6 +20,26 @@ typedef struct {
     int32_t source, tag, cancelled;
 } replay_status;
 
+/* A send or receive that is over. `bytes` is what a receive got, and negative for a failure. */
+typedef struct {
+    int32_t slot, bytes;
+} replay_ended;
+
+/* The MPI's own transport. Any thread may call, one at a time, and nothing may block. A slot is a small number that
+ * names one operation until it has ended. */
+typedef struct {
+    /* Both return 0 if the operation has begun. A receive takes any rank's message. */
+    int32_t (*send)(int32_t slot, int32_t to, const void *data, int32_t bytes);
+    int32_t (*receive)(int32_t slot, void *buffer, int32_t capacity);
+    /* Returns how many have ended, or -1 if the transport has failed. `ended` has room for all slots. */
+    int32_t (*test)(replay_ended *ended);
+} replay_transport;
+
+/* Before replay_start, with the real MPI's rank and size. It is used until replay_finish. */
+void replay_offer_transport(const replay_transport *transport, int32_t rank, int32_t size);
+/* All ranks have offered theirs, so none waits in the real MPI, and a death no longer ends the job. */
+void replay_joined(void);
+
 /* Makes this process the rank. Returns once all ranks are known. */
 void replay_start(int32_t *rank, int32_t *size);
 /* The rank has finalized, so it may exit. Waits for no other rank. */

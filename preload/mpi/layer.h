@@ -1,8 +1,8 @@
 /* What the files of the MPI layer share.
  *
- * The real MPI runs as a singleton. It keeps datatypes, operators, infos, attributes and error handlers. Every
- * communicator, group, request and message is the layer's own, and its handle is that of a real stand-in, because
- * the Fortran bindings convert handles and look into them. */
+ * The real MPI runs as a singleton, unless together.c starts it. It keeps datatypes, operators, infos, attributes and
+ * error handlers. Every communicator, group, request and message is the layer's own, and its handle is that of a real
+ * stand-in, because the Fortran bindings convert handles and look into them. */
 #ifndef MILLPOND_LAYER_H
 #define MILLPOND_LAYER_H
 

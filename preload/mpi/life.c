@@ -2,11 +2,14 @@
 #include "files.h"
 
 #include <pthread.h>
+#include <setjmp.h>
 
 #include "collective.h"
 #include "comm.h"
 #include "request.h"
 #include "singleton.h"
+#include "together.h"
+#include "transport.h"
 
 /* The last communicator whose attributes the real MPI_Finalize deletes while MPI may still be used. */
 #ifdef MPICH_NUMVERSION
@@ -17,6 +20,10 @@
 
 static int thread_level;
 static pthread_t main_thread;
+/* The real MPI has the other ranks in its world. Its MPI_Finalize would then wait for all their first lives, so it is
+ * left by a jump once it has run the program's callbacks. */
+static bool is_together, has_jumped;
+static jmp_buf out_of_finalize;
 
 static void end(void) {
     if (!layer_enter("MPI_Finalize")) return;
@@ -33,6 +40,7 @@ static void end(void) {
 static int after_last_callback(MPI_Comm handle, int key, void *value, void *state) {
     (void)handle, (void)key, (void)value, (void)state;
     end();
+    if (is_together) longjmp(out_of_finalize, 1);
     return MPI_SUCCESS;
 }
 
@@ -44,7 +52,11 @@ static int begin(const char *call, int *argc, char ***argv, int required, int *p
     layer_call = call;
 
     int level = required < MPI_THREAD_SERIALIZED ? required : MPI_THREAD_SERIALIZED;
-    if (singleton_start(argc, argv, level, &thread_level) != MPI_SUCCESS) layer_stop("the MPI did not start");
+    is_together = together_is_wanted();
+    thread_level = level;
+    int result = is_together ? together_start(argc, argv) : singleton_start(argc, argv, level, &thread_level);
+    if (result != MPI_SUCCESS) layer_stop("the MPI did not start");
+    if (is_together) transport_offer();
     if (thread_level > MPI_THREAD_SERIALIZED) thread_level = MPI_THREAD_SERIALIZED;
     if (provided) *provided = thread_level;
     main_thread = pthread_self();
@@ -55,6 +67,8 @@ static int begin(const char *call, int *argc, char ***argv, int required, int *p
     comm_start(rank, size);
     transfer_start();
     ambient_align_clocks(&comm_world);
+    /* That has heard from every rank. */
+    if (is_together) replay_joined();
 
     int key;
     PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, after_last_callback, &key, NULL);
@@ -73,10 +87,17 @@ EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provided)
 }
 EXPORT_PROFILED(Init_thread);
 
+static int finalize_real(void) {
+    if (setjmp(out_of_finalize) == 0) return REAL(Finalize)();
+    has_jumped = true;
+    return MPI_SUCCESS;
+}
+
 EXPORT int MPI_Finalize(void) {
+    if (has_jumped) layer_stop("MPI_Finalize was called a second time");
     if (!layer_enter("MPI_Finalize")) return REAL(Finalize)();
     layer_step_out();
-    int result = REAL(Finalize)();
+    int result = finalize_real();
     if (layer_running) layer_stop("MPI_Finalize failed with error %d in an attribute's callback", result);
     replay_finish();
     layer_step_out();
@@ -84,7 +105,14 @@ EXPORT int MPI_Finalize(void) {
 }
 EXPORT_PROFILED(Finalize);
 
-/* These two are not guarded, since MPI lets any thread call them at any time. */
+/* These three are not guarded, since MPI lets any thread call them at any time. */
+EXPORT int MPI_Finalized(int *flag) {
+    if (!has_jumped) return REAL(Finalized)(flag);
+    *flag = true;
+    return MPI_SUCCESS;
+}
+EXPORT_PROFILED(Finalized);
+
 EXPORT int MPI_Query_thread(int *provided) {
     if (!layer_running) return REAL(Query_thread)(provided);
     *provided = thread_level;

@@ -60,6 +60,8 @@ pub struct Board {
     /// When the present life began, and how long all restarted ones took to catch up.
     pub born_nanos: AtomicU64,
     pub replay_nanos: AtomicU64,
+    /// What has come through the MPI's own transport.
+    pub mpi_bytes: AtomicU64,
     stage: AtomicU64,
 }
 

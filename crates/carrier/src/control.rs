@@ -13,6 +13,8 @@ use crate::{Site, decode, encode};
 pub enum Ask {
     /// This process is the rank, and takes frames here. Gives [`Reply::Terminal`].
     Start(Option<Address>),
+    /// All ranks are through the real `MPI_Init`, which they called together.
+    Joined,
     /// Returns when all events of the site are on other nodes.
     Stabilize,
     Locate(u32),

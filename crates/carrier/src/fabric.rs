@@ -1,4 +1,4 @@
-//! A connection's bytes through libfabric. Its messages may overtake each other and tell of no death, so each carries
+//! A connection's bytes through a [`Medium`]. Its messages may overtake each other and tell of no death, so each carries
 //! its offset, and the TCP connection stays: it shows who the peer is and that it lives, and brings credit back.
 
 use std::{
@@ -12,12 +12,12 @@ use millpond_net::Connection;
 use rustix::{io::Errno, net::SendFlags};
 use serde::{Deserialize, Serialize};
 
-use crate::Plan;
+use crate::{MESSAGE_BYTES_MAX, Medium, Plan};
 
 /// A flow's secret token, and the offset.
 const HEADER_BYTES: usize = 16;
 /// Providers send up to this without waiting for the receiver.
-const SLOTS: Slots = Slots { count: 128, bytes: 16 << 10 };
+const SLOTS: Slots = Slots { count: 128, bytes: MESSAGE_BYTES_MAX };
 /// How far a sender may be ahead of what its receiver has read, and the steps in which it hears of that.
 const WINDOW_BYTES: u64 = 512 << 10;
 const CREDIT_BYTES: u64 = WINDOW_BYTES / 4;
@@ -64,7 +64,7 @@ impl Arrived {
 }
 
 struct Endpoint {
-    messenger: Messenger,
+    messenger: Box<dyn Medium>,
     /// By token.
     inflows: BTreeMap<u64, Arrived>,
     /// Whether each has failed, by token.
@@ -72,9 +72,16 @@ struct Endpoint {
     is_broken: bool,
 }
 
+static ENDPOINT: OnceLock<Result<Mutex<Endpoint>>> = OnceLock::new();
+
 impl Endpoint {
+    fn new(messenger: Box<dyn Medium>) -> Mutex<Self> {
+        let (inflows, outflows) = Default::default();
+        Mutex::new(Self { messenger, inflows, outflows, is_broken: false })
+    }
+
     fn advance(&mut self) {
-        let take = |delivery: Delivery| match delivery {
+        let mut take = |delivery: Delivery| match delivery {
             Delivery::Message(message) => {
                 let Some((header, bytes)) = message.split_first_chunk::<HEADER_BYTES>() else { return };
                 let [token, offset] = [0, 1].map(|at| u64::from_le_bytes(header.as_chunks().0[at]));
@@ -84,13 +91,13 @@ impl Endpoint {
                 self.outflows.entry(token as u64).and_modify(|failed| *failed = true);
             }
         };
-        self.is_broken = self.is_broken || self.messenger.receive(take).is_err();
+        self.is_broken = self.is_broken || self.messenger.receive(&mut take).is_err();
     }
 
     /// Slots that dead receivers never gave back do not count.
     fn is_fit(&self) -> bool {
-        let lost = self.messenger.labels().filter(|&token| !self.outflows.contains_key(&(token as u64)));
-        !self.is_broken && !self.messenger.is_worn_out() && lost.count() <= SLOTS.count / 2
+        let lost = self.messenger.under_way(&|token| !self.outflows.contains_key(&(token as u64)));
+        !self.is_broken && !self.messenger.is_worn_out() && lost <= SLOTS.count / 2
     }
 }
 
@@ -99,8 +106,21 @@ impl Endpoint {
 pub struct Fabric(&'static Mutex<Endpoint>);
 
 impl Fabric {
-    pub fn open(plan: &Plan) -> Result<Option<Self>> {
-        static ENDPOINT: OnceLock<Result<Mutex<Endpoint>>> = OnceLock::new();
+    /// Takes libfabric's place in this process. It must come before any connection.
+    pub fn install(medium: Box<dyn Medium>) -> Self {
+        let endpoint = ENDPOINT.get_or_init(|| Ok(Endpoint::new(medium)));
+        Self(endpoint.as_ref().expect("nothing has opened libfabric"))
+    }
+
+    /// The medium is never called again, and its flows' senders dial anew for TCP.
+    pub fn retire(self) {
+        self.endpoint().is_broken = true;
+    }
+
+    pub(crate) fn open(plan: &Plan) -> Result<Option<Self>> {
+        if let Some(Ok(endpoint)) = ENDPOINT.get() {
+            return Ok(Some(Self(endpoint)));
+        }
         let providers = match plan.fabric {
             FabricUse::Always => Providers::Any,
             FabricUse::IfRdma if has_rdma_device() => Providers::Rdma,
@@ -109,8 +129,7 @@ impl Fabric {
         let open = || {
             let messenger = Messenger::open(plan.listen.ips()[0], providers, SLOTS, SLOTS)
                 .map_err(|cause| Error::io("cannot send through libfabric", cause))?;
-            let (inflows, outflows) = Default::default();
-            Ok(Mutex::new(Endpoint { messenger, inflows, outflows, is_broken: false }))
+            Ok(Endpoint::new(Box::new(messenger)))
         };
         match ENDPOINT.get_or_init(open) {
             Ok(endpoint) => Ok(Some(Self(endpoint))),
@@ -124,18 +143,18 @@ impl Fabric {
     }
 
     /// What a sender offers. `None` leaves the connection to TCP.
-    pub fn provider(self) -> Option<String> {
+    pub(crate) fn provider(self) -> Option<String> {
         Some(self.endpoint()).filter(|it| it.is_fit()).map(|it| it.messenger.provider().into())
     }
 
     /// Lets the provider work, and returns whether it still has messages to send.
-    pub fn advance(self) -> bool {
+    pub(crate) fn advance(self) -> bool {
         let mut endpoint = self.endpoint();
         endpoint.advance();
-        endpoint.messenger.labels().any(|token| endpoint.outflows.contains_key(&(token as u64)))
+        endpoint.messenger.under_way(&|token| endpoint.outflows.contains_key(&(token as u64))) > 0
     }
 
-    pub fn invite(self, provider: &str) -> Option<(Inflow, Invitation)> {
+    pub(crate) fn invite(self, provider: &str) -> Option<(Inflow, Invitation)> {
         let (mut endpoint, token) = (self.endpoint(), millpond_log::random_id());
         if endpoint.is_broken || endpoint.messenger.provider() != provider {
             return None;
@@ -145,7 +164,7 @@ impl Fabric {
         Some((Inflow { fabric: self, token, read: 0, credited: 0 }, invitation))
     }
 
-    pub fn accept(self, Invitation { endpoint: name, token }: Invitation) -> Option<Outflow> {
+    pub(crate) fn accept(self, Invitation { endpoint: name, token }: Invitation) -> Option<Outflow> {
         let mut endpoint = self.endpoint();
         let met = endpoint.messenger.meet(&name);
         endpoint.is_broken |= met.is_err();
@@ -195,8 +214,8 @@ impl Outflow {
         let header = [self.token, self.sent].map(u64::to_le_bytes);
         let is_sent = !bytes.is_empty()
             && !endpoint.is_broken
-            && endpoint.messenger.labels().filter(|&other| other == label).count() < FLOW_SLOTS
-            && endpoint.messenger.send(self.to, label, [header.as_flattened(), bytes].into_iter());
+            && endpoint.messenger.under_way(&|other| other == label) < FLOW_SLOTS
+            && endpoint.messenger.send(self.to, label, [header.as_flattened(), bytes]);
         endpoint.advance();
         self.sent += if is_sent { bytes.len() as u64 } else { 0 };
         if is_sent { Ok(bytes.len()) } else { Err(Errno::AGAIN) }

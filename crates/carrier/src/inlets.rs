@@ -28,7 +28,7 @@ const STRANGERS_MAX: usize = 256;
 pub(crate) struct Greeting {
     pub from: u32,
     pub to: u32,
-    /// Of libfabric, if it would send through that.
+    /// Of its medium, if it would send through that.
     pub provider: Option<String>,
 }
 

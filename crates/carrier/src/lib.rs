@@ -1,5 +1,5 @@
 //! A *site* is the ranks that share memory and fail together. Its folder holds their logs, which outlive their
-//! processes. A frame leaves a log by being read there, or over TCP or libfabric. docs/format-replay.md gives the bytes.
+//! processes. A frame leaves a log by being read there, or over TCP or a [`Medium`]. docs/format-replay.md gives the bytes.
 
 mod board;
 mod control;
@@ -7,6 +7,7 @@ mod fabric;
 mod frame;
 mod inlets;
 mod mapping;
+mod medium;
 mod messages;
 mod outlets;
 mod site;
@@ -15,10 +16,11 @@ mod tape;
 
 pub use board::{Board, SiteBoard, Stage};
 pub use control::{Ask, Line, Reply};
-pub use fabric::FabricUse;
+pub use fabric::{Fabric, FabricUse};
 pub use frame::{Frame, Frames};
 pub use inlets::{Buffer, Inlets};
 pub use mapping::Mapping;
+pub use medium::{Addressee, Delivery, MESSAGE_BYTES_MAX, Medium};
 pub use messages::MessageLog;
 pub use outlets::Outlets;
 pub use site::{Plan, Site, Track};

@@ -167,6 +167,9 @@ pub struct Replay {
     /// The C compiler of the program's MPI [default: the one beside the launcher]
     #[arg(long, value_name = "PATH", requires = "log_messages")]
     pub mpicc: Option<PathBuf>,
+    /// Between ranks that have not restarted, use the MPI's own transport in place of TCP or libfabric
+    #[arg(long, requires = "log_messages")]
+    pub mpi_transport: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

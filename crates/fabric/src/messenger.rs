@@ -22,7 +22,7 @@ pub struct Slots {
 
 /// A peer, as one messenger knows it.
 #[derive(Clone, Copy)]
-pub struct Addressee(u64);
+pub struct Addressee(pub u64);
 
 pub enum Delivery<'a> {
     /// Anybody who can reach the fabric may have sent it.

@@ -69,6 +69,7 @@ pub fn adopt_site(post: &Arc<Post>, site: u32, last: Heartbeat) -> Result<()> {
             let (board, tally) = (site.board_of(rank)?, records.get::<Tally>((rank, 0))?.unwrap_or_default());
             board.lives.store(tally.lives.max(1), Relaxed);
             board.replay_nanos.store(tally.replay_nanos, Relaxed);
+            board.mpi_bytes.store(tally.mpi_bytes, Relaxed);
         }
         site.publish()?;
         site.plan.ranks().try_for_each(|rank| adopt_rank(post, &site, rank))

@@ -11,7 +11,7 @@ use millpond::{
     admin::{ServerStatus, supervising},
 };
 use millpond_carrier::{decode, encode};
-use millpond_model::{Result, Settings, error};
+use millpond_model::{ErrorKind, Result, Settings, error};
 use serde::{Deserialize, Serialize};
 
 use crate::{Report, Vigil};
@@ -29,6 +29,7 @@ pub struct Job {
     pub(crate) servers: u32,
     pub(crate) message_memory_bytes: u64,
     pub(crate) compares_bytes: bool,
+    pub uses_mpi_transport: bool,
 }
 
 /// A rank that has lost its supervisor, and whose site is ready.
@@ -114,7 +115,11 @@ impl Job {
             }
         }
         let _ = fs::remove_dir(self.overflow_dir());
-        store.remove_table(&self.name())?;
+        match store.remove_table(&self.name()) {
+            // It is gone, and asking again would lose the report.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            removed => removed?,
+        }
         store.close().and(report)
     }
 }

@@ -10,6 +10,7 @@ mod post;
 mod records;
 mod relay;
 mod report;
+mod together;
 mod vigil;
 mod warden;
 

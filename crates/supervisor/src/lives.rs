@@ -26,9 +26,9 @@ use rustix::{
 use crate::{
     joining::is_identity,
     post::{FAILURE, Post, lock, locked, note},
-    records::{Kept, Listening},
+    records::{Joined, Kept, Listening, ONLY},
     relay::Relay,
-    warden,
+    together, warden,
 };
 
 const LOOK_PERIOD: Duration = Duration::from_millis(20);
@@ -45,6 +45,7 @@ pub fn run(post: Arc<Post>) -> u8 {
     supervised.unwrap_or_else(|error| post.fail_or_abandon(error));
     let _ = lock(&post.presence, FlockOperation::Unlock);
     warden::await_adopted();
+    together::take_leave(&post);
     if post.site.plan.ranks().all(|rank| !warden::is_present(&post.site, rank)) {
         post.site.remove();
     }
@@ -82,9 +83,12 @@ impl<'a> Lives<'a> {
 
     fn run(&mut self) -> Result<()> {
         let (post, is_over) = (self.post, || self.post.site.board.status().is_some());
+        if post.board.lives.load(Relaxed) > 0 && together::is_starting(post)? {
+            post.end(FAILURE, Some(format!("rank {} was lost {}", post.rank, together::TOO_EARLY)));
+        }
         while post.board.stage() < Stage::Finished && !is_over() {
             let status = self.live()?;
-            let verdict = if is_over() { Verdict::Over } else { self.judge(status) };
+            let verdict = if is_over() { Verdict::Over } else { self.judge(status)? };
             self.relay.pass_on(post, !matches!(verdict, Verdict::Again))?;
             // A site that has been abandoned must not overwrite its successor's.
             if post.site.board.status() != Some(0) {
@@ -154,25 +158,27 @@ impl<'a> Lives<'a> {
         program.wait().map_err(failed)
     }
 
-    fn judge(&mut self, status: ExitStatus) -> Verdict {
+    fn judge(&mut self, status: ExitStatus) -> Result<Verdict> {
         let board = &self.post.board;
         // A shell tells so of a child that was killed.
         let by_script = status.code().filter(|code| (129..=192).contains(code)).map(|code| code - 128);
         let Some(signal) = status.signal().or(by_script) else {
-            return match (status.code().unwrap_or_default() as u8, board.stage()) {
+            return Ok(match (status.code().unwrap_or_default() as u8, board.stage()) {
                 (0, Stage::Starting) if board.furthest.load(Relaxed) == 0 => {
                     Verdict::Finished(Stage::Bypassed)
                 }
                 (0, Stage::Finalized) => Verdict::Finished(Stage::Finished),
                 (0, _) => Verdict::Failed(FAILURE, "exited without MPI_Finalize".into()),
                 (status, _) => Verdict::Failed(status, format!("exited with status {status}")),
-            };
+            });
         };
         let tick = board.tick.load(Relaxed);
         self.last_death = (tick, if self.last_death.0 == tick { self.last_death.1 + 1 } else { 1 });
         self.deaths_in_vain = if tick > board.furthest.load(Relaxed) { 0 } else { self.deaths_in_vain + 1 };
         let status = 128 + signal as u8;
-        if self.last_death.1 == DEATHS_AT_A_POINT_MAX {
+        Ok(if together::is_starting(self.post)? {
+            Verdict::Failed(status, format!("died by signal {signal} {}", together::TOO_EARLY))
+        } else if self.last_death.1 == DEATHS_AT_A_POINT_MAX {
             Verdict::Failed(
                 status,
                 format!("died {DEATHS_AT_A_POINT_MAX} times at the same point, by signal {signal}"),
@@ -185,7 +191,7 @@ impl<'a> Lives<'a> {
         } else {
             note(format_args!("rank {} died by signal {signal}; it starts again alone", self.post.rank));
             Verdict::Again
-        }
+        })
     }
 }
 
@@ -206,9 +212,12 @@ fn command(post: &Post, life: u64) -> Command {
     let words = &post.member.command;
     let mut command = Command::new(&words[0]);
     command.arg0(&words[1]).args(&words[2..]).current_dir(&post.member.folder).process_group(0);
-    for name in env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
+    let is_together = life == 1 && together::is_wanted(post);
+    command.envs(is_together.then_some((together::VARIABLE, "1")));
+    for (name, value) in env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value))) {
         let is_launchers = LAUNCHERS.iter().any(|start| name.starts_with(start));
         if is_identity(&name) || is_launchers && !name.starts_with("OMPI_ALLOW_") {
+            command.envs(is_together.then(|| (format!("{}_{name}", together::VARIABLE), value)));
             command.env_remove(name);
         }
     }
@@ -253,6 +262,7 @@ fn answer(post: &Post, relay: &Relay, ask: Ask) -> Result<Reply> {
             address.map_or(Ok(()), |address| post.records.put((post.rank, 0), &Listening(address)))?;
             return Ok(Reply::Terminal(std::io::stdout().is_terminal()));
         }
+        Ask::Joined => post.records.put(ONLY, &Joined)?,
         Ask::Stabilize => post.stabilize()?,
         Ask::Locate(rank) => return locate(post, rank).map(Reply::At),
         Ask::Printed => return relay.pass_on(post, true).map(Reply::Printed),

@@ -108,6 +108,7 @@ impl Post {
             replay_nanos: self.board.replay_nanos.load(Relaxed),
             message_bytes: bytes(Track::Messages)?,
             event_bytes: bytes(Track::Events)?,
+            mpi_bytes: self.board.mpi_bytes.load(Relaxed),
             counts: *locked(&self.counts),
         };
         self.records.put((self.rank, 0), &tally)

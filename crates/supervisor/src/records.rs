@@ -62,6 +62,10 @@ pub struct Heartbeat {
 #[derive(Serialize, Deserialize)]
 pub struct Listening(pub Address);
 
+/// All ranks are through the real `MPI_Init`, which they called together.
+#[derive(Serialize, Deserialize)]
+pub struct Joined;
+
 /// By site and number.
 #[derive(Serialize, Deserialize)]
 pub struct Cut {
@@ -115,6 +119,7 @@ pub struct Tally {
     pub replay_nanos: u64,
     pub message_bytes: u64,
     pub event_bytes: u64,
+    pub mpi_bytes: u64,
     pub counts: Counts,
 }
 
@@ -129,7 +134,7 @@ macro_rules! kinds {
 
 kinds! {
     Member = 0; Roster = 1; Heartbeat = 2; Listening = 3; Cut = 4, spread true; Kept = 5; Text = 6, spread true;
-    End = 7; Tally = 8; Unshown = 9;
+    End = 7; Tally = 8; Unshown = 9; Joined = 10;
 }
 
 pub type Name = (u32, u64);

@@ -28,6 +28,11 @@ impl Report {
     pub fn has_logged(&self) -> bool {
         self.tallies.iter().any(|tally| tally.event_bytes > 0)
     }
+
+    /// What ranks have received through the MPI's own transport.
+    pub fn mpi_bytes(&self) -> u64 {
+        self.tallies.iter().map(|tally| tally.mpi_bytes).sum()
+    }
 }
 
 impl fmt::Display for Report {

@@ -5,13 +5,14 @@ use std::{
     ptr, slice,
 };
 
-use millpond_carrier::Buffer;
+use millpond_carrier::{Ask, Buffer};
 use millpond_replay::{How, Kind, Pattern, RequestId, Status};
 
 use crate::{
     engine::Engine,
     files,
     state::{self, with_engine},
+    transport,
 };
 
 /// Ticks stay below this.
@@ -37,7 +38,18 @@ extern "C" fn replay_start(rank: &mut u32, size: &mut u32) {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn replay_offer_transport(calls: &transport::Calls, rank: u32, size: u32) {
+    transport::offer(*calls, rank, size).unwrap_or_else(|error| state::fail(&error));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn replay_joined() {
+    with_engine(|engine| engine.line.ask(&Ask::Joined));
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn replay_finish() {
+    transport::retire();
     with_engine(Engine::finish);
 }
 

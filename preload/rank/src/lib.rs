@@ -14,3 +14,4 @@ mod pace;
 mod prelude;
 mod stand_in;
 mod state;
+mod transport;

@@ -9,7 +9,10 @@ use std::{
 
 use millpond::{Result, admin};
 use millpond_carrier::{LAUNCH_VARIABLE, SUPERVISOR_VARIABLE};
-use millpond_model::{bail, units::Size};
+use millpond_model::{
+    bail,
+    units::{Size, format_bytes},
+};
 use millpond_supervisor::{Job, Vigil};
 
 use crate::{
@@ -28,6 +31,10 @@ const RECOVERY: [(&str, &str); 4] = [
     ("SLURM_NO_KILL", "1"),
     ("SLURM_KILL_BAD_EXIT", "0"),
 ];
+
+/// With these Open MPI's launchers do not mind a process whose real `MPI_Finalize` has not ended.
+const UNFINALIZED: [&str; 2] =
+    ["OMPI_MCA_orte_allowed_exit_without_sync", "PRTE_MCA_prte_allowed_exit_without_sync"];
 
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
 const FAILED_LOOKS_MAX: u32 = 50;
@@ -59,7 +66,11 @@ impl Logging {
         variables.extend([SUPERVISOR_VARIABLE, LAUNCH_VARIABLE].map(|name| (name.into(), OsString::new())));
         variables.extend(RECOVERY.map(|(name, value)| (name.into(), value.into())));
         let layer = library::for_all_nodes(&layer, &root)?;
-        let job = Job::new(root, layer, replay.message_memory, replay.compare == Compare::Bytes);
+        let mut job = Job::new(root, layer, replay.message_memory, replay.compare == Compare::Bytes);
+        job.uses_mpi_transport = replay.mpi_transport;
+        if replay.mpi_transport {
+            variables.extend(UNFINALIZED.map(|name| (name.into(), "1".into())));
+        }
         Ok(Self {
             job,
             supervisor: supervisor(this_command),
@@ -98,6 +109,12 @@ impl Logging {
         report.ends.iter().filter_map(|(_, message)| message.as_ref()).for_each(output::error);
         if report.has_logged() {
             report.to_string().lines().for_each(output::note);
+            if self.job.uses_mpi_transport {
+                output::note(format_args!(
+                    "through the MPI's transport: {}",
+                    format_bytes(report.mpi_bytes())
+                ));
+            }
         } else if status == 0 && report.ends.iter().all(|&(status, _)| status == 0) {
             output::note(
                 "warning: nothing was protected: no program that mpirun, mpiexec or srun started called MPI_Init in a \
