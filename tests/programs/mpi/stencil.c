@@ -1,10 +1,12 @@
 /* A ring of cells with checkpoints, and a probe of it in a second stream: stencil STEPS PERIOD [MICROSECONDS].
  * Rank 0 prints a checksum at the end. Each life of each rank notes where it resumes in the file resumed.RANK. */
+#include <fcntl.h>
 #include <inttypes.h>
 #include <millpond_mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { CELLS = 4096 };
@@ -30,12 +32,14 @@ static void advance(uint64_t *cells, int left, int right)
         cells[x] = 3 * old[x - 1] + 6364136223846793005u * old[x] + (old[x + 1] >> 7) + 1;
 }
 
+/* By system calls, since the layer would replay a write through libc, and no life repeats another's note. */
 static void note_resume(int rank, int64_t step)
 {
-    char name[32];
+    char name[32], line[32];
     snprintf(name, sizeof name, "resumed.%d", rank);
-    FILE *file = fopen(name, "a");
-    if (!file || fprintf(file, "%" PRId64 "\n", step) < 0 || fclose(file))
+    long bytes = snprintf(line, sizeof line, "%" PRId64 "\n", step);
+    long file = syscall(SYS_openat, AT_FDCWD, name, O_WRONLY | O_CREAT | O_APPEND, 0666);
+    if (syscall(SYS_write, file, line, bytes) != bytes || syscall(SYS_close, file))
         MPI_Abort(MPI_COMM_WORLD, 1);
 }
 

@@ -1,5 +1,6 @@
 """stencil.c in Python, with the same arguments, streams and checksum. It waits for every other checkpoint."""
 
+import os
 import sys
 import time
 
@@ -22,8 +23,8 @@ with millpond.open("out", comm) as store:
         cells[1:-1] = last["cells"][start : start + CELLS]
         done = last.number
     probes.rewind(done)
-    with open(f"resumed.{comm.rank}", "a") as notes:
-        print(done, file=notes)
+    # By a child, since the layer would replay the rank's own write.
+    os.system(f"echo {done} >> resumed.{comm.rank}")
 
     for step in range(done + 1, steps):
         comm.Sendrecv(cells[1:2], left, 0, cells[-1:], right, 0)
