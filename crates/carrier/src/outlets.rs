@@ -5,6 +5,7 @@
 
 use std::{
     collections::BTreeMap,
+    io::IoSlice,
     ops::Range,
     os::fd::{AsFd, OwnedFd},
     sync::{
@@ -17,15 +18,17 @@ use std::{
 use millpond_log::Pace;
 use millpond_model::{Address, Error, Result};
 use millpond_net::{Connection, foreign_ips};
+use millpond_replay::Envelope;
 use rustix::{
     event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll},
     io::Errno,
-    net::SendFlags,
+    net::{SendFlags, sendmsg},
 };
 
 use crate::{
-    Board, Frames, Reader, Site, Tape, Track, decode, encode,
+    Board, Frame, Frames, Reader, Site, Tape, Track, decode, encode,
     fabric::{Fabric, Outflow},
+    frame::HEADER_BYTES,
     inlets::{Greeting, Welcome},
     mapping::Mapping,
 };
@@ -44,6 +47,8 @@ struct Stream {
     first: u64,
     /// The offsets of what is left of the present message, and its length.
     rest: (Range<u64>, u64),
+    /// How much of the next frame went out before it was logged.
+    early_bytes: usize,
     staged: Vec<u8>,
     sent: usize,
     /// Its socket is full.
@@ -59,8 +64,10 @@ impl Stream {
             if rest.is_empty() {
                 let Some((frame, offset)) = self.frames.poll()? else { break };
                 if !frame.is_message() || frame.envelope.number >= self.first {
-                    self.staged.extend(frame.encode());
-                    self.rest = (offset..offset + frame.envelope.bytes, frame.envelope.bytes);
+                    let early_bytes = std::mem::take(&mut self.early_bytes);
+                    self.staged.extend(&frame.encode()[early_bytes.min(HEADER_BYTES)..]);
+                    let start = offset + early_bytes.saturating_sub(HEADER_BYTES) as u64;
+                    self.rest = (start..offset + frame.envelope.bytes, frame.envelope.bytes);
                 }
                 continue;
             }
@@ -79,6 +86,21 @@ impl Stream {
             }
         }
         Ok(())
+    }
+
+    fn write_early(&mut self, frame: &Frame, data: &[u8]) {
+        if self.waits || !self.rest.0.is_empty() || self.flow.is_some() || frame.envelope.number < self.first
+        {
+            return;
+        }
+        let header = frame.encode();
+        let parts = &mut &mut [IoSlice::new(&header), IoSlice::new(data)][..];
+        while !parts.is_empty()
+            && let Ok(sent) = sendmsg(&self.socket, parts, &mut Default::default(), SendFlags::NOSIGNAL)
+        {
+            self.early_bytes += sent;
+            IoSlice::advance_slices(parts, sent);
+        }
     }
 
     /// False if the connection has broken.
@@ -178,6 +200,14 @@ impl Outlets {
         Ok(Self(shared))
     }
 
+    /// Sends what the socket takes of the message that is logged next, so that the copy to the log delays nobody. If
+    /// the rank dies before that, its replay logs the message, and the receiver does not ask for it again.
+    pub fn send_early(&self, to: u32, envelope: Envelope, data: &[u8]) {
+        if let Some(Some(stream)) = self.0.streams().get_mut(&to) {
+            stream.write_early(&Frame { previous: 0, ordinal: 0, to, envelope }, data);
+        }
+    }
+
     /// The log has more for `to`.
     pub fn push(&self, to: u32) -> Result<()> {
         let mut streams = self.0.streams();
@@ -269,6 +299,7 @@ impl Dialler {
                     frames: Frames::new(Reader::new(self.tape.clone()), self.board.clone(), to),
                     first,
                     rest: (0..0, 0),
+                    early_bytes: 0,
                     staged: Vec::new(),
                     sent: 0,
                     waits: true,

@@ -116,7 +116,7 @@ impl Job {
         }
         let _ = fs::remove_dir(self.overflow_dir());
         match store.remove_table(&self.name()) {
-            // It is gone, and asking again would lose the report.
+            // A request that is sent again through a failover finds its own work done.
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             removed => removed?,
         }

@@ -188,6 +188,12 @@ impl Engine {
     #[inline]
     fn post(&mut self, to: u32, envelope: Envelope, data: &[u8]) -> Result<()> {
         if self.site.plan.is_local(to) { self.publish() } else { self.stabilize() }?;
+        if let (None, Some(network)) = (&self.near[to as usize], &self.network)
+            && envelope.kind != Kind::Acknowledgement
+            && !self.messages.is_ahead()
+        {
+            network.outlets.send_early(to, envelope, data);
+        }
         self.messages.send(to, envelope, data)?;
         self.push()
     }
