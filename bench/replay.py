@@ -38,9 +38,7 @@ class Bench:
     folder: Path
     rounds: int
 
-    def run(
-        self, carrier: str, is_logged: bool, *argv: object, flags: Sequence[str] = (), status: int = 0
-    ) -> str:
+    def run(self, carrier: str, is_logged: bool, *argv: object, flags: Sequence[str] = ()) -> str:
         transports, own_flags = CARRIERS[carrier]
         logged = [
             self.programs / "prefix/bin/millpond",
@@ -63,7 +61,7 @@ class Bench:
             capture_output=True,
             text=True,
         )
-        require(done.returncode == status, f"{command} failed:\n{done.stderr}")
+        require(done.returncode == 0, f"{command} failed:\n{done.stderr}")
         require(not is_logged or "logged:" in done.stderr, "the layer was not at work")
         return done.stdout + done.stderr
 
@@ -150,11 +148,12 @@ def failure(bench: Bench) -> Iterator[Row]:
     (bench.folder / "strike").write_text('[ -e struck ] || { touch struck; kill -9 "$VICTIM"; }\n')
     halves = f"include {MELT}\nrun {LAMMPS_STEPS // 2}\nshell sh strike\nrun {LAMMPS_STEPS // 2}\n"
     (bench.folder / "in.struck").write_text(halves)
-    command = ["sh", "-c", 'VICTIM=$$ exec "$@"', "sh", "lmp", "-log", "none", "-in", "in.struck"]
+    (bench.folder / "in.half").write_text(halves.partition("shell")[0])
+    command = ["sh", "-c", 'VICTIM=$$ exec "$@"', "sh", "lmp", "-log", "none", "-in"]
 
-    def processor_seconds(is_logged: bool, status: int = 0) -> float:
+    def processor_seconds(is_logged: bool, script: str = "in.struck") -> float:
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        bench.run("shared memory", is_logged, *command, status=status)
+        bench.run("shared memory", is_logged, *command, script)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
@@ -162,9 +161,8 @@ def failure(bench: Bench) -> Iterator[Row]:
     for _ in range(bench.rounds):
         (bench.folder / "struck").unlink(missing_ok=True)
         ours.append(processor_seconds(True) - processor_seconds(True))
-        (bench.folder / "struck").unlink()
         # All that a killed job had done is done again.
-        theirs.append(processor_seconds(False, status=137))
+        theirs.append(processor_seconds(False, "in.half"))
     yield Row.of("Processor time for one failure", ours).beside("restarting the job", median(theirs))
 
 

@@ -46,7 +46,7 @@ pub enum Stage {
     Bypassed,
 }
 
-/// One rank's. For each rank of the job a word follows, which is 1 more than the offset of the last frame to it.
+/// One rank's. For each rank of the job a mailbox follows.
 #[repr(C)]
 pub struct Board {
     pub progress: Progress,

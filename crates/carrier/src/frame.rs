@@ -1,11 +1,11 @@
 //! Frames, and how those for one rank are found in a sender's log, which has all that it sent in one sequence.
 
-use std::sync::{Arc, atomic::Ordering::Acquire};
+use std::sync::Arc;
 
 use millpond_model::{Result, bail};
 use millpond_replay::{Envelope, Kind};
 
-use crate::{Board, Reader, Site, Track, mapping::Mapping};
+use crate::{Board, Reader, Site, Track, mailbox::COPY_BYTES_MAX, mapping::Mapping};
 
 pub const HEADER_BYTES: usize = 56;
 /// In a log. A frame with one number is then one cache line.
@@ -70,10 +70,12 @@ pub struct Frames {
     log: Reader,
     board: Arc<Mapping<Board>>,
     to: u32,
-    /// The sender's word for this receiver, as it was last seen.
+    /// The sender's link for this receiver, as it was last seen.
     seen: u64,
     /// Offsets, the next last.
     found: Vec<u64>,
+    /// The bytes of the last frame that came through the mailbox, and their offset.
+    short: (u64, [u8; COPY_BYTES_MAX]),
 }
 
 impl Frames {
@@ -82,7 +84,7 @@ impl Frames {
     }
 
     pub(crate) fn new(log: Reader, board: Arc<Mapping<Board>>, to: u32) -> Self {
-        Self { log, board, to, seen: 0, found: Vec::new() }
+        Self { log, board, to, seen: 0, found: Vec::new(), short: Default::default() }
     }
 
     pub fn populate(&self) {
@@ -98,11 +100,16 @@ impl Frames {
     #[inline]
     pub fn poll(&mut self) -> Result<Option<(Frame, u64)>> {
         if self.found.is_empty() {
-            let latest = self.board.word(self.to as usize).load(Acquire);
+            let mailbox = self.board.mailbox(self.to);
+            let latest = mailbox.link();
             if latest == self.seen {
                 return Ok(None);
             }
             let seen = std::mem::replace(&mut self.seen, latest);
+            if let Some((envelope, bytes)) = mailbox.copy(latest, seen) {
+                self.short = (latest - 1 + HEADER_BYTES as u64, bytes);
+                return Ok(Some((Frame { previous: seen, ordinal: 0, to: self.to, envelope }, self.short.0)));
+            }
             match Frame::read(&mut self.log, latest - 1)? {
                 Some(frame) if frame.previous == seen => {
                     return Ok(Some((frame, latest - 1 + HEADER_BYTES as u64)));
@@ -158,6 +165,11 @@ impl Frames {
         total_bytes: u64,
         out: &mut [u8],
     ) -> Result<(usize, bool)> {
+        if offset == self.short.0 {
+            let bytes = out.len().min(total_bytes as usize);
+            out[..bytes].copy_from_slice(&self.short.1[..bytes]);
+            return Ok((bytes, true));
+        }
         let there =
             if total_bytes <= WHOLE_BYTES_MAX { total_bytes } else { self.log.tape().written() - offset };
         let bytes = out.len().min(there as usize);

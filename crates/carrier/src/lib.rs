@@ -6,6 +6,7 @@ mod control;
 mod fabric;
 mod frame;
 mod inlets;
+mod mailbox;
 mod mapping;
 mod medium;
 mod messages;

@@ -14,6 +14,8 @@ use std::{
 use millpond_model::{Error, Result, bail};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
+use crate::mailbox::Mailbox;
+
 const HEADER_BYTES: usize = 4096;
 
 /// # Safety
@@ -100,9 +102,20 @@ impl<T: Header> Mapping<T> {
 
     /// For a body that is never copied to or from.
     #[inline]
-    pub fn word(&self, index: usize) -> &Word {
-        // SAFETY: it is inside the mapping and aligned, and any bytes are a `Word`.
-        unsafe { &*self.at(index * size_of::<Word>(), size_of::<Word>()).cast() }
+    pub fn mailbox(&self, rank: u32) -> &Mailbox {
+        // SAFETY: it is inside the mapping and aligned, and a mailbox is all atomic integers.
+        unsafe { &*self.at(rank as usize * size_of::<Mailbox>(), size_of::<Mailbox>()).cast() }
+    }
+
+    /// Fetches a cache line that will soon be written.
+    #[inline]
+    pub fn prefetch(&self, offset: usize) {
+        let _line = self.at(offset, 0);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: it only hints, and every such processor takes the instruction.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, preserves_flags, readonly))
+        };
     }
 
     #[inline]

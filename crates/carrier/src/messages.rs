@@ -1,9 +1,6 @@
 //! The log of all that a rank has sent. A replay compares what it sends with it, and adds to it from its end on.
 
-use std::sync::{
-    Arc,
-    atomic::Ordering::{Relaxed, Release},
-};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use millpond_model::{Result, error};
 use millpond_replay::{Envelope, Needs, diverged};
@@ -57,7 +54,7 @@ impl MessageLog {
         if (1..=log.writer.written()).contains(&last)
             && let Some(frame) = Frame::read(&mut log.reader, last - 1)?
         {
-            log.board.word(frame.to as usize).store(last, Release);
+            log.board.mailbox(frame.to).announce(last);
         }
         Ok(log)
     }
@@ -90,7 +87,7 @@ impl MessageLog {
 
     /// The ranks for which it has any frame.
     pub fn receivers(&self, size: u32) -> impl Iterator<Item = u32> {
-        (0..size).filter(|&to| self.board.word(to as usize).load(Relaxed) != 0)
+        (0..size).filter(|&to| self.board.mailbox(to).link() != 0)
     }
 
     #[inline]
@@ -104,17 +101,18 @@ impl MessageLog {
     fn append(&mut self, mut frame: Frame, data: &[u8]) -> Result<()> {
         let link = self.cursor + 1;
         self.pass(&frame);
-        let word = self.board.word(frame.to as usize);
-        frame.previous = word.load(Relaxed);
+        let mailbox = self.board.mailbox(frame.to);
+        frame.previous = mailbox.link();
         self.board.last_frame.store(link, Relaxed);
         if frame.envelope.bytes <= WHOLE_BYTES_MAX {
             self.writer.append_whole(&frame.encode(), data, frame.logged_bytes() as usize)?;
-            word.store(link, Release);
+            mailbox.announce_whole(link, &frame, data);
+            self.writer.prefetch();
             self.touched.push(frame.to);
             return Ok(());
         }
         self.writer.append(&frame.encode())?;
-        word.store(link, Release);
+        mailbox.announce(link);
         self.finish(frame.to, data)
     }
 

@@ -188,7 +188,7 @@ impl Outlets {
             moves: 0,
         };
         for to in (0..dialler.site.plan.size()).filter(|&to| !dialler.site.plan.are_near(rank, to)) {
-            if dialler.board.word(to as usize).load(Relaxed) != 0 {
+            if dialler.board.mailbox(to).link() != 0 {
                 shared.streams().insert(to, None);
             }
         }

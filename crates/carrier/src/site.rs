@@ -18,7 +18,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Board, FabricUse, SiteBoard, Tape, decode, encode,
-    mapping::{self, Mapping, Word},
+    mailbox::Mailbox,
+    mapping::{self, Mapping},
     spill::{BLOCK_BYTES, Places},
 };
 
@@ -113,7 +114,7 @@ impl Site {
         for rank in site.plan.ranks() {
             mapping::create(
                 &site.file(rank, "board"),
-                u64::from(site.plan.size()) * size_of::<Word>() as u64,
+                u64::from(site.plan.size()) * size_of::<Mailbox>() as u64,
             )?;
             mapping::create(&site.file(rank, Track::Messages.name()), 1 << ring_bytes.ilog2())?;
             mapping::create(&site.file(rank, Track::Events.name()), EVENT_RING_BYTES)?;

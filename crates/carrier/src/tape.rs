@@ -157,6 +157,14 @@ impl Writer {
         Ok(())
     }
 
+    /// The ring is larger than any cache, and a frame must not wait for memory.
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        for ahead in [0, 64, 256] {
+            self.tape.ring.prefetch(self.tape.locate(self.written + ahead, 0).0);
+        }
+    }
+
     #[cold]
     fn reserve(&mut self, end: u64) -> Result<()> {
         let reserved = end.next_multiple_of(self.tape.ring_bytes() / 16);

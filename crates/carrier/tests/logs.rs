@@ -110,7 +110,7 @@ fn a_replay_finishes_a_frame_wherever_its_writer_stopped() {
         board.last_frame.store(start + 1, Relaxed);
         Writer::new(torn.site.tape(0, Track::Messages).unwrap()).append(&frame[..bytes]).unwrap();
         if is_announced {
-            board.word(all[at].to as usize).store(start + 1, Relaxed);
+            board.mailbox(all[at].to).announce(start + 1);
         }
 
         let mut receivers = [1, 2].map(|to| Receiver::new(&torn.site, to));

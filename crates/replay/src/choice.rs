@@ -62,8 +62,14 @@ impl<B> Rank<B> {
         if let Some(fixed) = &choice.fixed {
             return fixed.iter().all(is_done).then(|| fixed.clone());
         }
-        let most = if choice.how == How::One { 1 } else { requests.len() };
-        let mut chosen: Chosen = (0..requests.len() as u32).filter(is_done).take(most).collect();
+        let mut done = (0..requests.len() as u32).filter(is_done);
+        let mut chosen = Chosen::new();
+        if let Some(first) = done.next() {
+            chosen.push(first);
+            if choice.how != How::One {
+                chosen.extend(done);
+            }
+        }
         if choice.how == How::All && chosen.len() < requests.len() {
             chosen.clear();
         }
