@@ -30,7 +30,7 @@ fn a_seed_replays_its_run_exactly() {
 fn a_broken_rule_is_caught() {
     use Sabotage::*;
     let rules = [
-        (RunFencing, 166),
+        (RunFencing, 801),
         (RootFencing, 164),
         (Replicas, 0),
         (Retention, 0),
@@ -39,8 +39,9 @@ fn a_broken_rule_is_caught() {
     ];
     for (sabotage, first) in rules {
         let mut seeds = (first..first + 1500).filter(|&seed| !has_tables(seed) && !has_files(seed));
-        let caught = seeds.any(|seed| run_sabotaged(seed, false, Some(sabotage)).violation.is_some());
-        assert!(caught, "no checker notices {sabotage:?}");
+        let caught = seeds.find(|&seed| run_sabotaged(seed, false, Some(sabotage)).violation.is_some());
+        let seed = caught.unwrap_or_else(|| panic!("no checker notices {sabotage:?}"));
+        println!("seed {seed} catches {sabotage:?}");
     }
 }
 
