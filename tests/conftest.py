@@ -16,7 +16,7 @@ import pytest
 import millpond
 from support import ROOT, Process, wait_for
 
-pytest.register_assert_rewrite("posix_runs", "preloading", "replays", "sites")
+pytest.register_assert_rewrite("c.fixtures", "posix_runs", "preloading", "replays", "sites")
 hypothesis.settings.register_profile(
     "millpond",
     deadline=None,

@@ -61,7 +61,7 @@ def test_the_command_finds_the_library_in_its_prefix_or_beside_itself(prefix, tm
     beside.unlink()
     failed = subprocess.run([command, "run", "out", "--posix", "--", "true"], capture_output=True, text=True)
     assert failed.returncode == 1
-    assert f"--posix needs {LIBRARY}, which is neither in {command.parent} nor in" in failed.stderr
+    assert f"{LIBRARY} is not at {beside} or {tmp_path}/prefix/lib/{LIBRARY}" in failed.stderr
     assert not Path("out").exists()
 
 
