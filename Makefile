@@ -73,9 +73,10 @@ test-mpis: mpi-packages $(PACKAGE) c $(VENV)/test.group | $(NEWER_MPIS)
 	$(VENV)/bin/pytest -n $(WORKERS) $(addprefix --mpi=,$(NEWER_MPIS)) tests/test_mpi_*.py tests/test_replay*.py
 
 RUNS ?= 50
+SOAK = $(VENV)/bin/pytest -n $(WORKERS) --runs=$(RUNS) tests/test_replay_kills.py tests/test_replay_checkpoints.py
 soak-replay: mpi-packages $(PACKAGE) c $(VENV)/test.group | $(NEWER_MPIS)
-	$(VENV)/bin/pytest -n $(WORKERS) --runs=$(RUNS) tests/test_replay_kills.py
-	$(VENV)/bin/pytest -n $(WORKERS) --runs=$(RUNS) $(addprefix --mpi=,$(NEWER_MPIS)) tests/test_replay_kills.py -k 'openmpi-5 or mpich-5'
+	$(SOAK)
+	$(SOAK) $(addprefix --mpi=,$(NEWER_MPIS)) -k 'openmpi-5 or mpich-5'
 
 $(NEWER_MPIS):
 	micromamba create --yes --quiet --prefix $(abspath $@) --override-channels --channel conda-forge '$(subst -,=,$(@F))'

@@ -1,16 +1,19 @@
 """What the tests of `run --log-messages` share. `--mpi=PREFIX` runs them on other MPIs than Debian's two."""
 
+import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 from contextlib import suppress
 from functools import cache
+from itertools import cycle
 from pathlib import Path
 
 import pytest
 
-from support import ROOT, wait_for
+from support import ROOT, cli, wait_for
 
 PROGRAMS = ROOT / "tests/programs/mpi"
 DEBIAN = ["openmpi", "mpich"]
@@ -30,6 +33,10 @@ class Mpi:
 
     def tool(self, name):
         return f"{name}.{self.name}" if self.is_debian else f"{self.name}/bin/{name}"
+
+    def libraries(self):
+        """The variables with which a program that was linked to Debian's loads this one."""
+        return {} if self.is_debian else {"LD_LIBRARY_PATH": f"{self.name}/lib"}
 
     def launcher(self, size):
         flags = ["--oversubscribe", "--bind-to", "none"] if self.is_open_mpi else []
@@ -51,7 +58,22 @@ class Mpi:
 def pytest_generate_tests(metafunc):
     if "mpis" in metafunc.fixturenames and "mpi" in metafunc.fixturenames:
         names = [os.path.abspath(path) for path in metafunc.config.getoption("mpi")] or DEBIAN
+        if metafunc.definition.get_closest_marker("debians_binary"):
+            names = [name for name in names if Mpi(name, None).is_open_mpi]
         metafunc.parametrize("mpi", names, indirect=True, ids=[Path(name).name for name in names])
+    if "logged" in metafunc.fixturenames and "seed" in metafunc.fixturenames:
+        runs = metafunc.config.getoption("runs")
+        if turns := metafunc.definition.get_closest_marker("in_turn"):
+            name, values = turns.args
+            cases = zip(cycle(values), range(max(runs, len(values))))
+            metafunc.parametrize([name, "seed"], list(cases))
+        else:
+            metafunc.parametrize("seed", range(runs))
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "in_turn(name, values): each seed of --runs takes the next value")
+    config.addinivalue_line("markers", "debians_binary: the program needs an Open MPI, of any version")
 
 
 @pytest.fixture(scope="session")
@@ -67,7 +89,7 @@ def mpi(request, mpis):
 
 @pytest.fixture
 def open_mpi(mpis):
-    """Debian's, which its LAMMPS and hpcc and our mpi4py are built with."""
+    """Debian's, which our mpi4py is built with."""
     return mpis("openmpi")
 
 
@@ -137,6 +159,22 @@ def kill_rank(job, rank):
             os.kill(pid, signal.SIGKILL)
             wait_for(lambda: programs(job).get(rank) != pid, f"rank {rank} to die")
             return True
+
+
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+def lose_node(job, node, servers):
+    """SIGKILLs the node's ranks, supervisors and server, and removes their folders. Gives the ranks' ids."""
+    victims = [pid for rank, pid in programs(job).items() if rank % servers == node]
+    listed = json.loads(cli("status", "out", "--json").stdout)["servers"]
+    (server,) = (it for it in listed if f"--slot\0{node}\0" in Path(f"/proc/{it['pid']}/cmdline").read_text())
+    folders = [processes()[victims[0]]["MILLPOND_REPLAY_SITE"], *server["paths"]]
+    kill(*map(parent_of, victims), *victims, server["pid"])
+    for folder in folders:
+        wait_for(lambda at=folder: shutil.rmtree(at, ignore_errors=True) or not Path(at).exists(), "it to go")
+    return victims
 
 
 def report(job):

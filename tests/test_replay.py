@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from c.fixtures import install
 from replays import processes, report
 from support import cli, wait_for
 
@@ -28,6 +29,15 @@ def test_a_rank_replays_from_the_logs_of_ranks_that_have_exited(logged, open_mpi
     job = logged(open_mpi, 2, open_mpi.build("misfits.c"), "late", flags=flags)
     assert job.finish() == "number 10\n"
     assert report(job)["restarts"] == 1
+
+
+def test_make_install_builds_the_layer_so_that_a_job_compiles_nothing(logged, mpi, monkeypatch, tmp_path):
+    install(f"PREFIX={tmp_path}/prefix", f"MPICC={mpi.tool('mpicc')}")
+    monkeypatch.setenv("PATH", str(tmp_path / "prefix/bin"), prepend=":")
+    job = logged(mpi, 2, mpi.build("misfits.c"), "late", env={"XDG_CACHE_HOME": tmp_path / "cache"})
+    assert job.finish() == "number 10\n"
+    assert report(job)["restarts"] == 1
+    assert "compiling" not in job.stderr and not list(tmp_path.glob("cache/**/*mpi.so"))
 
 
 def test_each_life_gets_the_same_input_and_prints_once(logged, mpi):

@@ -1,6 +1,5 @@
 """Stencils with checkpoints under `run --log-messages`: a killed rank goes on from its own. See `--runs`."""
 
-import json
 import random
 import sys
 import time
@@ -13,9 +12,8 @@ import pytest
 
 import millpond
 from c.fixtures import pkg_config
-from replays import PROGRAMS, kill_rank, processes, programs, report
-from support import cli, drained_steps, wait_for
-from test_replay_kills import lose, parent_of
+from replays import PROGRAMS, kill_rank, lose_node, report
+from support import drained_steps, wait_for
 
 pytest_plugins = ["c.fixtures", "replays"]
 
@@ -23,11 +21,6 @@ RANKS, CELLS = 4, 4096
 STEPS, PERIOD, MICROSECONDS = 1200, 20, 2000
 ARGUMENTS = [STEPS, PERIOD, MICROSECONDS]
 SET_UPS = {"one node": [], "tcp": ["--transport=tcp"], "three nodes": ["--servers=3"]}
-
-
-def pytest_generate_tests(metafunc):
-    if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(metafunc.config.getoption("runs")))
 
 
 @cache
@@ -92,7 +85,7 @@ def check_restarts(job, first=-1):
     assert later and all(step > first for step in later)
 
 
-@pytest.mark.parametrize("set_up", SET_UPS)
+@pytest.mark.in_turn("set_up", SET_UPS)
 def test_a_stencil_in_c(logged, mpi, stencil, memory_dir, set_up, seed):
     job = logged(mpi, RANKS, stencil, *ARGUMENTS, flags=SET_UPS[set_up])
     disturb(job, f"{set_up} {seed}")
@@ -119,19 +112,12 @@ def test_without_a_checkpoint_of_its_own_a_rank_resumes_as_the_job_did(logged, m
         assert np.array_equal(store.stream("state").latest()["cells"], solution()[STEPS - 1])
 
 
-@pytest.mark.parametrize("servers", [2, 3])
-def test_a_stencil_loses_a_node(logged, mpi, open_mpi, stencil, memory_dir, servers, seed):
-    flags = [f"--servers={servers}", "--failure-timeout=1s", f"--mpicc={mpi.tool('mpicc')}"]
-    # MPICH's launcher does not outlive its processes.
-    job = logged(mpi if mpi.is_open_mpi else open_mpi, RANKS, stencil, *ARGUMENTS, flags=flags)
+@pytest.mark.in_turn("servers", [2, 3])
+def test_a_stencil_loses_a_node(logged, mpi, stencil, memory_dir, servers, seed):
+    job = logged(mpi, RANKS, stencil, *ARGUMENTS, flags=[f"--servers={servers}", "--failure-timeout=1s"])
     draw = random.Random(f"{servers} {seed}")
     await_step(job, draw.randrange(2 * PERIOD, STEPS // 2))
-    # The root's node goes in every other run.
-    node = seed % 2 * draw.randrange(1, servers)
-    victims = [pid for rank, pid in programs(job).items() if rank % servers == node]
-    listed = json.loads(cli("status", "out", "--json").stdout)["servers"]
-    (server,) = (it for it in listed if f"--slot\0{node}\0" in Path(f"/proc/{it['pid']}/cmdline").read_text())
-    folders = [processes()[victims[0]]["MILLPOND_REPLAY_SITE"], *server["paths"]]
-    lose([*map(parent_of, victims), *victims, server["pid"]], folders)
+    # The root's node goes in half of the runs.
+    lose_node(job, seed // 2 % 2 * draw.randrange(1, servers), servers)
     check(job, memory_dir)
     check_restarts(job)

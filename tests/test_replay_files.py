@@ -24,11 +24,6 @@ SET_UPS = {
 }
 
 
-def pytest_generate_tests(metafunc):
-    if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(metafunc.config.getoption("runs")))
-
-
 def contents(folder):
     def content(path):
         if path.is_symlink():
@@ -69,7 +64,7 @@ def test_c(compare, mpi, set_up):
     assert report(job)["restarts"] == 3
 
 
-@pytest.mark.parametrize("set_up", SET_UPS)
+@pytest.mark.in_turn("set_up", SET_UPS)
 def test_kills_by_a_timer(compare, open_mpi, set_up, seed):
     draw = random.Random(f"{set_up} {seed}")
 

@@ -1,17 +1,15 @@
 """Ranks are killed by a timer, and only they start again. `--runs=50` makes a soak of it."""
 
-import json
 import random
 import re
-import shutil
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
-from replays import PROGRAMS, kill, kill_rank, processes, programs, report
-from support import ROOT, cli, wait_for
+from replays import PROGRAMS, kill, kill_rank, lose_node, parent_of, processes, programs, report
+from support import ROOT, wait_for
 
 pytest_plugins = ["replays"]
 
@@ -28,11 +26,6 @@ OWN_VARIABLES = {"OMPI_MCA_btl": "self,tcp", "UCX_TLS": "self,tcp", "FI_PROVIDER
 OWN_VARIABLES |= dict.fromkeys(["OMPI_MCA_btl_tcp_if_include", "UCX_NET_DEVICES", "FI_TCP_IFACE"], "lo")
 TASKS = 600
 WORKERS = ["workers.c", TASKS, 2000]
-
-
-def pytest_generate_tests(metafunc):
-    if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(metafunc.config.getoption("runs")))
 
 
 def started(job):
@@ -68,7 +61,7 @@ def check_workers(output):
     assert last == f"sum {TASKS * (TASKS + 1) // 2}, workers that disagree: 0"
 
 
-@pytest.mark.parametrize("set_up", SET_UPS)
+@pytest.mark.in_turn("set_up", SET_UPS)
 def test_a_master_and_its_workers(logged, mpi, set_up, seed):
     job = logged(mpi, RANKS, mpi.build(WORKERS[0]), *WORKERS[1:], flags=SET_UPS[set_up])
     check_workers(disturb(job, f"{set_up} {seed}", 1))
@@ -115,13 +108,13 @@ def test_a_death_while_the_mpis_start_together_ends_the_job(logged, mpi):
     assert "rank 1 died by signal 9 before all ranks were through MPI_Init" in job.stderr
 
 
-def test_lammps_leaves_the_same_files(logged, open_mpi, seed):
+@pytest.mark.debians_binary
+def test_lammps_leaves_the_same_files(logged, mpi, seed):
     def start(folder, *flags):
         Path(folder).mkdir()
         variables = ["-var", "examples", ROOT / "examples/lammps", "-var", "steps", 600]
-        return logged(
-            open_mpi, RANKS, "lmp", *variables, "-in", PROGRAMS / "in.kills", flags=flags, cwd=folder
-        )
+        command = ["lmp", *variables, "-in", PROGRAMS / "in.kills"]
+        return logged(mpi, RANKS, *command, flags=flags, cwd=folder, env=mpi.libraries())
 
     def results(folder, output):
         files = {
@@ -138,39 +131,25 @@ def test_lammps_leaves_the_same_files(logged, open_mpi, seed):
     assert results("disturbed", output) == expected
 
 
-def test_hpcc_passes_its_own_checks(logged, open_mpi, seed):
+@pytest.mark.debians_binary
+def test_hpcc_passes_its_own_checks(logged, mpi, seed):
     example = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
     Path("hpccinf.txt").write_text(example.read_text().replace("1000         Ns", "400          Ns"))
-    disturb(logged(open_mpi, RANKS, "hpcc"), seed, 3)
+    disturb(logged(mpi, RANKS, "hpcc", env=mpi.libraries()), seed, 3)
     results = Path("hpccoutf.txt").read_text()
     assert "Success=1" in results and "FAILED" not in results
 
 
-def lose(pids, folders=()):
-    kill(*pids)
-    for folder in folders:
-        wait_for(lambda at=folder: shutil.rmtree(at, ignore_errors=True) or not Path(at).exists(), "it to go")
-
-
-def parent_of(pid):
-    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
-
-
-@pytest.mark.parametrize("servers", [2, 3])
+@pytest.mark.in_turn("servers", [2, 3])
 def test_the_ranks_of_a_lost_node_start_again_on_another(logged, mpi, memory_dir, servers, seed):
     job = logged(
         mpi, RANKS, mpi.build(WORKERS[0]), TASKS, 5000, flags=[f"--servers={servers}", "--failure-timeout=1s"]
     )
     draw, pids = random.Random(f"{servers} {seed}"), started(job)
-    # Rank 0's node goes in every other run.
-    node = seed % 2 * draw.randrange(1, servers)
-    victims = [pid for rank, pid in pids.items() if rank % servers == node]
-    listed = json.loads(cli("status", "out", "--json").stdout)["servers"]
-    (server,) = (it for it in listed if f"--slot\0{node}\0" in Path(f"/proc/{it['pid']}/cmdline").read_text())
     job.wait_for_output("20 done")
     time.sleep(draw.uniform(0, 0.5))
-    folders = [processes()[victims[0]]["MILLPOND_REPLAY_SITE"], *server["paths"]]
-    lose([*map(parent_of, victims), *victims, server["pid"]], folders)
+    # Rank 0's node goes in half of the runs.
+    victims = lose_node(job, seed // 2 % 2 * draw.randrange(1, servers), servers)
 
     def survivors_once_all_are_back():
         now = programs(job)
@@ -186,7 +165,7 @@ def test_a_rank_outlives_its_supervisor(logged, mpi):
     job = logged(mpi, RANKS, mpi.build(WORKERS[0]), *WORKERS[1:])
     pids = started(job)
     job.wait_for_output("20 done")
-    lose([parent_of(pids[0])])
+    kill(parent_of(pids[0]))
     check_workers(job.finish())
     assert report(job)["restarts"] == 1
 
@@ -195,7 +174,7 @@ def lose_mpichs_daemon(logged, mpich, *flags):
     job = logged(mpich, RANKS, mpich.build(WORKERS[0]), TASKS, 10000, flags=flags)
     pids = started(job)
     job.wait_for_output("20 done")
-    lose([parent_of(parent_of(parent_of(pids[0])))])
+    kill(parent_of(parent_of(parent_of(pids[0]))))
     return job
 
 
