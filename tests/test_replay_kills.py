@@ -190,5 +190,5 @@ def test_ranks_on_several_nodes_outlive_mpichs_launcher(logged, mpis, memory_dir
 def test_on_one_node_the_launchers_death_fails_the_attempt(logged, mpis, memory_dir):
     job = lose_mpichs_daemon(logged, mpis("mpich"))
     assert job.wait() != 0 and "the launcher ended before its ranks had" in job.stderr
-    wait_for(lambda: not processes(), "the ranks to end")
+    wait_for(lambda: not processes(), "the ranks to end", timeout=30)
     assert not list(memory_dir.iterdir())

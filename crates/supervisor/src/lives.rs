@@ -41,8 +41,12 @@ const DEATHS_IN_VAIN_MAX: u32 = 20;
 const LAUNCHERS: [&str; 6] = ["PMI", "OMPI_", "PRTE", "HYD", "MPI_LOCAL", "SLURM_STEP"];
 
 pub fn run(post: Arc<Post>) -> u8 {
-    let supervised = Lives::begin(&post).and_then(|mut lives| lives.run());
+    let (is_supervising, supervision) = mpsc::channel();
+    let supervised = post
+        .spawn("deadline", move |post| exit_once_removed(post, &supervision))
+        .and_then(|()| Lives::begin(&post)?.run());
     supervised.unwrap_or_else(|error| post.fail_or_abandon(error));
+    drop(is_supervising);
     let _ = lock(&post.presence, FlockOperation::Unlock);
     warden::await_adopted();
     together::take_leave(&post);
@@ -50,6 +54,17 @@ pub fn run(post: Arc<Post>) -> u8 {
         post.site.remove();
     }
     post.site.board.status().unwrap_or(FAILURE)
+}
+
+/// `run` removes the site's folder and then stops the store, for which any other thread may be waiting.
+fn exit_once_removed(post: &Post, supervision: &mpsc::Receiver<()>) -> Result<()> {
+    let lasts = |time| supervision.recv_timeout(time) == Err(mpsc::RecvTimeoutError::Timeout);
+    while lasts(GRACE / 4) {
+        if post.site.is_removed() && lasts(2 * GRACE) {
+            std::process::exit(if post.site.plan.is_alone() { FAILURE.into() } else { 0 });
+        }
+    }
+    Ok(())
 }
 
 struct Lives<'a> {
