@@ -71,11 +71,6 @@ def pytest_generate_tests(metafunc):
             metafunc.parametrize("seed", range(runs))
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "in_turn(name, values): each seed of --runs takes the next value")
-    config.addinivalue_line("markers", "debians_binary: the program needs an Open MPI, of any version")
-
-
 @pytest.fixture(scope="session")
 def mpis(tmp_path_factory):
     return cache(lambda name: Mpi(name, tmp_path_factory))
