@@ -326,14 +326,16 @@ impl Engine {
 
     #[inline]
     fn until<T>(&mut self, mut outcome: impl FnMut(&mut Rank<Buffer>) -> Option<T>) -> Result<T> {
-        let mut pace = Pace::new(self.site.plan.is_crowded);
+        // The message that it waits for may itself wait for this node's server to copy events.
+        let shares_core = self.site.plan.is_crowded || !self.is_alone;
+        let mut pace = Pace::new(shares_core);
         loop {
             let has_moved = self.look()?;
             if let Some(outcome) = outcome(&mut self.rank) {
                 return Ok(outcome);
             }
             if has_moved {
-                pace = Pace::new(self.site.plan.is_crowded);
+                pace = Pace::new(shares_core);
             } else if let Some(waited) = pace.idle() {
                 self.check_wait(waited)?;
             }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 /// Looks, of which each takes from 10 ns in shared memory to 1 µs on a socket.
 const SPINS: u32 = 2000;
-const CROWDED_SPINS: u32 = 8;
+const SHARING_SPINS: u32 = 8;
 const AWAKE: Duration = Duration::from_millis(5);
 /// A sleep adds at most this fraction to a wait.
 const SLEEP_SHARE: u32 = 64;
@@ -17,8 +17,8 @@ pub struct Pace {
 
 impl Pace {
     #[inline]
-    pub fn new(is_crowded: bool) -> Self {
-        Self { spins: if is_crowded { CROWDED_SPINS } else { SPINS }, since: None }
+    pub fn new(shares_core: bool) -> Self {
+        Self { spins: if shares_core { SHARING_SPINS } else { SPINS }, since: None }
     }
 
     /// Returns how long it has been waiting, once that is worth knowing.
