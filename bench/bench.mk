@@ -42,7 +42,7 @@ bench-files: $(BENCH)/posix bench-library
 		--rounds "$(ROUNDS)" --only "$(ONLY)"
 
 bench-replay: bench-library
-	@scripts/debian-packages openmpi-bin libopenmpi-dev netpipe-openmpi lammps hpcc
+	@scripts/debian-packages openmpi-bin libopenmpi-dev netpipe-openmpi lammps hpcc libfabric1
 	@mpicc.openmpi -O2 -Wall -Wextra -Werror -o $(BENCH)/wildcard bench/wildcard.c
 	@$(PYTHON) bench/replay.py --programs $(BENCH) --disk "$(DISK)" --rounds "$(ROUNDS)" --only "$(ONLY)"
 

@@ -27,6 +27,7 @@ CARRIERS = {
     "shared memory": ("self,vader", []),
     "TCP": ("self,tcp", ["--transport=tcp"]),
     "the MPI's TCP": ("self,tcp", ["--transport=tcp", "--mpi-transport"]),
+    "libfabric's TCP": ("self,tcp", ["--transport=fabric"]),
     "two nodes": ("self,tcp", ["--servers=2"]),
 }
 Run = Callable[..., str]
@@ -89,7 +90,8 @@ def at_most_more(row: Row, microseconds: float, ratio: float = 1) -> Row:
 
 
 def latency(bench: Bench) -> Iterator[Row]:
-    for carrier, repeats in (("shared memory", 200_000), ("TCP", 20_000), ("the MPI's TCP", 20_000)):
+    for carrier in CARRIERS:
+        repeats = 200_000 if carrier == "shared memory" else 20_000
         row = bench.compare(f"NetPIPE, 8 bytes: {carrier}", "µs", carrier, partial(bench.netpipe, 8, repeats))
         yield at_most_more(row, 0.1, 1.1)
 
@@ -115,8 +117,9 @@ def bandwidth(bench: Bench) -> Iterator[Row]:
             yield bench.compare(name, "MiB/s", carrier, measure, f"--message-memory={memory}").ratio_at_least(
                 0.85
             )
-    name = "NetPIPE, 4 MiB: the MPI's TCP, log in memory"
-    yield bench.compare(name, "MiB/s", "the MPI's TCP", measure, "--message-memory=2G").ratio_at_least(0.85)
+    for carrier in ("the MPI's TCP", "libfabric's TCP"):
+        name = f"NetPIPE, 4 MiB: {carrier}, log in memory"
+        yield bench.compare(name, "MiB/s", carrier, measure, "--message-memory=2G").ratio_at_least(0.85)
 
 
 def figure(pattern: str, text: str) -> float:
@@ -141,6 +144,7 @@ def applications(bench: Bench) -> Iterator[Row]:
 
     for name, measure in (("LAMMPS", lammps), ("HPL", hpl)):
         yield bench.compare(name, "ms", "shared memory", measure).ratio_at_most(1.03)
+        yield bench.compare(f"{name}: two nodes", "ms", "two nodes", measure).ratio_at_most(1.03)
 
 
 def failure(bench: Bench) -> Iterator[Row]:
