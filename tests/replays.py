@@ -145,6 +145,15 @@ def kill(*pids):
             os.kill(pid, signal.SIGKILL)
 
 
+def draw_victims(draw, size):
+    """Rounds of kills: rank 0, two ranks at once, and one twice in a row, so also in its replay."""
+    twice = draw.randrange(size)
+    # A fourth death at one point, such as in MPI_Init, ends the job.
+    rounds = [[0], draw.sample(range(twice == 0, size), 2), [twice] * 2]
+    draw.shuffle(rounds)
+    return rounds
+
+
 def kill_rank(job, rank):
     """SIGKILLs the rank's program, once there is one. False if the job ends first."""
     while pid := wait_for(lambda: not job.running() or programs(job).get(rank), f"rank {rank}"):

@@ -12,7 +12,7 @@ import pytest
 
 import millpond
 from c.fixtures import pkg_config
-from replays import PROGRAMS, kill_rank, lose_node, report
+from replays import PROGRAMS, draw_victims, kill_rank, lose_node, report
 from support import drained_steps, wait_for
 
 pytest_plugins = ["c.fixtures", "replays"]
@@ -48,10 +48,9 @@ def await_step(job, number):
 
 
 def disturb(job, seed):
-    """Kills rank 0, two ranks at once, and one twice in a row, each soon after some checkpoint."""
+    """Each round of kills comes soon after some checkpoint."""
     draw = random.Random(seed)
-    rounds = [[0], draw.sample(range(RANKS), 2), [draw.randrange(RANKS)] * 2]
-    draw.shuffle(rounds)
+    rounds = draw_victims(draw, RANKS)
     for victims, step in zip(rounds, sorted(draw.sample(range(STEPS // 2), len(rounds))), strict=True):
         await_step(job, step)
         time.sleep(draw.uniform(0, PERIOD * MICROSECONDS / 1e6))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from replays import PROGRAMS, kill, kill_rank, lose_node, parent_of, processes, programs, report
+from replays import PROGRAMS, draw_victims, kill, kill_rank, lose_node, parent_of, processes, programs, report
 from support import ROOT, wait_for
 
 pytest_plugins = ["replays"]
@@ -36,11 +36,12 @@ def started(job):
     return wait_for(all_run, "the ranks")
 
 
-def disturb(job, seed, seconds):
-    """Kills rank 0 and others within `seconds`: some at once, and some in their replay. Waits for the job."""
+def disturb(job, seed, seconds, first_output=""):
+    """Kills ranks within `seconds` of the first output, or at times of their start. Waits for the job."""
     draw, pids, kills = random.Random(seed), started(job), 0
-    rounds = [[0], draw.sample(range(RANKS), 2), [draw.randrange(RANKS)] * 2]
-    draw.shuffle(rounds)
+    rounds = draw_victims(draw, RANKS)
+    if draw.random() < 0.75:
+        job.wait_for_output(first_output)
     for victims in rounds:
         time.sleep(draw.uniform(0, seconds / len(rounds)))
         for rank in victims:
@@ -64,7 +65,7 @@ def check_workers(output):
 @pytest.mark.in_turn("set_up", SET_UPS)
 def test_a_master_and_its_workers(logged, mpi, set_up, seed):
     job = logged(mpi, RANKS, mpi.build(WORKERS[0]), *WORKERS[1:], flags=SET_UPS[set_up])
-    check_workers(disturb(job, f"{set_up} {seed}", 1))
+    check_workers(disturb(job, f"{set_up} {seed}", 1, "20 done"))
     assert report(job)["message events"] >= 2 * TASKS
 
 
@@ -127,7 +128,8 @@ def test_lammps_leaves_the_same_files(logged, mpi, seed):
     began, expected = time.monotonic(), results("calm", calm.finish())
     seconds = time.monotonic() - began
     assert len(expected[0]) == 8 and len(expected[1]) == 31
-    output = disturb(start("disturbed", *list(SET_UPS.values())[seed % len(SET_UPS)]), seed, seconds)
+    job = start("disturbed", *list(SET_UPS.values())[seed % len(SET_UPS)])
+    output = disturb(job, seed, seconds / 2, "Step")
     assert results("disturbed", output) == expected
 
 
