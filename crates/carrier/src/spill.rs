@@ -30,17 +30,23 @@ pub struct Places {
     pub first_bytes_max: u64,
 }
 
-/// A file that is opened, and made with its folder, when it is first used.
+/// A file that is opened, or made, when it is first used.
 #[derive(Default)]
 struct Lazy(Option<File>);
 
 impl Lazy {
-    fn get(&mut self, path: &Path) -> io::Result<&File> {
+    fn get_with_folder(&mut self, path: &Path) -> io::Result<&File> {
         if self.0.is_none() {
             DirBuilder::new()
                 .recursive(true)
                 .mode(0o700)
                 .create(path.parent().expect("it is in a folder"))?;
+        }
+        self.get(path)
+    }
+
+    fn get(&mut self, path: &Path) -> io::Result<&File> {
+        if self.0.is_none() {
             let mut options = File::options();
             self.0 =
                 Some(options.read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?);
@@ -88,21 +94,23 @@ impl Blocks {
         let (places, hole) = (&tape.places, tape.hole());
         self.block.resize(BLOCK_BYTES as usize, 0);
         assert!(tape.copy_out(offset, &mut self.block), "the writer waits for what has not spilled");
-        let mut write =
-            |tier: usize| self.files[tier].get(&places.files[tier])?.write_all_at(&self.block, offset);
-        let kept_bytes = offset + BLOCK_BYTES - (hole.end.min(offset).saturating_sub(hole.start));
-        let tier = u8::from(kept_bytes > places.first_bytes_max || write(0).is_err());
         let failed = |path: &Path, cause| {
             Error::io(format_args!("cannot spill a log to {}", path.display()), cause)
                 .advise("checkpoints let logs be trimmed, and spill_dir gives them another disk")
         };
+        // First, so that a site which has been removed makes no folder again.
+        let index = self.index.get(&places.index).map_err(|cause| failed(&places.index, cause))?;
+        let mut write = |tier: usize| {
+            self.files[tier].get_with_folder(&places.files[tier])?.write_all_at(&self.block, offset)
+        };
+        let kept_bytes = offset + BLOCK_BYTES - (hole.end.min(offset).saturating_sub(hole.start));
+        let tier = u8::from(kept_bytes > places.first_bytes_max || write(0).is_err());
         if tier == 1 {
             write(1).map_err(|cause| failed(&places.files[1], cause))?;
         }
         let entry = (u64::from(tier) << 32 | u64::from(crc32c(&self.block))).to_le_bytes();
         let at = offset / BLOCK_BYTES * ENTRY_BYTES;
-        let written = self.index.get(&places.index).and_then(|file| file.write_all_at(&entry, at));
-        written.map_err(|cause| failed(&places.index, cause))
+        index.write_all_at(&entry, at).map_err(|cause| failed(&places.index, cause))
     }
 }
 

@@ -132,3 +132,12 @@ fn what_is_trimmed_is_neither_read_nor_kept() {
     copier.append(&kept[1000..]).unwrap();
     assert!(reader.read_kept(0..writer.written()).unwrap() == kept);
 }
+
+#[test]
+fn a_writer_that_outlives_its_site_makes_no_folder_again() {
+    let folder = folder(|_| {});
+    let mut writer = open(&folder).0;
+    folder.site.remove();
+    assert!(writer.append(&vec![1; 2 * RING]).is_err());
+    assert_eq!(fs::read_dir(folder.root.path()).unwrap().count(), 0);
+}

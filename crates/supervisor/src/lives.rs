@@ -61,6 +61,7 @@ fn exit_once_removed(post: &Post, supervision: &mpsc::Receiver<()>) -> Result<()
     let lasts = |time| supervision.recv_timeout(time) == Err(mpsc::RecvTimeoutError::Timeout);
     while lasts(GRACE / 4) {
         if post.site.is_removed() && lasts(2 * GRACE) {
+            post.site.remove();
             std::process::exit(if post.site.plan.is_alone() { FAILURE.into() } else { 0 });
         }
     }
