@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 from contextlib import suppress
 from functools import cache
 from itertools import cycle
@@ -139,10 +140,10 @@ def programs(job):
     return {int(rank): pid for pid, rank in ranks.items() if rank and job.running()}
 
 
-def kill(*pids):
+def kill(*pids, number=signal.SIGKILL):
     for pid in pids:
         with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, number)
 
 
 def draw_victims(draw, size):
@@ -169,13 +170,18 @@ def parent_of(pid):
     return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 
 
-def lose_node(job, node, servers):
+def lose_node(job, node, servers, delay):
     """SIGKILLs the node's ranks, supervisors and server, and removes their folders. Gives the ranks' ids."""
     victims = [pid for rank, pid in programs(job).items() if rank % servers == node]
+    # The job must not finish while the server is looked for.
+    kill(*victims, number=signal.SIGSTOP)
     listed = json.loads(cli("status", "out", "--json").stdout)["servers"]
     (server,) = (it for it in listed if f"--slot\0{node}\0" in Path(f"/proc/{it['pid']}/cmdline").read_text())
     folders = [processes()[victims[0]]["MILLPOND_REPLAY_SITE"], *server["paths"]]
-    kill(*map(parent_of, victims), *victims, server["pid"])
+    supervisors = [*map(parent_of, victims)]
+    kill(*victims, number=signal.SIGCONT)
+    time.sleep(delay)
+    kill(*supervisors, *victims, server["pid"])
     for folder in folders:
         wait_for(lambda at=folder: shutil.rmtree(at, ignore_errors=True) or not Path(at).exists(), "it to go")
     return victims

@@ -117,6 +117,6 @@ def test_a_stencil_loses_a_node(logged, mpi, stencil, memory_dir, servers, seed)
     draw = random.Random(f"{servers} {seed}")
     await_step(job, draw.randrange(2 * PERIOD, STEPS // 2))
     # The root's node goes in half of the runs.
-    lose_node(job, seed // 2 % 2 * draw.randrange(1, servers), servers)
+    lose_node(job, seed // 2 % 2 * draw.randrange(1, servers), servers, draw.uniform(0, 0.1))
     check(job, memory_dir)
     check_restarts(job)

@@ -149,9 +149,8 @@ def test_the_ranks_of_a_lost_node_start_again_on_another(logged, mpi, memory_dir
     )
     draw, pids = random.Random(f"{servers} {seed}"), started(job)
     job.wait_for_output("20 done")
-    time.sleep(draw.uniform(0, 0.5))
     # Rank 0's node goes in half of the runs.
-    victims = lose_node(job, seed // 2 % 2 * draw.randrange(1, servers), servers)
+    victims = lose_node(job, seed // 2 % 2 * draw.randrange(1, servers), servers, draw.uniform(0, 0.5))
 
     def survivors_once_all_are_back():
         now = programs(job)
