@@ -305,11 +305,11 @@ impl Journal {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
     use crate::Reading;
 
-    fn events(journal: &mut Journal) -> Vec<Vec<u8>> {
+    pub fn events(journal: &mut Journal) -> Vec<Vec<u8>> {
         let mut events = Vec::new();
         let keep = |event: &[u8]| {
             events.push(event.to_vec());

@@ -79,17 +79,7 @@ pub(crate) fn parts(key: u64, note: &[u8]) -> impl Iterator<Item = Event<'_>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Journal;
-
-    fn events(journal: &mut Journal) -> Vec<Vec<u8>> {
-        let mut events = Vec::new();
-        let keep = |event: &[u8]| {
-            events.push(event.to_vec());
-            Ok(())
-        };
-        journal.drain(keep).unwrap();
-        events
-    }
+    use crate::{Journal, journal::tests::events};
 
     #[test]
     fn a_note_that_nobody_takes_disturbs_no_call() {
