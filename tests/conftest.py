@@ -163,11 +163,6 @@ def ranks(spawn, mpirun, tmp_path_factory):
     return Ranks(spawn, mpirun, tmp_path_factory.mktemp("jobs"))
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "in_turn(name, values): each seed of --runs takes the next value")
-    config.addinivalue_line("markers", "debians_binary: the program needs an Open MPI, of any version")
-
-
 def pytest_addoption(parser):
     parser.addoption("--transport", default="auto", help="the setting of the `cluster` fixture's servers")
     parser.addoption("--verbs", metavar="INTERFACE", help="an interface with RDMA, for those servers")
