@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, cli, wait_for
+from support import ROOT, cli, process_stat, wait_for
 
 PROGRAMS = ROOT / "tests/programs/mpi"
 DEBIAN = ["openmpi", "mpich"]
@@ -167,7 +167,7 @@ def kill_rank(job, rank):
 
 
 def parent_of(pid):
-    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    return int(process_stat(pid)[1])
 
 
 def lose_node(job, node, servers, delay):

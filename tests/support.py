@@ -105,7 +105,12 @@ class Process:
         return members
 
 
+def process_stat(pid):
+    """The kernel's fields after the name: the state, the parent's id, and so on."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
 def _has_live_thread(pid):
     # A process shows as a zombie once its first thread is gone, but holds its locks until its last is.
-    state = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    state = process_stat(pid)[0]
     return state not in "ZX" or len(os.listdir(f"/proc/{pid}/task")) > 1

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import millpond
-from support import cli, drained_steps, listed_steps, wait_for
+from support import cli, drained_steps, listed_steps, process_stat, wait_for
 
 # Commits the next step of a stream that drains only when it must, then runs its argument.
 WRITER = """
@@ -51,7 +51,7 @@ def status():
 
 def has_ended(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] in "ZX"
+        return process_stat(pid)[0] in "ZX"
     except OSError:
         return True
 
