@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -111,15 +112,14 @@ def bandwidth(bench: Bench) -> Iterator[Row]:
     def measure(run: Run) -> float:
         return 4 * MIB / bench.netpipe(4 * MIB, 60, run)
 
-    for carrier in ("shared memory", "TCP"):
-        for log, memory in (("in memory", "2G"), ("spilling", "64M")):
-            name = f"NetPIPE, 4 MiB: {carrier}, log {log}"
-            yield bench.compare(name, "MiB/s", carrier, measure, f"--message-memory={memory}").ratio_at_least(
-                0.85
-            )
-    for carrier in ("the MPI's TCP", "libfabric's TCP"):
-        name = f"NetPIPE, 4 MiB: {carrier}, log in memory"
-        yield bench.compare(name, "MiB/s", carrier, measure, "--message-memory=2G").ratio_at_least(0.85)
+    logs = {"in memory": "--message-memory=2G", "spilling": "--message-memory=64M"}
+    cases = [
+        *product(["shared memory", "TCP"], logs),
+        *product(["the MPI's TCP", "libfabric's TCP"], ["in memory"]),
+    ]
+    for carrier, log in cases:
+        name = f"NetPIPE, 4 MiB: {carrier}, log {log}"
+        yield bench.compare(name, "MiB/s", carrier, measure, logs[log]).ratio_at_least(0.85)
 
 
 def figure(pattern: str, text: str) -> float:
