@@ -51,12 +51,10 @@ fn dispatch(action: Action, this_command: &[OsString]) -> Result<i32> {
         Action::Forward(forward) => return sites::forward(forward),
         Action::Receive(receive) => sites::receive(receive),
         Action::Key { dir, identity } => sites::key(dir.as_deref(), identity),
-        Action::Up { store, servers } => launch::up(&store, servers.count, this_command),
+        Action::Up { store, servers } => launch::up(&store, &servers, this_command),
         Action::Recover { store } => upkeep::recover(&store),
         Action::Down { store } => upkeep::down(&store),
-        Action::Serve { store, standby, launched_by, slot, among } => {
-            serve::serve(&store, standby, launched_by, slot, among)
-        }
+        Action::Serve(serve) => serve::serve(serve, this_command),
         Action::Ls { store, stream, json } => ls::ls(&store, stream.as_deref(), json),
         Action::Status { store, json } => status::status(&store, json),
         Action::Drain { store } => upkeep::drain(&store),

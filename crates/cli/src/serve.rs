@@ -10,18 +10,13 @@ use signal_hook::{
 };
 
 use crate::{
-    args::{Launcher, Target},
+    args::{Launcher, Serve},
     launch::READY,
     output,
 };
 
-pub fn serve(
-    store: &Target,
-    standby: bool,
-    launched_by: Option<Launcher>,
-    slot: Option<u32>,
-    among: u32,
-) -> Result<()> {
+pub fn serve(serve: Serve, _this_command: &[std::ffi::OsString]) -> Result<()> {
+    let Serve { store, standby, launched_by, slot, among } = serve;
     // A signal that comes during start-up waits here until there is a server to stop.
     let mut signals =
         Signals::new([SIGINT, SIGTERM]).map_err(|cause| Error::io("cannot handle signals", cause))?;

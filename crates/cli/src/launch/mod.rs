@@ -15,7 +15,7 @@ use millpond::{
 use millpond_model::error;
 
 use crate::{
-    args::{Launcher, Target, variable},
+    args::{Launcher, Servers, Target, variable},
     output, preload,
 };
 
@@ -28,8 +28,8 @@ pub struct Launched {
     pub messages: BufReader<PipeReader>,
 }
 
-pub fn up(store: &Target, count: u32, this_command: &[OsString]) -> Result<()> {
-    let started = launch(store, count, Launcher::Up, this_command)?;
+pub fn up(store: &Target, servers: &Servers, this_command: &[OsString]) -> Result<()> {
+    let started = launch(store, servers.count, Launcher::Up, this_command)?;
     let (dir, servers) = (store.dir.display(), running(store));
     let pids = servers.iter().map(|server| server.pid.to_string()).collect::<Vec<_>>().join(", ");
     let processes = if servers.len() == 1 { "process" } else { "processes" };
