@@ -100,6 +100,17 @@ def test_a_stencil_in_python(logged, open_mpi, memory_dir, seed):
     check_restarts(job)
 
 
+def test_a_restarted_rank_hears_due_at_the_same_calls(logged, open_mpi):
+    job = logged(open_mpi, 2, sys.executable, PROGRAMS / "paced.py")
+    for rank, step in enumerate((100, 400)):
+        await_step(job, step)
+        assert kill_rank(job, rank)
+    job.finish()
+    with millpond.open("out", mode="r") as store:
+        counts = store.stream("state").latest()["count"][...].tolist()
+    assert counts[0] == counts[1] > 3 and report(job)["restarts"] == 2
+
+
 def test_without_a_checkpoint_of_its_own_a_rank_resumes_as_the_job_did(logged, mpi, stencil, memory_dir):
     logged(mpi, RANKS, stencil, 3 * PERIOD, PERIOD).finish()
     job = logged(mpi, RANKS, stencil, STEPS, STEPS, MICROSECONDS)

@@ -50,6 +50,11 @@ module millpond_m_library
             import
             type(c_ptr), value :: store
         end function
+        integer(c_int) function c_should_stop(store, answer) bind(c, name='millpond_should_stop')
+            import
+            type(c_ptr), value :: store
+            integer(c_int), intent(inout) :: answer
+        end function
         integer(c_int) function c_close(store) bind(c, name='millpond_close')
             import
             type(c_ptr), value :: store
@@ -80,6 +85,11 @@ module millpond_m_library
             import
             type(c_ptr), value :: stream
             integer(c_int64_t), value :: step
+        end function
+        integer(c_int) function c_due(stream, answer) bind(c, name='millpond_due')
+            import
+            type(c_ptr), value :: stream
+            integer(c_int), intent(inout) :: answer
         end function
         integer(c_int) function c_finish(stream) bind(c, name='millpond_finish')
             import

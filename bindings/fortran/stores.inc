@@ -6,7 +6,8 @@ module millpond_m_stores
     private
     public :: millpond_open, millpond_open_group, millpond_nonce, millpond_open_nonce, millpond_alone, &
               millpond_store_info, millpond_drain, millpond_close, millpond_abandon, millpond_stream_open, &
-              millpond_stream_options, millpond_streams, millpond_rewind, millpond_finish, millpond_version
+              millpond_stream_options, millpond_streams, millpond_rewind, millpond_finish, millpond_version, &
+              millpond_should_stop, millpond_due
 
 contains
 
@@ -85,6 +86,16 @@ contains
         call settle(c_drain(store%handle), status)
     end subroutine
 
+    subroutine millpond_should_stop(store, stop, status)
+        type(millpond_store), intent(in) :: store
+        logical, intent(out) :: stop
+        integer, intent(out), optional :: status
+        integer(c_int) :: flag
+        flag = 0
+        call settle(c_should_stop(store%handle, flag), status)
+        stop = flag /= 0
+    end subroutine
+
     subroutine millpond_close(store, status)
         type(millpond_store), intent(inout) :: store
         integer, intent(out), optional :: status
@@ -141,6 +152,16 @@ contains
         call take_integer(step, 'step', n, code)
         if (code == MILLPOND_OK) code = c_rewind(handle_of(stream), n)
         call settle(code, status)
+    end subroutine
+
+    subroutine millpond_due(stream, due, status)
+        type(millpond_stream), intent(in) :: stream
+        logical, intent(out) :: due
+        integer, intent(out), optional :: status
+        integer(c_int) :: flag
+        flag = 0
+        call settle(c_due(handle_of(stream), flag), status)
+        due = flag /= 0
     end subroutine
 
     subroutine millpond_finish(stream, status)

@@ -78,6 +78,8 @@ int millpond_alone(millpond_store *store, millpond_store **alone);
 int millpond_store_info(millpond_store *store, int64_t *rank, int64_t *size, int *live);
 /* Returns when all that is committed is in the directory. */
 int millpond_drain(millpond_store *store);
+/* Collective, and cheap. `stop` is 1 once the job's time limit is near, at the same call on all ranks. */
+int millpond_should_stop(millpond_store *store, int *stop);
 /* Waits for this process's steps and returns any failure not yet reported. Frees the store and its
  * streams whatever it returns. With embedded servers, the last writer's close also drains. */
 int millpond_close(millpond_store *store);
@@ -91,6 +93,8 @@ int millpond_stream_options(millpond_stream *stream, char **options);         /*
 int millpond_streams(millpond_store *store, char ***names, int64_t *count);   /* free it */
 /* Collective. Drops the steps above `step`; -1 empties the stream. */
 int millpond_rewind(millpond_stream *stream, int64_t step);
+/* Collective, and cheap. `due` is 1 when a checkpoint is worth its cost, by the setting mtbf. */
+int millpond_due(millpond_stream *stream, int *due);
 /* No more steps will come. */
 int millpond_finish(millpond_stream *stream);
 

@@ -172,6 +172,16 @@ extern "C" fn millpond_drain(store: Option<&StoreHandle>) -> c_int {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn millpond_should_stop(store: Option<&StoreHandle>, stop: Out<c_int>) -> c_int {
+    guard(|| {
+        stop.set(0);
+        let out = stop.required("stop")?;
+        out.set(given(store, "store")?.store.should_stop()?.into());
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn millpond_close(store: Option<Box<StoreHandle>>) -> c_int {
     guard(|| store.map_or(Ok(()), |handle| handle.store.close()))
 }

@@ -97,6 +97,16 @@ extern "C" fn millpond_rewind(stream: Option<&StreamHandle>, step: i64) -> c_int
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn millpond_due(stream: Option<&StreamHandle>, due: Out<c_int>) -> c_int {
+    guard(|| {
+        due.set(0);
+        let out = due.required("due")?;
+        out.set(given(stream, "stream")?.stream.due()?.into());
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn millpond_finish(stream: Option<&StreamHandle>) -> c_int {
     guard(|| given(stream, "stream")?.stream.finish())
 }

@@ -128,6 +128,13 @@ class Store(Closing):
         options = _arguments.settings({"keep": keep, "drain": drain, "priority": priority})
         return Stream(self._native.stream(text("a stream's name", name), options), self, name)
 
+    def should_stop(self) -> bool:
+        """Whether the job's time limit is so near that the program should checkpoint and end.
+
+        Collective, and cheap: every member calls it equally often, and gets the same answers.
+        """
+        return self._native.should_stop()
+
     def streams(self) -> list[str]:
         """The names of the streams."""
         return self._native.streams()

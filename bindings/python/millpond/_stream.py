@@ -57,6 +57,14 @@ class Stream:
         number = integer("a step number", number)
         return Writer(self._native.write(number, bool(partial)), self, number, Scope())
 
+    def due(self) -> bool:
+        """Whether to write a checkpoint now, by what the last ones cost and the setting `mtbf`.
+
+        It is true until one has been measured. Collective, and cheap: every member calls it equally often,
+        and gets the same answers.
+        """
+        return self._native.due()
+
     def rewind(self, number: SupportsIndex) -> None:
         """Drop the steps above `number`; -1 empties the stream. Collective."""
         self._native.rewind(step_or_none("the step to rewind to", number))

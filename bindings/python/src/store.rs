@@ -63,6 +63,10 @@ impl Store {
         self.0.size()
     }
 
+    fn should_stop(&self, py: Python<'_>) -> PyResult<bool> {
+        blocking(py, || self.0.should_stop())
+    }
+
     fn live(&self, py: Python<'_>) -> PyResult<bool> {
         blocking(py, || Ok(self.0.live()))
     }
@@ -187,6 +191,10 @@ impl Stream {
 
     fn rewind(&self, py: Python<'_>, keep_up_to: Option<u64>) -> PyResult<()> {
         blocking(py, || self.0.rewind(keep_up_to))
+    }
+
+    fn due(&self, py: Python<'_>) -> PyResult<bool> {
+        blocking(py, || self.0.due())
     }
 
     fn finish(&self, py: Python<'_>) -> PyResult<()> {

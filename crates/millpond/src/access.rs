@@ -18,7 +18,7 @@ use millpond_protocol::{
 };
 use millpond_server::Site;
 
-use crate::{file::Desk, host::Host, replay};
+use crate::{file::Desk, host::Host, pacing::Pacing, replay};
 
 /// Dropping it closes the store.
 pub(crate) struct Access {
@@ -29,6 +29,7 @@ pub(crate) struct Access {
     pub seat: Option<(u32, u32)>,
     /// In a rank that is started again when it dies.
     pub lineage: Option<u64>,
+    pub pacing: Pacing,
     client: Client,
     closed: AtomicBool,
     /// Serves the handles that go on reading after `close`.
@@ -53,6 +54,7 @@ impl Access {
             interrupt,
             seat,
             lineage: None,
+            pacing: Pacing::new(),
             client,
             closed,
             late_reader,

@@ -31,10 +31,13 @@ mod access;
 #[doc(hidden)]
 pub mod admin;
 mod afar;
+#[doc(hidden)]
+pub mod deadline;
 mod file;
 mod follow;
 mod host;
 mod open;
+mod pacing;
 #[doc(hidden)]
 pub mod replay;
 mod service;

@@ -8,7 +8,10 @@ use std::{
 
 use millpond_client::Client;
 use millpond_model::{Error, Result, StreamChange, bail, error, names};
-use millpond_protocol::message::{Answer, Lane, Request, Role};
+use millpond_protocol::{
+    message::{Answer, Lane, Request, Role},
+    ruling::Question,
+};
 
 use crate::{OpenOptions, Stream, access::Access, replay, step::Resumed};
 
@@ -93,6 +96,12 @@ impl Store {
         replay::logged(format_args!("streams()"), || {
             Ok(self.access.list(None, false)?.into_iter().map(|stream| stream.name).collect())
         })
+    }
+
+    /// Whether the job's time limit is so near that the program should checkpoint and end. It is collective: every
+    /// member calls it equally often and gets the same answers, though none waits for another.
+    pub fn should_stop(&self) -> Result<bool> {
+        self.access.pacing.ask(self, Question::Stop, format_args!("should_stop()"))
     }
 
     /// Returns when all that is committed, this process's pending steps included, is in the directory.

@@ -1,7 +1,10 @@
 use std::sync::Arc;
 
 use millpond_model::{ErrorKind, Result, StepKey, StreamOptions, error, names};
-use millpond_protocol::message::{Answer, Lane, Opened, Request, Turn};
+use millpond_protocol::{
+    message::{Answer, Lane, Opened, Request, Turn},
+    ruling::Question,
+};
 
 use crate::{Follow, Follower, Step, Store, Writer, access::unexpected, replay};
 
@@ -47,6 +50,13 @@ impl Stream {
             .first()
             .map(|stream| stream.options)
             .unwrap_or_default())
+    }
+
+    /// Whether to write a checkpoint now, by what the last ones cost and the setting `mtbf`. It is true until one has
+    /// been measured. It is collective as [`Store::should_stop`] is.
+    pub fn due(&self) -> Result<bool> {
+        let question = Question::Due(self.name().to_owned());
+        self.store.access.pacing.ask(&self.store, question, format_args!("due() of {:?}", self.name()))
     }
 
     /// Begins a step, and waits for no other rank. An earlier failure in the background is returned here.

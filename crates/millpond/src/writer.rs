@@ -8,7 +8,7 @@ use millpond_protocol::{
     vote::{Likeness, Party},
 };
 
-use crate::{Stream, replay, transaction::Whole};
+use crate::{Stream, pacing::Meter, replay, transaction::Whole};
 
 /// How far a step has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,7 @@ pub struct Writer {
     number: u64,
     is_sub: bool,
     whole: Option<Whole>,
+    meter: Option<Meter>,
 }
 
 /// It is written out only if it is used.
@@ -44,7 +45,8 @@ impl std::fmt::Display for Title<'_> {
 impl Writer {
     pub(crate) fn new(stream: Stream, number: u64, transaction: Transaction) -> Self {
         stream.store().resumed.release(stream.name());
-        Self { transaction, stream, number, is_sub: false, whole: None }
+        let meter = stream.store().access.pacing.begin_step(stream.name(), stream.lane().alone);
+        Self { transaction, stream, number, is_sub: false, whole: None, meter }
     }
 
     pub(crate) fn inside(self, whole: Whole) -> Self {
@@ -59,7 +61,9 @@ impl Writer {
     /// still open, without this block.
     pub fn put(&self, name: &str, array: &ArrayView, layout: Layout) -> Result<()> {
         let _aside = replay::aside();
-        self.transaction.put(name, array, layout).map_err(|error| self.own(error))
+        self.transaction.put(name, array, layout).map_err(|error| self.own(error))?;
+        self.meter.iter().for_each(Meter::note_progress);
+        Ok(())
     }
 
     /// Puts rows, which are joined with the other ranks' along the first axis, in rank order.
@@ -93,7 +97,8 @@ impl Writer {
     pub fn sub(&self, name: &str, party: Party, optional: bool) -> Result<Self> {
         let _aside = replay::aside();
         let transaction = self.transaction.sub(name, party, optional)?;
-        Ok(Self { transaction, stream: self.stream.clone(), number: self.number, is_sub: true, whole: None })
+        let (stream, meter) = (self.stream.clone(), self.meter.clone());
+        Ok(Self { transaction, stream, number: self.number, is_sub: true, whole: None, meter })
     }
 
     /// Where ranks set the same attribute, the lowest rank's wins.
@@ -115,7 +120,8 @@ impl Writer {
             Some(call) => replay::writes::commit(call, &self.stream, &self.transaction),
             None => {}
         }
-        self.transaction.commit()
+        let meter = self.meter.as_ref().filter(|_| self.is_open());
+        self.transaction.commit().inspect(|()| meter.into_iter().for_each(Meter::note_progress))
     }
 
     /// Aborts the step on all ranks, which are told `reason`.
@@ -145,7 +151,10 @@ impl Writer {
             (self.stream.store(), (!self.is_sub).then_some(&self.stream)),
             self.is_sub || timeout.is_some(),
             |limit| self.transaction.wait_copied(limit),
-            || self.await_stage(until, timeout),
+            || match &self.meter {
+                Some(meter) => meter.time(|| self.await_stage(until, timeout)),
+                None => self.await_stage(until, timeout),
+            },
         )
     }
 

@@ -15,7 +15,7 @@ use crate::{
 pub const MEMORY_BYTES_MIN: u64 = 1 << 20;
 
 /// Each setting's name and one line of help.
-pub const KNOWN: [(&str, &str); 15] = [
+pub const KNOWN: [(&str, &str); 18] = [
     ("memory", "Size of the buffer, such as 4G or 25% [default: a quarter of what the job may use]"),
     ("memory_dir", "Folder that holds the buffer [default: /dev/shm]"),
     ("spill", "Size of the tier on the node's disk, or 0 for none [default: half of what is free there]"),
@@ -37,11 +37,20 @@ pub const KNOWN: [(&str, &str); 15] = [
     ("node", "Name of what fails together and shares memory [default: SLURMD_NODENAME, else the host's]"),
     ("timeout", "Longest wait for room or for a live peer [default: 10 min]"),
     ("failure_timeout", "Silence after which a peer counts as dead [default: 10 s]"),
+    ("mtbf", "The job's mean time between failures, by which due() paces checkpoints [default: 24 h]"),
+    ("time_limit", "How long the job may run, such as 90min or 1:30:00 [default: as Slurm says]"),
+    (
+        "stop_margin",
+        "How long before the time limit to stop [default: a tenth of the job's time, and at most 5 min]",
+    ),
 ];
 
 /// Variables that Millpond sets for a program, and that are no settings.
-const OUTPUT_VARIABLES: [&str; 12] = [
+const OUTPUT_VARIABLES: [&str; 15] = [
     "MILLPOND_ATTEMPT",
+    "MILLPOND_HOSTS",
+    "MILLPOND_HOSTFILE",
+    "MILLPOND_STOP_FILE",
     "MILLPOND_REPLAY",
     "MILLPOND_REPLAY_LAUNCH",
     "MILLPOND_REPLAY_LIFE",
@@ -107,6 +116,9 @@ pub struct Settings {
     pub node: Option<String>,
     pub timeout: Option<Duration>,
     pub failure_timeout: Option<Duration>,
+    pub mtbf: Option<Duration>,
+    pub time_limit: Option<Duration>,
+    pub stop_margin: Option<Duration>,
 }
 
 impl Settings {
@@ -134,6 +146,9 @@ impl Settings {
             }
             "timeout" => self.timeout = Some(positive_time(value).map_err(named)?),
             "failure_timeout" => self.failure_timeout = Some(positive_time(value).map_err(named)?),
+            "mtbf" => self.mtbf = Some(positive_time(value).map_err(named)?),
+            "time_limit" => self.time_limit = Some(positive_time(value).map_err(named)?),
+            "stop_margin" => self.stop_margin = Some(units::parse_duration(value).map_err(named)?),
             _ => bail!(
                 Invalid,
                 "{name:?} is not a setting{}",
@@ -186,6 +201,9 @@ impl Settings {
             "node" => self.node.is_some(),
             "timeout" => self.timeout.is_some(),
             "failure_timeout" => self.failure_timeout.is_some(),
+            "mtbf" => self.mtbf.is_some(),
+            "time_limit" => self.time_limit.is_some(),
+            "stop_margin" => self.stop_margin.is_some(),
             _ => unreachable!("{name} is in KNOWN"),
         }
     }
@@ -200,6 +218,10 @@ impl Settings {
 
     pub fn failure_timeout(&self) -> Duration {
         self.failure_timeout.unwrap_or(Duration::from_secs(10))
+    }
+
+    pub fn mtbf(&self) -> Duration {
+        self.mtbf.unwrap_or(Duration::from_secs(86_400))
     }
 }
 

@@ -41,10 +41,13 @@ impl Size {
 /// Longer times are cut to this, a century, so that adding one to a clock cannot overflow.
 pub const FOREVER: Duration = Duration::from_secs(100 * 365 * 86_400);
 
-/// Reads `90s`, `10 min`, `1.5h`, `250ms`, `inf` or plain seconds.
+/// Reads `90s`, `10 min`, `1.5h`, `250ms`, `inf`, plain seconds, or `1:30:00` and `2-12` as Slurm does.
 pub fn parse_duration(text: &str) -> Result<Duration> {
     if text.trim().eq_ignore_ascii_case("inf") {
         return Ok(FOREVER);
+    }
+    if let Some(seconds) = clock_seconds(text.trim()) {
+        return Ok(Duration::from_secs(seconds).min(FOREVER));
     }
     let bad = || error!(Invalid, "{text:?} is not a time such as 90s, 10 min or 250ms");
     let (number, unit) = split(text).ok_or_else(bad)?;
@@ -57,6 +60,21 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
         _ => return Err(bad()),
     };
     Ok(Duration::from_secs_f64((number * unit_seconds).min(FOREVER.as_secs_f64())))
+}
+
+/// `minutes:seconds`, `hours:minutes:seconds` or `days-hours[:minutes[:seconds]]`.
+fn clock_seconds(text: &str) -> Option<u64> {
+    let fields: Vec<u32> =
+        text.replacen('-', ":", 1).split(':').map(str::parse).collect::<Result<_, _>>().ok()?;
+    let has_days = text.split(':').next()?.contains('-');
+    let units: &[u64] = match (has_days, fields.len()) {
+        (true, 2..=4) => &[86_400, 3600, 60, 1],
+        _ if text.contains('-') => return None,
+        (_, 3) => &[3600, 60, 1],
+        (_, 2) => &[60, 1],
+        _ => return None,
+    };
+    Some(fields.into_iter().zip(units).map(|(count, unit)| u64::from(count) * unit).sum())
 }
 
 /// A number that is not negative, and the lower-case unit after it.
@@ -98,10 +116,13 @@ mod tests {
 
     #[test]
     fn times() {
-        for text in ["90", "90s", "1.5 min", "90000ms", "0.025h"] {
+        for text in ["90", "90s", "1.5 min", "90000ms", "0.025h", "1:30", "00:01:30", "0-0:1:30"] {
             assert_eq!(parse_duration(text), Ok(Duration::from_secs(90)), "{text}");
         }
         assert_eq!(parse_duration("1e99"), Ok(FOREVER));
-        assert!(parse_duration("-1s").is_err() && parse_duration("soon").is_err());
+        assert_eq!(parse_duration("2-12"), parse_duration("60h"));
+        assert!(
+            ["-1s", "soon", "-1", "1:2-3", "1:2:3:4", "1:"].iter().all(|text| parse_duration(text).is_err())
+        );
     }
 }

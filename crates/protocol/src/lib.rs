@@ -19,6 +19,7 @@ mod overlap;
 pub mod peer;
 mod ring;
 mod root;
+pub mod ruling;
 pub mod session;
 pub mod table;
 mod tally;

@@ -20,6 +20,7 @@ use crate::{
     manifest::Manifest,
     node::Located,
     peer::Peer,
+    ruling::{Question, Ruling},
     table::chart::Chart,
     vote::{Failure, Seq, SubVote, Vote},
 };
@@ -257,6 +258,12 @@ pub enum Request {
     Finish {
         stream: String,
     },
+    /// → `Ruled`: the `offer`, unless another member's for this call came first.
+    Rule {
+        question: Question,
+        call: u64,
+        offer: Ruling,
+    },
 
     /// → `Standing`.
     Standing,
@@ -456,6 +463,7 @@ pub enum Answer {
         step: Option<Opened>,
         warnings: Vec<String>,
     },
+    Ruled(Ruling),
     Listing(Vec<StreamListing>),
     Step(Option<Opened>),
     /// `None` for a record that the home lacks.

@@ -17,6 +17,10 @@ pub fn settings(store: &Store) -> &Settings {
     &store.access.host.site.settings
 }
 
+pub fn node(settings: &Settings) -> String {
+    millpond_log::node_name(settings)
+}
+
 /// How many servers take clients on this node.
 pub fn local_servers(store: &Store) -> Result<u32> {
     let slots = store.access.host.site.roll()?.slots;

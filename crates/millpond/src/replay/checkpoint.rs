@@ -19,7 +19,7 @@ use millpond_protocol::{
 use serde::{Deserialize, Serialize};
 
 use super::{Call, own_part};
-use crate::{Step, Stream, access::Access, transaction::lock};
+use crate::{Step, Stream, access::Access, pacing::Calls, transaction::lock};
 
 /// A rank that is this many checkpoints ahead of the others trims its logs to only some of them.
 const UNSETTLED_MAX: usize = 8;
@@ -55,7 +55,7 @@ struct Places {
 /// The library's part of a snapshot.
 #[derive(Serialize, Deserialize)]
 struct Header {
-    counts: BTreeMap<u64, Counts>,
+    counts: BTreeMap<u64, (Counts, Calls)>,
     places: Places,
 }
 
@@ -146,7 +146,8 @@ fn header(call: &Call, stream: &Stream, step: &Transaction) -> Result<Vec<u8>> {
             client.settle(false)?;
         }
         let own = client.counts(is_own.then_some(step));
-        counts.insert(lineage, own.ok_or_else(|| error!(Invalid, "another step or transaction is open"))?);
+        let own = own.ok_or_else(|| error!(Invalid, "another step or transaction is open"))?;
+        counts.insert(lineage, (own, access.pacing.calls()));
     }
     Ok(codec::encode(&Header { counts, places: call.progress().places.clone() }))
 }
@@ -193,12 +194,11 @@ fn jump(call: &Call, snapshot: &Snapshot) -> Result<()> {
     let (header, engine) = snapshot.parts().ok_or_else(|| error!(Corrupt, "its snapshot is cut short"))?;
     let Header { counts, places } = codec::decode("its snapshot", header)?;
     call.progress().stores.retain(|lineage, _| counts.contains_key(lineage));
-    for (lineage, counts) in counts {
+    for (lineage, (counts, calls)) in counts {
         let access = call.progress().stores.get(&lineage).and_then(|store| store.0.upgrade());
-        access
-            .ok_or_else(|| error!(Invalid, "a store that was open then is not open now"))?
-            .client()?
-            .jump(counts)?;
+        let access = access.ok_or_else(|| error!(Invalid, "a store that was open then is not open now"))?;
+        access.client()?.jump(counts)?;
+        access.pacing.jump(calls);
     }
     lock(&call.rank.deferred).clear();
     let mut progress = call.progress();

@@ -9,6 +9,7 @@ use crate::{
     journal::{Cursor, Flow, Marks, StepEntry},
     message::Role,
     peer::Entrant,
+    ruling::{Question, Ruling},
     vote::{Failure, Seq},
 };
 
@@ -34,6 +35,12 @@ pub enum Command {
     /// No life of these lineages will come.
     Forsake(Vec<u64>),
     Disband(GroupId),
+    Rule {
+        group: GroupId,
+        question: Question,
+        call: u64,
+        offer: Ruling,
+    },
     /// Whether `millpond run` will start writers that join from now on again if they die.
     Retrying(bool),
 

@@ -146,6 +146,11 @@ impl Catalog {
             Command::Gone(clients) => clients.into_iter().for_each(|client| self.see_off(client, effects)),
             Command::Forsake(lineages) => self.forsake(&lineages, effects),
             Command::Disband(group) => self.roster.disband(group),
+            Command::Rule { group, question, call, offer } => {
+                if let Some(group) = self.roster.groups.get_mut(&group) {
+                    group.rulings.entry(question).or_default().offer(call, offer);
+                }
+            }
             Command::Retrying(retrying) => self.roster.retrying = retrying,
             Command::Drop(serials) => {
                 let dropped = serials.iter().filter_map(|serial| self.buffered.remove(serial));

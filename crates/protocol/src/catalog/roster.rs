@@ -10,6 +10,7 @@ use crate::{
     journal::Flow,
     life::Life,
     message::{Join, Lane, Role},
+    ruling::{Question, Rulings},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,6 +57,7 @@ pub struct Group {
     pub joinable: bool,
     /// Boxed, since each client has a group of one, and a map makes room for eleven.
     pub members: BTreeMap<u32, Box<Member>>,
+    pub rulings: BTreeMap<Question, Rulings>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -235,7 +237,10 @@ impl Roster {
             }
             self.named.insert(id);
         }
-        self.groups.insert(id, Group { key, size, joinable: true, members: BTreeMap::new() });
+        self.groups.insert(
+            id,
+            Group { key, size, joinable: true, members: BTreeMap::new(), rulings: BTreeMap::new() },
+        );
         id
     }
 

@@ -22,6 +22,7 @@ mod reads;
 mod requests;
 mod resources;
 mod roster;
+mod rulings;
 mod stop;
 mod subs;
 mod tables;

@@ -154,6 +154,7 @@ impl Root {
                 }
                 self.propose_once(position, Command::Finish { stream: stream.clone() })?;
             }
+            Request::Rule { question, call, offer } => return self.rule(client, question, *call, *offer),
             Request::Standing => return Some(Ok(self.standing(client))),
             Request::Outcome { lane, seq, step } => return self.outcome_for(client, lane, *seq, *step),
             Request::Checkpoint { lane, exactly } => return self.checkpoint_for(client, id, lane, *exactly),
