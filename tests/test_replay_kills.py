@@ -56,9 +56,12 @@ def disturb(job, seed, seconds, first_output=""):
     return output
 
 
-def check_workers(output):
+def check_workers(output, may_lose_output=False):
+    """A node takes with it the one stretch of lines that was on its way to the launcher."""
     *lines, last = output.splitlines()
-    assert [int(line.split()[0]) for line in lines] == list(range(20, TASKS + 1, 20))
+    shown, printed = [int(line.split()[0]) for line in lines], list(range(20, TASKS + 1, 20))
+    gap = (len(printed) - len(shown)) * may_lose_output
+    assert gap <= 2 and any(shown == printed[:at] + printed[at + gap :] for at in range(len(printed)))
     assert last == f"sum {TASKS * (TASKS + 1) // 2}, workers that disagree: 0"
 
 
@@ -157,7 +160,7 @@ def test_the_ranks_of_a_lost_node_start_again_on_another(logged, mpi, memory_dir
         return len(now) == RANKS and not set(now.values()) & set(victims) and set(now.values())
 
     assert wait_for(survivors_once_all_are_back, "the lost ranks") >= set(pids.values()) - set(victims)
-    check_workers(job.finish())
+    check_workers(job.finish(), may_lose_output=pids[0] in victims)
     assert report(job)["restarts"] == len(victims)
     assert not list(memory_dir.iterdir())
 
