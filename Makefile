@@ -107,7 +107,7 @@ sim-scale: simulator
 
 mpi-packages:
 	@scripts/debian-packages openmpi-bin libopenmpi-dev liblammps-dev pkg-config iproute2 gfortran libfabric1 valgrind \
-		lammps libhdf5-openmpi-dev netcdf-bin python3-torch fio mpich libmpich-dev hpcc
+		lammps libhdf5-openmpi-dev netcdf-bin python3-torch fio mpich libmpich-dev hpcc slurm-wlm munge openssh-server
 
 clean:
 	rm -rf target build $(VENV)

@@ -1,7 +1,14 @@
 """Hosts in network namespaces of their own."""
 
 import os
+import re
+import shutil
+import signal
 import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from support import DEADLINE_SECONDS, wait_for
 
 
 class Network:
@@ -47,3 +54,54 @@ class Network:
         self._ip(self.hosts[number], f"address add 10.8.{number}.1/32 dev lo")
         for other in self.hosts[:number] + self.hosts[number + 1 :]:
             self._ip(other, f"route add 10.8.{number}.0/24 via 10.9.0.254")
+
+
+class Machine:
+    """One host with no neighbours. Leaving the `with` kills all that is in it, daemons too."""
+
+    def __init__(self, spawn, variables):
+        self._spawn, self._network = spawn, Network(spawn, 1)
+        self._variables = {name: str(value) for name, value in variables.items()}
+        self._space = os.readlink(f"/proc/{self._network.hosts[0].pid}/ns/net")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        wait_for(lambda: self.strike(self.processes()) or not self.processes(), "its processes to die")
+
+    def start(self, *argv, **options):
+        return self._spawn([*self._network.on(0), *argv], env=self._variables, **options)
+
+    def output(self, *argv, check=True):
+        command, options = [*self._network.on(0), *map(str, argv)], {"env": os.environ | self._variables}
+        done = subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE_SECONDS, **options)
+        assert not check or done.returncode == 0, done.stderr
+        return done.stdout
+
+    def processes(self):
+        """Their ids. Only this test has entered the namespace."""
+        found = []
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            with suppress(OSError):
+                found += [pid] * (os.readlink(f"/proc/{pid}/ns/net") == self._space)
+        return found
+
+    def having(self, variable):
+        """Those whose environment has an entry that matches."""
+        found = []
+        for pid in self.processes():
+            with suppress(OSError):
+                entries = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
+                found += [pid] * any(re.fullmatch(variable, entry) for entry in entries)
+        return found
+
+    @staticmethod
+    def strike(pids, folders=()):
+        """Kills them so that none sees another die, and removes the folders."""
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in pids:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
+        for folder in map(Path, folders):
+            wait_for(lambda at=folder: shutil.rmtree(at, ignore_errors=True) or not at.exists(), "it to go")

@@ -1,6 +1,6 @@
 //! `serve`: a server in this process.
 
-use std::{io, process, thread};
+use std::{ffi::OsString, io, process, sync::mpsc, thread};
 
 use millpond::{Error, Result, admin};
 use signal_hook::{
@@ -11,12 +11,15 @@ use signal_hook::{
 
 use crate::{
     args::{Launcher, Serve},
-    launch::READY,
+    launch::{local::READY, slurm, station},
     output,
 };
 
-pub fn serve(serve: Serve, _this_command: &[std::ffi::OsString]) -> Result<()> {
-    let Serve { store, standby, launched_by, slot, among } = serve;
+pub fn serve(serve: Serve, this_command: &[OsString]) -> Result<()> {
+    let Serve { store, standby, launched_by, slot, among, station } = serve;
+    if let Some(witness) = station {
+        return station::station(&store, among, &witness, this_command);
+    }
     // A signal that comes during start-up waits here until there is a server to stop.
     let mut signals =
         Signals::new([SIGINT, SIGTERM]).map_err(|cause| Error::io("cannot handle signals", cause))?;
@@ -34,10 +37,13 @@ pub fn serve(serve: Serve, _this_command: &[std::ffi::OsString]) -> Result<()> {
             format!("serving {} as process {}; Ctrl-C drains and stops", store.dir.display(), process::id())
         }
     };
+    let (lifeline, cut) = mpsc::channel::<()>();
+    let lingers = launched_by == Some(Launcher::Run) && slurm::Job::current().is_some();
     if launched_by == Some(Launcher::Run) {
         spawn(|| {
             // `run` holds the other end until it has finished or is killed.
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
+            drop(lifeline);
             let _ = raise(SIGTERM);
         })?;
     }
@@ -45,6 +51,12 @@ pub fn serve(serve: Serve, _this_command: &[std::ffi::OsString]) -> Result<()> {
         let mut signals = signals.forever();
         if signals.next() == Some(SIGINT) {
             output::note("draining; another Ctrl-C leaves the rest in the buffer");
+        } else if lingers && cut.try_recv() == Err(mpsc::TryRecvError::Empty) {
+            // Slurm ends a job by telling all its tasks at once. The ranks may still write a last checkpoint, and `run`
+            // may not live to ask for the drain.
+            let grace = store.full_settings().failure_timeout();
+            let _ = spawn(move || _ = admin::drain(&store.dir, store.settings()));
+            let _ = cut.recv_timeout(grace);
         }
         // The outcome is reported once, by `wait`.
         control.leave();

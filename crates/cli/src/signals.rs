@@ -4,6 +4,7 @@
 use std::{
     io,
     process::{Child, ExitStatus},
+    time::Duration,
 };
 
 use libc::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -13,14 +14,16 @@ use signal_hook::iterator::{SignalsInfo, exfiltrator::WithRawSiginfo};
 pub struct Forwarder {
     signals: SignalsInfo<WithRawSiginfo>,
     stop: Option<i32>,
+    on_termination: Box<dyn Fn() + Send>,
 }
 
 impl Forwarder {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(on_termination: impl Fn() + Send + 'static) -> io::Result<Self> {
         // What is ignored, as under nohup, must stay so for the program. Batch systems warn of a job's end
         // with the user signals.
         let optional = [SIGHUP, SIGUSR1, SIGUSR2].into_iter().filter(|&signal| !is_ignored(signal));
-        Ok(Self { signals: SignalsInfo::new(optional.chain([SIGINT, SIGTERM, SIGCHLD]))?, stop: None })
+        let signals = SignalsInfo::new(optional.chain([SIGINT, SIGTERM, SIGCHLD]))?;
+        Ok(Self { signals, stop: None, on_termination: Box::new(on_termination) })
     }
 
     /// `look` is called whenever another child may have ended.
@@ -57,9 +60,12 @@ impl Forwarder {
         let handle = self.signals.handle();
         std::thread::scope(|scope| {
             let _ = std::thread::Builder::new().spawn_scoped(scope, || {
-                if self.signals.forever().any(|info| info.si_signo == SIGINT) {
-                    crate::output::note(last_words);
-                    std::process::exit(128 + SIGINT);
+                while let Some(info) = self.signals.forever().next() {
+                    if info.si_signo == SIGINT {
+                        crate::output::note(last_words);
+                        std::process::exit(128 + SIGINT);
+                    }
+                    self.notice(info.si_signo);
                 }
             });
             let result = f();
@@ -72,7 +78,20 @@ impl Forwarder {
         if [SIGINT, SIGTERM, SIGHUP].contains(&signal) {
             self.stop = Some(signal);
         }
+        if signal == SIGTERM {
+            (self.on_termination)();
+        }
     }
+}
+
+/// Has [`Forwarder::wait_for`] look this often.
+pub fn wake_every(period: Duration) -> millpond::Result<()> {
+    crate::serve::spawn(move || {
+        loop {
+            std::thread::sleep(period);
+            let _ = signal_hook::low_level::raise(SIGCHLD);
+        }
+    })
 }
 
 fn is_ignored(signal: i32) -> bool {

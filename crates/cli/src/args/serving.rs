@@ -7,7 +7,10 @@ use clap::{
     builder::{OsStringValueParser, TypedValueParser},
 };
 
+use millpond::admin::Settings;
+
 use super::Target;
+use crate::launch::hosts::HOSTS_MAX;
 
 #[derive(Args)]
 pub struct Run {
@@ -16,6 +19,8 @@ pub struct Run {
     pub retries: u32,
     #[command(flatten)]
     pub servers: Servers,
+    #[command(flatten)]
+    pub sharing: Sharing,
     #[command(flatten)]
     pub store: Target,
     #[command(flatten)]
@@ -99,6 +104,8 @@ pub struct Serve {
     pub slot: Option<u32>,
     #[arg(long, hide = true, default_value_t = 1)]
     pub among: u32,
+    #[arg(long, hide = true, value_name = "WITNESS")]
+    pub station: Option<PathBuf>,
     #[command(flatten)]
     pub store: Target,
 }
@@ -111,10 +118,38 @@ pub enum Launcher {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "Servers")]
 pub struct Servers {
-    /// How many servers to have on this host. Each counts as a node
-    #[arg(long = "servers", value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=SERVERS_MAX))]
-    pub count: u32,
+    /// How many to have in all. Those on one host count as separate nodes [default: one on each host]
+    #[arg(long = "servers", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=HOSTS_MAX as i64))]
+    pub count: Option<u32>,
+    /// Where: such as n[01-04],n09, or a file [default: a Slurm job's nodes, else this host]
+    #[arg(long, value_name = "LIST")]
+    pub hosts: Vec<PathBuf>,
+    /// A file that lists them
+    #[arg(long, value_name = "FILE")]
+    pub hostfile: Vec<PathBuf>,
+    /// What starts them: srun, ssh or mpirun with any options, or `local` [default: srun in a Slurm job, else ssh]
+    #[arg(long, value_name = "COMMAND")]
+    pub launcher: Option<String>,
 }
 
-const SERVERS_MAX: i64 = 64;
+#[derive(Args, Default)]
+pub struct Sharing {
+    /// Keep the program off the servers' hosts
+    #[arg(long)]
+    pub staging: bool,
+    /// Keep the program off this many hosts, until others are lost
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub spare: u32,
+}
+
+impl Target {
+    /// With those from variables. Whatever uses the store reports a bad one.
+    pub fn full_settings(&self) -> Settings {
+        let mut settings = self.settings().clone();
+        let text = |text: OsString| text.to_string_lossy().into_owned();
+        let _ = settings.fill_from(std::env::vars_os().map(|(name, value)| (text(name), text(value))));
+        settings
+    }
+}

@@ -28,7 +28,7 @@ use crate::{
 const RECOVERY: [(&str, &str); 4] = [
     ("OMPI_MCA_orte_enable_recovery", "1"),
     ("PRTE_MCA_state_base_recoverable", "1"),
-    ("SLURM_NO_KILL", "1"),
+    ("SLURM_NO_KILL", "set"),
     ("SLURM_KILL_BAD_EXIT", "0"),
 ];
 

@@ -1,11 +1,14 @@
 //! `run`: servers that outlive each attempt at a program, and not the last.
 
+mod haste;
+mod limit;
+mod places;
+
 use std::{
     ffi::OsString,
-    io::{self, BufRead},
+    io,
     os::unix::process::ExitStatusExt,
-    process::{Child, Command, ExitStatus},
-    sync::mpsc,
+    process::{Command, ExitStatus},
     time::Duration,
 };
 
@@ -14,15 +17,15 @@ use millpond::{
     admin::{self, Attempt},
 };
 
+use self::{haste::Haste, limit::Limit};
 use crate::{
     FAILURE,
-    args::{Launcher, Run, Servers, Target},
-    launch::{Launched, launch, running},
+    args::{Launcher, Run, Target},
+    launch::{Crew, running},
     output, posix,
     preload::{Variables, open_mpi},
     replay::Logging,
-    serve::spawn,
-    signals::Forwarder,
+    signals::{self, Forwarder},
 };
 
 /// As a shell exits when it cannot start a program.
@@ -30,38 +33,35 @@ const NOT_EXECUTABLE: i32 = 126;
 const NOT_FOUND: i32 = 127;
 /// What belongs to a node does not all fail at the same moment.
 const AFTERSHOCK: Duration = Duration::from_secs(1);
+/// How often the servers on other hosts are looked for while ranks depend on them.
+const LOOK_PERIOD: Duration = Duration::from_secs(2);
 
 struct Job<'a> {
-    store: Target,
-    this_command: &'a [OsString],
+    store: &'a Target,
     /// What the program's environment gains.
     variables: Variables,
+    /// Whether Open MPI must be told to take those to other hosts.
+    needs_forwarding: bool,
     logging: Option<Logging>,
-    /// None while the servers are someone else's.
-    servers: Vec<OwnServer>,
-}
-
-struct OwnServer {
-    child: Child,
-    /// Disconnects once all that the server printed has been passed on.
-    relayed: mpsc::Receiver<()>,
+    crew: Crew<'a>,
+    limit: Option<Limit>,
+    haste: Haste,
 }
 
 pub fn run(run: Run, this_command: &[OsString]) -> Result<i32> {
-    let Run { retries, servers: Servers { count: servers }, store, posix, replay, command } = run;
+    let Run { retries, servers, sharing, store, posix, replay, command } = run;
+    let (store, haste) = (&store, Haste::new(&store));
+    let mut crew = Crew::new(store, (&servers, &sharing), Launcher::Run, this_command)?;
     let mut variables = store.flags.variables().collect();
     if posix.enabled {
-        posix::prepare(&store, &posix, &command, &mut variables)?;
+        posix::prepare(store, &posix, &command, &mut variables)?;
     }
-    let prepare = || Logging::prepare(&store, &replay, &command, this_command, &mut variables);
+    let prepare = || Logging::prepare(store, &replay, &command, this_command, &mut variables);
     let logging = replay.log_messages.then(prepare).transpose()?;
-    if posix.enabled || logging.is_some() {
-        variables.extend(open_mpi::forwarding(&variables));
-    }
-    let mut job = Job { store, this_command, variables, logging, servers: Vec::new() };
-    match running(&job.store).len() {
-        0 => job.start_servers(servers)?,
-        up if up < servers as usize => {
+    let limit = Limit::watch(store, &haste, &mut variables)?;
+    match running(store).len() {
+        0 => crew.start()?,
+        up if up < crew.count() => {
             output::note(format_args!(
                 "warning: the store is up with {}; no more are started",
                 output::count(up, "server")
@@ -69,20 +69,28 @@ pub fn run(run: Run, this_command: &[OsString]) -> Result<i32> {
         }
         _ => {}
     }
-    let mut signals = Forwarder::new().map_err(|cause| Error::io("cannot handle signals", cause))?;
-    let written_before = posix.enabled.then(|| posix::files_written(&job.store)).flatten();
+    let hurry = haste.clone();
+    let mut signals = Forwarder::new(move || hurry.begin("the job is told to end"))
+        .map_err(|cause| Error::io("cannot handle signals", cause))?;
+    if logging.is_some() && crew.plan().is_some() {
+        signals::wake_every(LOOK_PERIOD)?;
+    }
+    let needs_forwarding = posix.enabled || logging.is_some() || crew.plan().is_some() || limit.is_some();
+    let mut job = Job { store, variables, needs_forwarding, logging, crew, limit, haste };
+    let written_before = posix.enabled.then(|| posix::files_written(store)).flatten();
     let status = job.attempts(retries, &command, &mut signals).unwrap_or_else(|error| {
         output::error(error);
         FAILURE
     });
     if status == 0 {
-        posix::warn_if_unused(&job.store, written_before);
+        posix::warn_if_unused(store, written_before);
     }
     let last_words = "interrupted; `millpond drain` waits for what has yet to drain";
     let drained = signals.unless_interrupted(last_words, || job.finish()).unwrap_or_else(|error| {
         output::error(error);
         false
     });
+    job.haste.end();
     Ok(if status == 0 && !drained { FAILURE } else { status })
 }
 
@@ -98,10 +106,10 @@ impl Job<'_> {
                 return Ok(128 + signal);
             }
             if let Some(logging) = &mut self.logging {
-                logging.begin(&self.store, &mut self.variables)?;
+                logging.begin(self.store, &mut self.variables)?;
             }
             let mut command = Command::new(program);
-            command.args(args).envs(&self.variables).env("MILLPOND_ATTEMPT", attempt.to_string());
+            command.args(args).envs(self.environment()?).env("MILLPOND_ATTEMPT", attempt.to_string());
             let mut child = match command.spawn() {
                 Ok(child) => child,
                 Err(cause) => {
@@ -117,7 +125,8 @@ impl Job<'_> {
                 self.outwait_ranks(signals);
             }
             let code = self.end_logging(own)?;
-            if code == 0 || attempt == retries || signals.stop_request().is_some() {
+            let is_late = self.limit.as_ref().is_some_and(Limit::is_near);
+            if code == 0 || attempt == retries || is_late || signals.stop_request().is_some() {
                 return Ok(code);
             }
             let status = if code == own { status } else { ExitStatus::from_raw(code << 8) };
@@ -126,35 +135,34 @@ impl Job<'_> {
                 "{} failed ({status}); retry {attempt} of {retries}",
                 program.display()
             ));
-            self.mend()?;
+            self.crew.mend()?;
         }
     }
 
     /// Ranks that log their messages outlive a server, and need the store to go on.
     fn mend_under_ranks(&mut self) {
-        let has_ended = |server: &mut OwnServer| matches!(server.child.try_wait(), Ok(Some(_)));
-        if self.logging.is_some() && self.servers.iter_mut().any(has_ended) {
+        if self.logging.is_some() && self.crew.has_lost_server() {
             std::thread::sleep(AFTERSHOCK);
-            self.mend().unwrap_or_else(output::error);
+            self.crew.mend().unwrap_or_else(output::error);
         }
     }
 
     fn outwait_ranks(&mut self, signals: &mut Forwarder) {
-        let (Some(logging), store) = (self.logging.clone(), self.store.clone()) else { return };
+        let (Some(logging), store) = (self.logging.clone(), self.store) else { return };
         let goes_on = || {
             self.mend_under_ranks();
             signals.stop_request().is_none()
         };
-        logging.outwait(&store, goes_on);
+        logging.outwait(store, goes_on);
     }
 
     fn end_logging(&mut self, status: i32) -> Result<i32> {
         let Some(logging) = self.logging.clone() else { return Ok(status) };
         // What ended the launcher may have struck a server too.
-        logging.end(&self.store, status).or_else(|error| {
+        logging.end(self.store, status).or_else(|error| {
             output::note(format_args!("warning: {error}; trying again"));
             std::thread::sleep(AFTERSHOCK);
-            self.mend().and_then(|()| logging.end(&self.store, status))
+            self.crew.mend().and_then(|()| logging.end(self.store, status))
         })
     }
 
@@ -163,63 +171,37 @@ impl Job<'_> {
         let _ = admin::attempt(&self.store.dir, self.store.settings(), attempt);
     }
 
-    fn start_servers(&mut self, count: u32) -> Result<()> {
-        for Launched { child, messages } in launch(&self.store, count, Launcher::Run, self.this_command)? {
-            let (relaying, relayed) = mpsc::channel();
-            self.servers.push(OwnServer { child, relayed });
-            spawn(move || {
-                for line in messages.split(b'\n').map_while(io::Result::ok) {
-                    output::relay(&[&line[..], b"\n"].concat());
-                }
-                drop(relaying);
-            })?;
+    fn environment(&self) -> Result<Variables> {
+        let mut variables = self.variables.clone();
+        let places = self.crew.plan().map(|(plan, folder)| places::describe(plan, folder)).transpose()?;
+        let (ours, slurms): (Variables, Variables) =
+            places.into_iter().flatten().partition(|(name, _)| name.starts_with("MILLPOND_"));
+        variables.extend(ours);
+        if self.needs_forwarding {
+            variables.extend(open_mpi::forwarding(&variables));
         }
-        Ok(())
-    }
-
-    /// Returns whether any has ended.
-    fn forget_ended_servers(&mut self) -> bool {
-        let before = self.servers.len();
-        self.servers.retain_mut(|server| match server.child.try_wait() {
-            Ok(Some(status)) if !status.success() => {
-                output::note(format_args!(
-                    "the server died ({status}); going on with its buffer if that is left"
-                ));
-                false
-            }
-            ended => !matches!(ended, Ok(Some(_))),
-        });
-        self.servers.len() < before
-    }
-
-    /// Gives each buffer that is left a server again, and goes on without the nodes that are lost.
-    fn mend(&mut self) -> Result<()> {
-        let (ended, is_deserted) = (self.forget_ended_servers(), running(&self.store).is_empty());
-        if ended || is_deserted {
-            self.start_servers(is_deserted.into())?;
-        }
-        admin::recover(&self.store.dir, self.store.settings())
+        variables.extend(slurms);
+        Ok(variables)
     }
 
     /// Drains, and stops the servers if they are ours. False if one has reported a failure.
     fn finish(&mut self) -> Result<bool> {
-        let (dir, settings) = (&self.store.dir.clone(), &self.store.settings().clone());
-        if !self.servers.is_empty() {
-            self.mend()?;
+        let (dir, settings) = (&self.store.dir, self.store.settings());
+        let is_hasty = self.haste.hand_over();
+        if self.crew.has_servers()
+            && let Err(error) = self.crew.mend()
+        {
+            return self.crew.stop().and(Err(error));
         }
         self.announce(Attempt::Over);
-        // All at once, or the first to go would hand its records to the others. They report what fails.
-        if self.servers.len() > 1 && running(&self.store).len() == self.servers.len() {
-            let _ = admin::stop(dir, settings);
+        // Servers that have stopped can no longer say what they hold.
+        if is_hasty && admin::drain(dir, settings).is_err() {
+            self.haste.tell("could not drain");
         }
-        let mut failed = false;
-        self.servers.iter_mut().for_each(|server| drop(server.child.stdin.take()));
-        for OwnServer { mut child, relayed } in self.servers.drain(..) {
-            let status = child.wait().map_err(|cause| Error::io("cannot wait for the server", cause))?;
-            let _ = relayed.recv();
-            failed |= status.code() == Some(FAILURE);
+        if !self.crew.stop()? {
+            return Ok(false);
         }
         // A server that was killed, or one that the program embedded after it, may have left a buffer.
-        if failed { Ok(false) } else { admin::drain(dir, settings).map(|()| true) }
+        admin::drain(dir, settings).map(|()| true)
     }
 }
