@@ -21,6 +21,8 @@ help:
 	@echo 'make test-verbs the tests of libfabric over soft-RoCE, in a QEMU guest'
 	@echo 'make test-arm   the tests of the copy for 64-bit Arm, under QEMU'
 	@echo 'make install    the C library and the command, under PREFIX'
+	@echo 'make soak       an hour of all workloads on five servers, under faults'
+	@echo 'make fuzz       five minutes of libFuzzer for each family of decoders'
 	@echo 'make sim        10,000 seeds of the simulator'
 	@echo 'make sim-scale  simulate a commit of a million ranks'
 	@echo 'make bench      the benchmarks'
@@ -131,4 +133,4 @@ $(PACKAGE): pyproject.toml Cargo.toml Cargo.lock $(VENV)/created \
 	MATURIN_PEP517_ARGS='--profile $(CARGO_PROFILE)' $(VENV)/bin/pip install --quiet .
 	touch $@
 
--include bindings/c/c.mk bench/bench.mk
+-include bindings/c/c.mk bench/bench.mk tests/long.mk
