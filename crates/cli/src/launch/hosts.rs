@@ -7,8 +7,7 @@ use std::{
     path::Path,
 };
 
-use millpond::{Error, Result};
-use millpond_model::{bail, error, names::shorten};
+use millpond_model::{Error, Result, bail, error, names::shorten};
 
 pub const HOSTS_MAX: usize = 100_000;
 const SLOTS_MAX: u32 = 4096;
