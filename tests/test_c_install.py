@@ -1,6 +1,9 @@
 """What `make install` puts in a prefix, and that the header tells the truth about the library."""
 
+import os
 import re
+import shutil
+import subprocess
 
 import pytest
 
@@ -61,6 +64,8 @@ def test_the_library_exports_what_the_header_declares_and_no_more(prefix):
         "nm", "--dynamic", "--defined-only", "--format=just-symbols", prefix / "lib/libmillpond.so"
     )
     assert set(symbols.split()) == set(re.findall(r"(millpond_\w+)\(", header)) == set(exported_functions())
+    static = ["--extern-only", "--defined-only", "--format=just-symbols", prefix / "lib/libmillpond.a"]
+    assert set(output_of("nm", *static).split()) == set(exported_functions())
 
 
 def test_the_header_has_the_signatures_of_the_source(build, tmp_path):
@@ -107,22 +112,107 @@ def test_the_library_outlives_dlclose(prefix, build, spawn):
     spawn([build("unload.c", "-ldl", link=False), prefix / "lib/libmillpond.so.0"]).finish()
 
 
-@pytest.mark.usefixtures("prefix")
 def test_destdir_stages_an_install_for_another_prefix(tmp_path):
     install("PREFIX=/opt/pond", f"DESTDIR={tmp_path}/stage")
     staged = tmp_path / "stage/opt/pond"
-    assert {str(path.relative_to(staged)) for path in (tmp_path / "stage").rglob("*") if path.is_file()} == {
+    files = {str(path.relative_to(staged)) for path in (tmp_path / "stage").rglob("*") if path.is_file()}
+    assert {name for name in files if "/millpond_m_" not in name} == {
         "bin/millpond",
         "include/millpond.h",
         "include/millpond_mpi.h",
+        "include/millpond-fortran/millpond.mod",
+        *(f"lib/cmake/Millpond/Millpond{name}.cmake" for name in ("Config", "ConfigVersion", "Fortran")),
+        "lib/libmillpond.a",
+        "lib/libmillpond_fortran.a",
         "lib/libmillpond.so",
         "lib/libmillpond.so.0",
         f"lib/libmillpond.so.{millpond.__version__}",
         "lib/libmillpond_posix.so",
         "lib/libmillpond_rank.so",
-        "lib/pkgconfig/millpond.pc",
+        *(f"lib/pkgconfig/millpond{kind}.pc" for kind in ("", "-static", "-fortran")),
+        "share/millpond/LICENSE",
         *(f"share/millpond/fortran/{path.name}" for path in (ROOT / "bindings/fortran").iterdir()),
         *(f"share/millpond/mpi/{path.name}" for path in (ROOT / "preload/mpi").iterdir()),
     }
     assert pkg_config(staged, "--cflags") == ["-I/opt/pond/include"]
     assert millpond.__version__ in output_of(staged / "bin/millpond", "--version")
+
+
+def test_paths_stay_text(spawn, tmp_path):
+    name = """it's a "pond" #1 [x] `touch ran` é"""
+    install(f"PREFIX=/{name}", f"DESTDIR={tmp_path}/{name}", "MPICC=no-such-mpicc")
+    assert pkg_config(tmp_path / name / name, "--cflags") == [f"-I/{name}/include"]
+    assert spawn([tmp_path / name / name / "bin/millpond", "--version"]).finish()
+    assert not (ROOT / "ran").exists()
+
+
+def test_a_prefix_may_begin_with_a_tilde_be_relative_or_be_empty(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/someone")
+    for given, meant in [("~/pond", "/home/someone/pond"), ("pond/", f"{ROOT}/pond"), ("", "")]:
+        install(f"PREFIX={given}", f"DESTDIR={tmp_path}")
+        assert f"prefix={meant}\n" in (tmp_path / f"./{meant}/lib/pkgconfig/millpond.pc").read_text()
+
+
+def test_installing_again_removes_stale_sources_and_all_may_read(tmp_path):
+    stale = tmp_path / "share/millpond/mpi/stale.c"
+    stale.parent.mkdir(parents=True)
+    stale.touch()
+    output_of("make", "-C", ROOT, "--assume-old=c", "install", "MPICC=", f"PREFIX={tmp_path}", umask=0o077)
+    assert not stale.exists()
+    assert [path for path in tmp_path.rglob("*") if not path.stat().st_mode & 0o004] == []
+
+
+def path_without(folder, *missing):
+    """A PATH with all of the system's programs, but for those whose names hold one of these words."""
+    folder.mkdir()
+    for program in os.scandir("/usr/bin"):
+        if not any(word in program.name for word in missing):
+            (folder / program.name).symlink_to(program.path)
+    return str(folder)
+
+
+def make(*arguments, **variables):
+    command = ["make", "-C", ROOT, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
+
+
+def test_without_cargo_or_cmake_it_installs_what_is_built(tmp_path):
+    path = path_without(tmp_path / "bin", "cargo", "cmake")
+    variables = [f"PREFIX={tmp_path}/prefix", "MPICC="]
+    refused = make("install", *variables, PATH=path, CARGO_TARGET_DIR=str(tmp_path / "empty"))
+    assert refused.returncode and "nothing is built, and cargo is not on PATH" in refused.stderr
+    assert not (tmp_path / "prefix").exists()
+    assert make("install", *variables, PATH=path).returncode == 0
+    assert millpond.__version__ in output_of(tmp_path / "prefix/bin/millpond", "--version")
+
+
+@pytest.mark.parametrize("name", ["a;b", "a\\b"])
+def test_a_prefix_that_cmake_would_misread_is_refused(tmp_path, name):
+    refused = make("--assume-old=c", "install", f"PREFIX={tmp_path}/{name}")
+    assert refused.returncode and f"cannot install in {tmp_path}/{name}" in refused.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("missing", "variables", "message"),
+    [
+        (["cmake"], [], "CMake 3.20 or later, which is not on PATH"),
+        ([], ["CARGO=no-cargo"], "there is no program no-cargo; install Rust"),
+        ([], ["CARGO=false"], "built with cargo, and none runs here"),
+        (["cc", "clang"], [], "needs a C compiler, and there is none on PATH"),
+        ([], ["FC=no-fortran"], "FC names no-fortran, which is not a Fortran compiler"),
+    ],
+)
+def test_a_missing_tool_is_named(tmp_path, missing, variables, message):
+    path = path_without(tmp_path / "bin", *missing)
+    target = str(tmp_path / "target")
+    refused = make("c", f"CARGO={shutil.which('cargo')}", *variables, PATH=path, CARGO_TARGET_DIR=target)
+    assert refused.returncode and message in " ".join(refused.stderr.split())
+
+
+def test_without_a_fortran_compiler_the_rest_is_still_configured(tmp_path):
+    environment = os.environ | {"PATH": path_without(tmp_path / "bin", "fort", "f77", "f95", "flang")}
+    command = [shutil.which("cmake"), "-S", ROOT, "-B", "build", f"-DMILLPOND_CARGO={shutil.which('cargo')}"]
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert result.returncode == 0 and "installed as source only" in result.stderr
+    assert "libmillpond_fortran.a" not in (tmp_path / "build/cmake_install.cmake").read_text()

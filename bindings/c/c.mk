@@ -1,18 +1,22 @@
-# The C library, the preload libraries and the command: `make c` builds them, `make install PREFIX=… [DESTDIR=…]` installs them.
+# The C library, the Fortran module, the preload libraries and the command, through CMake.
+# `make c` builds them, and `make install PREFIX=… [DESTDIR=…] [FC=…] [MPICC=…]` installs them.
 
 CARGO ?= cargo
 PREFIX ?= /usr/local
-MPICC ?= $(shell command -v mpicc)
 
 .PHONY: c install
 
-c:
-	$(CARGO) build --profile $(CARGO_PROFILE) --locked -p millpond-c -p millpond-cli -p millpond-posix -p millpond-rank
-
-# Paths reach the script as variables, so the shell never reads them as code.
+# Paths reach the scripts as variables, so the shell never reads them as code.
+c install: export CARGO := $(CARGO)
+c install: export CMAKE_FOLDER = $(or $(CARGO_TARGET_DIR),target)/cmake-$(CARGO_PROFILE)
 install: export PREFIX := $(PREFIX)
 install: export DESTDIR := $(DESTDIR)
-install: export MPICC := $(MPICC)
+
+c:
+	@sh packaging/build.sh
+
 # Under sudo cargo is often not on PATH; what `make c` built is then installed as it is.
-install: $(if $(shell command -v $(CARGO)),c)
-	@sh bindings/c/install.sh
+install: $(if $(shell command -v '$(subst ','\'',$(CARGO))'),c)
+	@sh packaging/install.sh
+
+include packaging/packaging.mk

@@ -1,5 +1,7 @@
-"""Compiles the installed Fortran modules once, and programs against them."""
+"""Compiles programs against the installed Fortran module."""
 
+import shutil
+import subprocess
 from functools import cache
 from pathlib import Path
 
@@ -17,7 +19,10 @@ def modules(prefix, tmp_path_factory):
     """The folder with the compiled modules."""
     folder = tmp_path_factory.mktemp("modules")
     (installed,) = pkg_config(prefix, "--variable=fortrandir")
-    output_of("gfortran", *STRICT, "-c", f"{installed}/millpond.f90", cwd=folder)
+    shutil.copytree(prefix / "include/millpond-fortran", folder, dirs_exist_ok=True)
+    (folder / "millpond.o").write_bytes(
+        subprocess.check_output(["ar", "p", prefix / "lib/libmillpond_fortran.a"])
+    )
     output_of("mpifort", *STRICT, "-c", f"{installed}/millpond_mpi.f90", cwd=folder)
     output_of("gfortran", *STRICT, "-c", ROOT / "tests/fortran/checks.f90", cwd=folder)
     return folder

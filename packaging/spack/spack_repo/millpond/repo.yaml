@@ -1,0 +1,3 @@
+repo:
+  namespace: millpond
+  api: v2.2
