@@ -15,7 +15,7 @@ endif()
 
 # Cargo links with it, and compiles the C parts of its crates.
 if(NOT CMAKE_C_COMPILER AND NOT DEFINED ENV{CC})
-    find_program(any_c_compiler NAMES cc gcc clang)
+    find_program(any_c_compiler NAMES cc gcc clang NO_CMAKE_SYSTEM_PATH)
     if(NOT any_c_compiler)
         message(FATAL_ERROR "Millpond needs a C compiler, and there is none on PATH. Install one, or name it in CC.")
     endif()

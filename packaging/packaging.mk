@@ -9,12 +9,12 @@ wheel: $(VENV)/created
 	MATURIN_PEP517_ARGS='--profile $(CARGO_PROFILE)' $(VENV)/bin/pip wheel --quiet --no-deps --wheel-dir dist .
 
 # Apart from `make test`, since they compile everything again.
-test-packages: packaging-tools mpi-packages $(PACKAGE) $(VENV)/test.group
+test-packages: mpi-packages $(PACKAGE) $(VENV)/test.group
 	$(VENV)/bin/pytest --timeout=0 tests/packages/from_source.py $(PYTEST_ARGS)
 
-# A rule's own prerequisites come before those added here, but those of `mpi-packages` come before it.
+# Every target that tests has `mpi-packages` ahead of `c`, which needs CMake.
 mpi-packages: packaging-tools
 packaging-tools:
-	@scripts/debian-packages cmake ninja-build git python3-venv python3-numpy
+	@scripts/debian-packages cmake ninja-build git python3-pip python3-venv python3-numpy
 
 test-python: $(VENV)/lint.group
