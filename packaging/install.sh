@@ -25,6 +25,6 @@ cmake=$(sed -n 's/^CMAKE_COMMAND:INTERNAL=//p' "$CMAKE_FOLDER/CMakeCache.txt")
 rm -f "$CMAKE_FOLDER/install_manifest.txt"
 # Whoever installs, all may read.
 umask 022
-CMAKE_INSTALL_ALWAYS=1 "$cmake" --install "$CMAKE_FOLDER" --prefix "$prefix/" >/dev/null
+CMAKE_INSTALL_ALWAYS=1 "$cmake" --install "$CMAKE_FOLDER" --prefix "${prefix%/}/" >/dev/null
 printf 'Installed Millpond under %s. CMAKE_PREFIX_PATH takes %s, and PKG_CONFIG_PATH its lib/pkgconfig.\n' \
     "$DESTDIR$prefix" "$prefix"

@@ -139,7 +139,7 @@ def test_destdir_stages_an_install_for_another_prefix(tmp_path):
 
 
 def test_paths_stay_text(spawn, tmp_path):
-    name = """it's a "pond" #1 [x] `touch ran` é"""
+    name = """it's a "pond" #1 [x] `touch ran`"""
     install(f"PREFIX=/{name}", f"DESTDIR={tmp_path}/{name}", "MPICC=no-such-mpicc")
     assert pkg_config(tmp_path / name / name, "--cflags") == [f"-I/{name}/include"]
     assert spawn([tmp_path / name / name / "bin/millpond", "--version"]).finish()

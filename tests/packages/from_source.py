@@ -30,6 +30,7 @@ def builder():
         user.run('mkdir tools cargo; ln -s "$RUST/bin/cargo" "$RUST/bin/rustc" tools', RUST=rust)
         user.variables["PATH"] += f":{user.home}/tools"
         user.variables |= {"CARGO_HOME": user.home / "cargo", "CARGO_TARGET_DIR": user.home / "target"}
+        user.variables["MATURIN_PEP517_ARGS"] = f"--profile {user.variables.get('CARGO_PROFILE', 'release')}"
         yield user
 
 
@@ -68,6 +69,13 @@ def test_the_main_job_runs_from_a_wheel_of_the_source_archive(builder, unpacked)
     builder.run_python_job(builder.home / "wheel")
 
 
+def test_pip_installs_the_source_archive_with_no_network(builder, unpacked):
+    builder.run("python3 -m venv offline; offline/bin/pip install 'maturin<2' numpy")
+    script = '. "$HOME/offline/bin/activate"; pip install --no-build-isolation .'
+    builder.run(script, unpacked, offline=True)
+    builder.run_python_job(builder.home / "offline")
+
+
 def test_the_main_job_runs_from_pip_install_of_a_git_address(builder, unpacked):
     clone = builder.home / "clone"
     subprocess.run(["git", "clone", "--quiet", "--no-hardlinks", ROOT, clone], check=True)
@@ -75,8 +83,7 @@ def test_the_main_job_runs_from_pip_install_of_a_git_address(builder, unpacked):
     # The clone has no crates. With the archive's, those that are compiled stay so.
     config = (unpacked / ".cargo/config.toml").read_text().replace('"vendor"', f'"{unpacked}/vendor"')
     (builder.home / "cargo/config.toml").write_text(config)
-    profile = builder.variables.get("CARGO_PROFILE", "release")
     script, _ = snippets("install.md", "Python")
-    builder.run(script, clone, MATURIN_PEP517_ARGS=f"--profile {profile}")
+    builder.run(script, clone)
     shutil.rmtree(clone)
     builder.run_python_job(builder.home / "venv")
