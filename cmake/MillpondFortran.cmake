@@ -4,7 +4,10 @@
 function(_millpond_compile name source)
     set(sources "${Millpond_PREFIX}/share/millpond/fortran")
     set(modules "${CMAKE_CURRENT_BINARY_DIR}/${name}_modules")
-    add_library(${name} STATIC EXCLUDE_FROM_ALL "${sources}/${source}")
+    # The object is named after the source's path, and Ninja's rules do not survive a quote in that.
+    set(copy "${CMAKE_CURRENT_BINARY_DIR}/${name}.f90")
+    configure_file("${sources}/${source}" "${copy}" COPYONLY)
+    add_library(${name} STATIC EXCLUDE_FROM_ALL "${copy}")
     set_target_properties(${name} PROPERTIES
         Fortran_MODULE_DIRECTORY "${modules}" Fortran_FORMAT FREE POSITION_INDEPENDENT_CODE ON)
     target_include_directories(${name} PRIVATE "${sources}" PUBLIC "${modules}")
