@@ -30,6 +30,6 @@ def test_the_recipe_asks_for_the_versions_that_the_build_needs():
 
 def test_the_recipe_and_the_manual_name_options_that_cmake_has():
     files = "".join(path.read_text() for path in ROOT.glob("cmake/*.cmake"))
-    options = set(re.findall(r"(?:set|find_program)\((MILLPOND_\w+) ", files))
+    options = set(re.findall(r"\b(?:set|find_program)\((MILLPOND_\w+) ", files))
     assert set() < set(re.findall(r"MILLPOND_\w+", RECIPE)) <= options
     assert set(re.findall(r"MILLPOND_\w+", PAGE)) == options
