@@ -129,8 +129,10 @@ $(VENV)/%.group: pyproject.toml $(VENV)/created
 $(PACKAGE): pyproject.toml Cargo.toml Cargo.lock $(VENV)/created \
 		$(shell find crates bindings/python preload -name '*.[ch]' -o -name '*.rs' -o -name '*.py' -o -name '*.pyi' -o -name '*.toml')
 	@echo 'Building Millpond, which takes a few minutes the first time'
-	@rm -f $(VENV)/package-*
-	MATURIN_PEP517_ARGS='--profile $(CARGO_PROFILE)' $(VENV)/bin/pip install --quiet .
+	@rm -rf $(VENV)/package-* $(VENV)/wheel
+	MATURIN_PEP517_ARGS='--profile $(CARGO_PROFILE)' $(VENV)/bin/pip wheel --quiet --no-deps --wheel-dir $(VENV)/wheel .
+	@$(VENV)/bin/pip uninstall -qq --yes millpond
+	$(VENV)/bin/pip install --quiet $(VENV)/wheel/*.whl
 	touch $@
 
 -include bindings/c/c.mk bench/bench.mk tests/long.mk
