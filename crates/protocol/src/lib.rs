@@ -20,6 +20,7 @@ pub mod peer;
 mod ring;
 mod root;
 pub mod session;
+pub mod status;
 pub mod table;
 mod tally;
 pub mod vote;
