@@ -107,10 +107,10 @@ impl Catalog {
         }
         let objection = self.objection(&deal);
         let Deal { tx, steps, deeds, absent, partners, horizons } = deal;
-        let state = self.lanes.get_mut(&tx.lane).expect("it was just made");
         if let Some(error) = objection {
-            return state.abort(tx.seq, error.into());
+            return self.abort(tx.lane, tx.seq, error.into());
         }
+        let state = self.lanes.get_mut(&tx.lane).expect("it was just made");
         let tolerant = absent.is_some();
         state.prepare(tx.seq, absent.unwrap_or_default());
         let mut entries = Vec::new();
@@ -201,6 +201,7 @@ impl Catalog {
         joint: Option<u64>,
         effects: &mut Vec<Effect>,
     ) {
+        self.totals.note_commit(&steps);
         let patch = steps.extract_if(.., |(step, _)| step.stream == PATCHES).next();
         let written = deeds.iter().filter_map(Deed::written);
         let files = patch.map(|(patch, _)| self.edit_files(effects).take_patch(patch.serial, written));
@@ -276,6 +277,7 @@ impl Catalog {
             (Phase::InDoubt, _) => {
                 let error =
                     error!(Aborted, "a transaction with {} aborted: {reason}", joint.partners.others());
+                self.totals.note_abort(error.message());
                 tx.iter().for_each(|tx| self.conclude(tx, Err(error.clone().into())));
                 effects.extend(joint.steps.into_iter().map(|(step, _)| Effect::Removed(step)));
             }

@@ -16,6 +16,7 @@ mod stream;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod totals;
 pub mod wire;
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
@@ -49,6 +50,7 @@ pub struct Catalog {
     /// The serial of the last death that the journal has to know of.
     pub death: Serial,
     pub members: Members,
+    pub totals: crate::status::Totals,
     pub roster: Roster,
     pub streams: BTreeMap<String, Stream>,
     /// The steps, listed or not, whose records the servers keep.
@@ -168,7 +170,7 @@ impl Catalog {
                 self.claims.insert((tx, count), claimed);
             }
             Command::Service(endpoint, change) => self.services.apply(endpoint, change),
-            Command::Abort { lane, seq, failure } => self.lanes.entry(lane).or_default().abort(seq, failure),
+            Command::Abort { lane, seq, failure } => self.abort(lane, seq, failure),
             Command::Resume { lane, round, step } => {
                 if let Some(stream) = self.streams.get_mut(&lane.stream) {
                     stream.passed_over = self.serial;

@@ -52,6 +52,11 @@ impl Keeper {
         self.link.line.as_ref().is_some_and(|line| line.listed)
     }
 
+    /// That root, and its epoch.
+    pub fn root(&self) -> Option<(BufferId, u64)> {
+        self.link.line.as_ref().filter(|line| line.listed).map(|line| (line.root, self.link.epoch))
+    }
+
     pub fn is_standby(&self) -> bool {
         self.config.card.standby && !self.link.ever_rooted
     }

@@ -188,6 +188,8 @@ impl Keeper {
             voter: self.view().seat.is_some(),
             memory: self.config.memory_bytes,
             memory_used: in_memory.map(|record| record.item.len).sum(),
+            cluster: self.state.cluster.map(|cluster| cluster.to_string()),
+            spill: self.config.spill_bytes,
             spill_used: self.state.filed_bytes(Tier::Spill),
             overflow_used: self.state.filed_bytes(Tier::Overflow),
             clients: self.state.clients.values().filter(|client| !client.closed && !client.disowned).count()

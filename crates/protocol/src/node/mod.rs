@@ -12,6 +12,7 @@ mod buffer;
 mod inspect;
 mod job;
 mod office;
+mod outlook;
 mod relay;
 mod search;
 

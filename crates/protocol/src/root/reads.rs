@@ -156,6 +156,10 @@ impl Root {
                 && self.lots.due.is_empty()
                 && self.lots.later.is_empty()
                 && !self.lots.all.values().any(is_busy),
+            epoch: self.epoch,
+            totals: self.catalog().totals.clone(),
+            undecided: self.commits.pending.values().map(|all| all.len() as u64).sum(),
+            undrained_steps: self.drain.backlog_steps() as u64,
             undrained_bytes: undrained.fold(0, |sum, step| sum.saturating_add(step.bytes)),
             files_written: self.catalog().files.opened_to_write,
             drain_error: self.drain.trouble.as_ref().map(ToString::to_string),
