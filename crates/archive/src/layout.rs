@@ -71,6 +71,10 @@ impl Layout {
         self.hidden().join("servers")
     }
 
+    pub fn logs(&self) -> PathBuf {
+        self.hidden().join("logs")
+    }
+
     pub fn waiters(&self) -> PathBuf {
         self.hidden().join("waiters")
     }

@@ -15,6 +15,7 @@ mod heart;
 mod joint;
 mod journal;
 mod layout;
+mod logs;
 mod manifest;
 mod members;
 #[cfg(feature = "model")]

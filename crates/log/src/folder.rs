@@ -114,8 +114,13 @@ impl Folder {
 
     /// This user's folders for one path, whatever their store's id, and those set aside too.
     pub fn leftovers(memory_dir: &Path, path_hash: u64) -> Vec<PathBuf> {
+        Self::all(memory_dir).into_iter().filter(|path| Self::is_named_for(path, path_hash)).collect()
+    }
+
+    /// This user's folders for any path.
+    pub fn all(memory_dir: &Path) -> Vec<PathBuf> {
         let mut paths: Vec<_> = (std::fs::read_dir(memory_dir).into_iter().flatten().flatten())
-            .filter(|entry| Self::is_named_for(&entry.path(), path_hash))
+            .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(user_prefix().as_bytes()))
             .filter(|entry| entry.metadata().is_ok_and(|is| is.is_dir() && is.uid() == geteuid().as_raw()))
             .map(|entry| entry.path())
             .collect();
@@ -238,8 +243,12 @@ impl Folder {
     }
 }
 
+fn user_prefix() -> String {
+    format!("millpond-{}-", geteuid().as_raw())
+}
+
 fn name_prefix(path_hash: u64) -> String {
-    format!("millpond-{}-{path_hash:016x}-", geteuid().as_raw())
+    format!("{}{path_hash:016x}-", user_prefix())
 }
 
 fn byte(at: u64) -> Range<u64> {

@@ -12,18 +12,21 @@ mod folder;
 mod ledger;
 mod limits;
 mod locks;
+mod medium;
 mod pool;
 mod private;
 mod process;
 mod records;
 mod seat;
 mod spill;
+mod text;
 mod view;
 
 pub use files::Files;
 pub use folder::{Folder, Presence};
 pub use ledger::Ledger;
-pub use limits::{memory_bytes, own_pool_bytes};
+pub use limits::{job_bytes, memory_bytes, own_pool_bytes};
+pub use medium::{FileSystem, Medium};
 pub use pool::{Pool, page_bytes};
 pub use private::{create_private, replace_private};
 pub use process::{
@@ -32,6 +35,7 @@ pub use process::{
 pub use records::Records;
 pub use seat::Seat;
 pub use spill::{remove_orphaned_spills, spill_bytes};
+pub use text::printable;
 pub use view::{ArrayView, ArrayViewMut};
 
 /// CRC32C, with the processor's instructions where it has them.

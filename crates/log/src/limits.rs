@@ -46,7 +46,8 @@ fn rlimit(resource: Resource) -> u64 {
     getrlimit(resource).current.unwrap_or(u64::MAX)
 }
 
-fn job_bytes() -> u64 {
+/// The machine's memory, or less under a control group's limit.
+pub fn job_bytes() -> u64 {
     let (system, groups) =
         (rustix::system::sysinfo(), fs::read_to_string("/proc/self/cgroup").unwrap_or_default());
     cgroup_limit(Path::new("/sys/fs/cgroup"), &groups)

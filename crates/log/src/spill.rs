@@ -11,40 +11,19 @@ use std::{
 use millpond_model::{Error, Result, units::Size};
 use rustix::process::geteuid;
 
-use crate::{Folder, random_id};
+use crate::{FileSystem, Folder, Medium, random_id};
 
 pub(crate) const LINK: &str = "spill";
 const BACK_LINK: &str = "owner";
 const PREFIX: &str = "millpond-spill-";
 
-/// What `statfs` calls file systems that are memory or another machine's: tmpfs, ramfs, NFS, Lustre, GPFS, BeeGFS,
-/// Ceph, PanFS, SMB, CIFS, SMB2, 9P and FUSE.
-const UNFIT: [u32; 13] = [
-    0x0102_1994,
-    0x8584_58f6,
-    0x6969,
-    0x0bd0_0bd0,
-    0x4750_4653,
-    0x1983_0326,
-    0x00c3_6400,
-    0xaad7_aaea,
-    0x517b,
-    0xff53_4d42,
-    0xfe53_4d42,
-    0x0102_1997,
-    0x6573_5546,
-];
-
 /// The tier's size. Without a setting, `servers` share half of what is free on a disk of the node's own.
 pub fn spill_bytes(setting: Option<Size>, spill_dir: &Path, servers: u32) -> Result<u64> {
-    // The folder is made when it is first needed.
-    let existing = spill_dir.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
-    let about = rustix::fs::statfs(existing)
-        .map(|about| (about.f_type as u32, about.f_bavail.saturating_mul(about.f_bsize as u64)));
-    match (setting, about) {
+    match (setting, FileSystem::of(spill_dir)) {
         (Some(Size::Bytes(0)), _) | (None, Err(_)) => Ok(0),
-        (None, Ok((kind, free))) => Ok(if UNFIT.contains(&kind) { 0 } else { free / 2 / u64::from(servers) }),
-        (Some(size), Ok((_, free))) => Ok(size.of(free)),
+        (None, Ok(FileSystem { medium: Medium::Memory | Medium::Network, .. })) => Ok(0),
+        (None, Ok(disk)) => Ok(disk.free_bytes / 2 / u64::from(servers)),
+        (Some(size), Ok(disk)) => Ok(size.of(disk.free_bytes)),
         (Some(_), Err(cause)) => {
             Err(Error::io(format_args!("cannot use spill_dir {}", spill_dir.display()), cause))
         }

@@ -174,6 +174,7 @@ impl StepSource for Steps<'_> {
             bail!(Interrupted, "the drain of {step} was cancelled");
         }
         (self.progress)()?;
+        self.storage.bytes_written.fetch_add(out.len() as u64, Ordering::Relaxed);
         let Source { manifest, records } = &self.sources[&step.serial];
         let mut out = ArrayViewMut::from_bytes(out, manifest.meta.variables[variable].dtype, &region.count)?;
         let wanted = manifest.records_in(variable, region);

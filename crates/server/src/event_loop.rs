@@ -24,8 +24,11 @@ use mio::{Events, Interest, Poll, Token};
 
 use crate::{
     bulk::Bulk,
+    chronicle::Chronicle,
     jobs::{Storage, lock},
     lender::Call,
+    logbook::Scribe,
+    meter::Meter,
     sockets::{Kind, Socket, Sockets},
     start::Signs,
     tables::{Input, TableThread},
@@ -40,6 +43,7 @@ const PROBES_MAX: usize = 32;
 
 pub(crate) struct Parts {
     pub seat: Seat,
+    pub scribe: Scribe,
     pub node: Node,
     pub ledger: Ledger,
     pub storage: Storage,
@@ -58,10 +62,13 @@ pub(crate) struct EventLoop {
     ledger: Ledger,
     local: Listener,
     network: Option<Listener>,
+    scribe: Scribe,
     seat: Seat,
     poll: Poll,
     sockets: Sockets,
     node: Node,
+    meter: Meter,
+    chronicle: Chronicle,
     signs: Arc<Signs>,
     /// Where the next round of lock probes begins.
     probed_to: Option<ClientId>,
@@ -69,7 +76,7 @@ pub(crate) struct EventLoop {
 
 impl EventLoop {
     pub fn new(
-        Parts { seat, node, ledger, storage, mut network, poll, calls }: Parts,
+        Parts { seat, scribe, node, ledger, storage, mut network, poll, calls }: Parts,
         signs: Arc<Signs>,
     ) -> Result<Self> {
         let failed = |cause| Error::io("cannot start the server", cause);
@@ -82,6 +89,9 @@ impl EventLoop {
             (Arc::new(storage), Sockets::new(poll.registry().try_clone().map_err(failed)?));
         let (workers, bulk) = (Workers::new(storage.clone()), Bulk::new(storage.clone()));
         let mut own = Self {
+            meter: Meter::default(),
+            chronicle: Chronicle::new(storage.logbook.clone(), storage.card.buffer),
+            scribe,
             calls,
             workers,
             bulk,
@@ -125,7 +135,9 @@ impl EventLoop {
     fn serve(&mut self) -> Result<Ending> {
         let (mut events, mut ticked) = (Events::with_capacity(256), Instant::now());
         loop {
-            if let Some(ending) = self.act()? {
+            let ending = self.act()?;
+            self.chronicle.look(&self.node);
+            if let Some(ending) = ending {
                 return Ok(ending);
             }
             self.signs.leaving.store(self.node.is_leaving(), Ordering::Release);
@@ -155,6 +167,7 @@ impl EventLoop {
             if ticked.elapsed() >= self.node.tick_period() {
                 self.node.handle_elapsed(std::mem::replace(&mut ticked, Instant::now()).elapsed());
                 self.probe(PROBES_MAX);
+                self.chronicle.review(&self.node, self.meter.read(&self.storage.bytes_written));
                 self.bulk.expire(None);
                 // A connection that found no descriptor free brings no second event.
                 self.accept();
@@ -168,6 +181,8 @@ impl EventLoop {
             Call::Return(loan) => self.node.handle_return(loan),
             Call::Report(id, report) => {
                 self.workers.finished(id);
+                self.meter.end(id, &report);
+                self.chronicle.hear(&report);
                 self.node.handle_report(id, *report);
             }
             Call::Stock(stock) => self.node.handle_stock(*stock),
@@ -226,7 +241,7 @@ impl EventLoop {
                         self.bulk.expire(Some(id));
                     }
                     Output::Orders(orders) => self.tables.hand(Input::Orders(orders))?,
-                    Output::Warn(warning) => warn(warning),
+                    Output::Warn(warning) => self.storage.logbook.warn(warning),
                     Output::Stop(ending) => return Ok(Some(ending)),
                 }
             }
@@ -243,6 +258,7 @@ impl EventLoop {
     }
 
     fn begin(&mut self, id: JobId, job: Job) -> Result<Option<Report>> {
+        self.meter.begin(id, &job);
         match job {
             Job::Intake { record, len, from, into } if from.is_empty() => {
                 self.bulk.expect(id, record, len, into)
@@ -313,7 +329,8 @@ impl EventLoop {
 
     /// It is then over for this thread.
     fn hand_to_tables(&mut self, token: Token, input: impl FnOnce(Connection) -> Input) -> Option<()> {
-        self.tables.hand(input(self.sockets.remove(token)?.connection)).unwrap_or_else(warn);
+        let handed = self.tables.hand(input(self.sockets.remove(token)?.connection));
+        handed.unwrap_or_else(|error| self.storage.logbook.warn(error));
         None
     }
 
@@ -333,6 +350,7 @@ impl EventLoop {
             (Ok(ToServer::Status), _) => {
                 let mut status = self.node.status();
                 status.paths.extend(self.seat.folder().spill_folder());
+                status.counters = self.meter.read(&self.storage.bytes_written);
                 let ports = &self.storage.dialler.ports;
                 status.transport = ports.describe(&self.storage.provider);
                 status.fabric_bytes = ports.bytes_read();
@@ -406,14 +424,17 @@ impl EventLoop {
             mut sockets,
             node,
             signs,
+            scribe,
+            meter,
+            mut chronicle,
             ..
         } = self;
         signs.ending.store(true, Ordering::Release);
         drop((calls, local, network, workers, bulk, tables, ledger));
-        let Storage { site, card, .. } = &*storage;
+        let Storage { site, card, logbook, bytes_written, .. } = &*storage;
         // The log goes before the mark, so that a kill in between leaves no buffer that nobody may adopt.
         let is_needless = !matches!(ending, Ending::Keep(_)) || !node.is_enrolled();
-        let retired = is_needless && seat.discard_log().inspect_err(|error| warn(error)).is_ok();
+        let retired = is_needless && seat.discard_log().inspect_err(|error| logbook.warn(error)).is_ok();
         if let Some(epoch) = lock(&storage.epoch).as_mut().filter(|_| retired && ending == Ending::Dissolve) {
             site.directory
                 .journal()
@@ -422,9 +443,11 @@ impl EventLoop {
             site.directory
                 .remove_members_but(card)
                 .and(epoch.commit(&[Change::Mark(None)], &mut NoSteps))
-                .unwrap_or_else(warn);
+                .unwrap_or_else(|error| logbook.warn(error));
         }
         let _ = storage.resign();
+        chronicle.end(&ending, meter.read(bytes_written));
+        drop(scribe);
         if retired {
             let _ = site.directory.remove_member(card);
             seat.remove_folder().unwrap_or_else(warn);

@@ -50,6 +50,7 @@ impl FileSource for Patches<'_> {
             bail!(Interrupted, "the drain of files was cancelled");
         }
         (self.progress)()?;
+        self.storage.bytes_written.fetch_add(map.run_bytes(), Ordering::Relaxed);
         let (origins, _loan) = self.storage.origins(map.records.iter())?;
         self.reader.read_runs(&map.runs, &origins, map.runs[0].at, out).inspect_err(|error| {
             self.is_unreadable = matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Unavailable)

@@ -2,7 +2,10 @@
 
 use std::{
     io::Write,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicBool},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, AtomicU64},
+    },
 };
 
 use millpond_archive::{Depth, Epoch};
@@ -21,6 +24,7 @@ use crate::{
     Site,
     heartbeat::Heartbeat,
     lender::{Borrowed, Caller},
+    logbook::Logbook,
 };
 
 /// What is taken from the network before it is written to a file.
@@ -38,6 +42,9 @@ pub(crate) struct Storage {
     /// Its libfabric provider, or why it has none.
     pub provider: Result<String, String>,
     pub caller: Caller,
+    pub logbook: Logbook,
+    /// What drains have read here, to write it to the directory.
+    pub bytes_written: AtomicU64,
     pub epoch: Mutex<Option<Epoch>>,
     /// With its epoch's number.
     pub heartbeat: Mutex<Option<(u64, Heartbeat)>>,

@@ -2,6 +2,7 @@
 //! and the directory. It is the same whether a program embeds it or the command runs it.
 
 mod bulk;
+mod chronicle;
 mod contact;
 mod drain;
 mod event_loop;
@@ -10,6 +11,8 @@ mod heartbeat;
 mod jobs;
 pub mod leftovers;
 mod lender;
+mod logbook;
+mod meter;
 mod secret;
 mod site;
 mod sockets;
@@ -19,5 +22,5 @@ mod workers;
 
 pub use contact::ContactFile;
 pub use heartbeat::Watch;
-pub use site::{Roll, Site, Slot};
+pub use site::{Roll, Site, Slot, memory_dir, spill_dir};
 pub use start::{Control, Launch, Server};

@@ -126,6 +126,10 @@ impl Site {
         })
     }
 
+    pub(crate) fn log_path(&self, slot: u32) -> PathBuf {
+        self.directory.log_path(uid(), &self.node, slot)
+    }
+
     /// Where a new buffer goes.
     pub(crate) fn default_folder(&self, slot: u32) -> PathBuf {
         Folder::path_for(
@@ -215,11 +219,11 @@ fn own_folder(path: &Path) -> Result<Option<Folder>> {
     Folder::open(path).or_else(|error| if error.kind() == ErrorKind::Denied { Ok(None) } else { Err(error) })
 }
 
-pub(crate) fn memory_dir(settings: &Settings) -> Result<PathBuf> {
+pub fn memory_dir(settings: &Settings) -> Result<PathBuf> {
     absolute("memory_dir", settings.memory_dir.as_deref().unwrap_or(Path::new("/dev/shm")))
 }
 
-pub(crate) fn spill_dir(settings: &Settings) -> Result<PathBuf> {
+pub fn spill_dir(settings: &Settings) -> Result<PathBuf> {
     let temporary = Some(std::env::temp_dir()).filter(|path| path.is_absolute()).unwrap_or("/tmp".into());
     absolute("spill_dir", settings.spill_dir.as_deref().unwrap_or(&temporary))
 }

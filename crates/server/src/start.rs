@@ -9,8 +9,8 @@ use std::{
     thread::JoinHandle,
 };
 
-use millpond_log::{Files, Folder, Ledger, Pool, Seat, page_bytes, random_id, warn};
-use millpond_model::{BufferId, Error, ErrorKind, Result, ServerId, error};
+use millpond_log::{Files, Folder, Ledger, Pool, Seat, page_bytes, random_id};
+use millpond_model::{BufferId, Error, ErrorKind, Result, ServerId, error, units::format_bytes};
 use millpond_net::Listener;
 use millpond_protocol::{
     journal::Contents,
@@ -26,6 +26,7 @@ use crate::{
     jobs::Storage,
     leftovers,
     lender::{Call, Caller},
+    logbook::{Logbook, Scribe},
     secret,
     tables::shelves_in,
 };
@@ -78,8 +79,16 @@ impl Server {
         let id = ServerId(random_id());
         let Some(seat) = folder.take_seat(id)? else { return Ok(None) };
         let mut is_new = !folder.has_ledger();
-        match prepare(site, launch, id, &seat, &mut is_new) {
-            Ok(assemble) => Self::run(id, assemble(seat)).map(Some),
+        let scribe = Scribe::start(site.directory.clone(), site.log_path(launch.slot));
+        let how = if launch.embedded { "embedded in" } else { "as" };
+        let (version, pid, host) = (env!("CARGO_PKG_VERSION"), std::process::id(), millpond_log::host_name());
+        scribe
+            .logbook
+            .note(format_args!("server {id} of Millpond {version} starts {how} process {pid} on {host}"));
+        let prepared = prepare(site, launch, id, &seat, &scribe.logbook, &mut is_new);
+        match prepared.inspect_err(|error| scribe.logbook.note_trouble(format_args!("cannot start: {error}")))
+        {
+            Ok(assemble) => Self::run(id, assemble(seat, scribe)).map(Some),
             Err(error) if is_new => seat.remove_folder().and(Err(error)),
             Err(error) => Err(error),
         }
@@ -146,8 +155,9 @@ fn prepare(
     launch: Launch,
     id: ServerId,
     seat: &Seat,
+    logbook: &Logbook,
     is_new: &mut bool,
-) -> Result<impl FnOnce(Seat) -> Parts + use<>> {
+) -> Result<impl FnOnce(Seat, Scribe) -> Parts + use<>> {
     let (settings, directory) = (&site.settings, &site.directory);
     let key = secret::key(&secret::read(directory.root(), true)?);
     let address = millpond_net::listen_addresses(
@@ -165,7 +175,7 @@ fn prepare(
         .ok_or_else(|| "it has no network".to_owned())
         .and_then(|own| dialler.ports.warm(own.ips()[0]));
     let spill_bytes = millpond_log::spill_bytes(settings.spill, &site.spill_dir, launch.among)?;
-    let adopted = adopt(site, seat, directory.journal()?.contents())?;
+    let adopted = adopt(site, seat, directory.journal()?.contents(), logbook)?;
     *is_new = adopted.is_none();
     let (buffer, ledger, pool) = adopted.map_or_else(|| create(site, seat, launch), Ok)?;
 
@@ -182,6 +192,15 @@ fn prepare(
         Some(size) => millpond_log::own_pool_bytes(Some(size)),
         None => (memory_bytes / 4).max(TABLE_BYTES_MIN),
     };
+    logbook.note(format_args!(
+        "{} the buffer {}, of {}, and may spill {}",
+        if *is_new { "has made" } else { "has taken over" },
+        seat.folder().path().display(),
+        format_bytes(memory_bytes),
+        format_bytes(spill_bytes),
+    ));
+    let listening = address.map_or("no address".to_owned(), |address| address.to_string());
+    logbook.note(format_args!("listens on {listening}, and uses {}", dialler.ports.describe(&provider)));
     let storage = Storage {
         shelves: shelves_in(
             seat.folder(),
@@ -197,6 +216,8 @@ fn prepare(
         dialler,
         provider,
         caller,
+        logbook: logbook.clone(),
+        bytes_written: 0.into(),
         epoch: Mutex::default(),
         heartbeat: Mutex::default(),
     };
@@ -213,11 +234,16 @@ fn prepare(
         },
         buffer,
     );
-    Ok(move |seat| Parts { seat, node, ledger, storage, network, poll, calls })
+    Ok(move |seat, scribe| Parts { seat, scribe, node, ledger, storage, network, poll, calls })
 }
 
 /// The folder's log, if the journal marks its cluster. Any other is moved out of the way.
-fn adopt(site: &Site, seat: &Seat, contents: &Contents) -> Result<Option<(Buffer, Ledger, Pool)>> {
+fn adopt(
+    site: &Site,
+    seat: &Seat,
+    contents: &Contents,
+    logbook: &Logbook,
+) -> Result<Option<(Buffer, Ledger, Pool)>> {
     let log = Ledger::open(seat)
         .and_then(|log| log.map(|(ledger, frames)| Ok((Buffer::replay(&frames)?, ledger))).transpose());
     match log {
@@ -227,7 +253,7 @@ fn adopt(site: &Site, seat: &Seat, contents: &Contents) -> Result<Option<(Buffer
         }
         // No later try could read it, and the job can go on from the directory.
         Err(error) if error.kind() == ErrorKind::Corrupt => {
-            warn(error.advise("going on without the steps that had not drained"));
+            logbook.warn(error.advise("going on without the steps that had not drained"));
             seat.set_aside()?;
         }
         Err(error) if contents.mark.is_some() => {
@@ -245,7 +271,7 @@ fn adopt(site: &Site, seat: &Seat, contents: &Contents) -> Result<Option<(Buffer
             continue;
         }
         if leftover.may_hold_data() {
-            warn(format_args!(
+            logbook.warn(format_args!(
                 "{} holds {} that an earlier run left and that is not part of {} as it is now; \
                  `millpond clean --force` frees it",
                 leftover.path.display(),

@@ -3,6 +3,7 @@
 //! Every function fills `settings` from the environment, and only [`create`] and those that start servers make a store.
 
 pub mod copying;
+pub mod probes;
 mod servers;
 pub mod supervising;
 
@@ -20,13 +21,14 @@ use millpond_protocol::{
 pub use millpond_protocol::{
     journal::Flow,
     message::{Attempt, ServerStatus, StepListing, StreamListing},
+    status::{Counters, Totals},
 };
 use millpond_server::leftovers;
 pub use millpond_server::{Control, leftovers::Leftover};
 use millpond_table::file::TableFile;
 use serde::Serialize;
 pub(crate) use servers::statuses;
-pub use servers::{SLOT_TAKEN, Server, await_steady, vacant_slots};
+pub use servers::{SLOT_TAKEN, STATUS_WAIT_MAX, Server, await_steady, vacant_slots};
 
 use crate::{FileInfo, Store, access::Access, open};
 
@@ -201,7 +203,7 @@ pub fn status(path: &Path, settings: &Settings) -> Result<Status> {
     let stored = |joint: &Joint| {
         format!("a transaction with the store {} waits for a server of this one", joint.partners.others())
     };
-    let (undrained_bytes, in_doubt) = match servers.iter().find(|server| server.root) {
+    let (undrained_bytes, in_doubt) = match ServerStatus::root_among(&servers) {
         Some(root) => (root.undrained_bytes, root.in_doubt.clone()),
         None => (
             leftovers.iter().map(|left| left.undrained_bytes).max().unwrap_or(0),
@@ -209,6 +211,24 @@ pub fn status(path: &Path, settings: &Settings) -> Result<Status> {
         ),
     };
     Ok(Status { undrained_bytes, elsewhere: elsewhere(store, &servers)?, servers, in_doubt, leftovers })
+}
+
+/// Raises what is wrong with the variables, and prints their warnings now rather than at first use.
+pub fn check_settings(settings: &Settings) -> Result<()> {
+    open::settings(settings).and_then(|settings| millpond_transfer::check_transport(settings.transport))
+}
+
+/// The servers alone. It reads no more of the directory than their cards.
+pub fn servers(path: &Path, settings: &Settings) -> Result<Vec<ServerStatus>> {
+    servers::statuses(&open::site(path, settings, false)?)
+}
+
+/// As [`status`], for one who looks again and again. While there is a root, it does not look for leftovers.
+pub fn glance(path: &Path, settings: &Settings) -> Result<Status> {
+    let servers = servers(path, settings)?;
+    let Some(root) = ServerStatus::root_among(&servers) else { return status(path, settings) };
+    let (undrained_bytes, in_doubt) = (root.undrained_bytes, root.in_doubt.clone());
+    Ok(Status { undrained_bytes, in_doubt, servers, leftovers: Vec::new(), elsewhere: None })
 }
 
 /// Drains and stops the servers that are not embedded, and returns when they are gone. False if none ran.

@@ -19,7 +19,8 @@ use millpond_transfer::Dialler;
 use crate::open;
 
 const POLL_PERIOD: Duration = Duration::from_millis(10);
-const STATUS_WAIT_MAX: Duration = Duration::from_secs(2);
+/// A server that takes longer counts as unreachable.
+pub const STATUS_WAIT_MAX: Duration = Duration::from_secs(2);
 const ASKERS_MAX: usize = 64;
 
 /// How the error ends of a server whose slot another has.
@@ -120,16 +121,27 @@ pub(super) fn await_stop(site: &Site) -> Result<()> {
     Ok(())
 }
 
-/// Of every server that runs or may run. They are asked side by side, since some may not answer.
+/// Of every server that runs or may run.
 pub(crate) fn statuses(site: &Site) -> Result<Vec<ServerStatus>> {
+    ask_each(site, |card, folder| status_of(site, card, folder))
+}
+
+pub(super) fn status_of(site: &Site, card: &Card, folder: Option<&Folder>) -> ServerStatus {
+    let log = site.directory.log_path(card.uid, &card.node, card.slot).display().to_string();
+    ServerStatus { log, ..ask(site, card, folder).unwrap_or_else(|| ServerStatus::of(card, "unreachable")) }
+}
+
+/// Side by side, since some may not answer. Those on this node come with their folders.
+pub(super) fn ask_each<T: Send>(
+    site: &Site,
+    ask: impl Fn(&Card, Option<&Folder>) -> T + Sync,
+) -> Result<Vec<T>> {
     let roll = site.roll()?;
     let local = roll.slots.iter().filter_map(|slot| {
         Some((slot.card.as_ref().filter(|card| Some(card.server) == slot.server)?, Some(&slot.folder)))
     });
     let servers: Vec<_> = local.chain(roll.foreign.iter().map(|card| (card, None))).collect();
-    let status = |&(card, folder): &(&Card, Option<&Folder>)| {
-        ask(site, card, folder).unwrap_or_else(|| ServerStatus::of(card, "unreachable"))
-    };
+    let status = |&(card, folder): &(&Card, Option<&Folder>)| ask(card, folder);
     let ask_all = |servers: &[(&Card, Option<&Folder>)]| {
         std::thread::scope(|scope| {
             let askers: Vec<_> = servers
@@ -149,7 +161,8 @@ pub(crate) fn statuses(site: &Site) -> Result<Vec<ServerStatus>> {
     Ok(servers.chunks(ASKERS_MAX).flat_map(ask_all).collect())
 }
 
-fn ask(site: &Site, card: &Card, folder: Option<&Folder>) -> Option<ServerStatus> {
+/// Without a folder, over the network.
+pub(super) fn ask(site: &Site, card: &Card, folder: Option<&Folder>) -> Option<ServerStatus> {
     let connection = match folder {
         Some(folder) => Connection::connect(&folder.socket_path(card.server)).ok()??,
         None => {

@@ -6,7 +6,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use millpond_log::warn;
 use millpond_model::BufferId;
 use millpond_net::{Connection, Mailbox, Spin};
 use millpond_protocol::{
@@ -269,7 +268,7 @@ impl<'a> Driver<'a> {
                     .into_iter()
                     .for_each(|token| self.send(token, |post, _| post.send(&word))),
                 Output::Stock(stock) => self.storage.caller.call(Call::Stock(Box::new(stock))),
-                Output::Warn(warning) => warn(warning),
+                Output::Warn(warning) => self.storage.logbook.warn(warning),
             }
         }
         while let Some(token) = self.unflushed.pop_first() {
