@@ -1,17 +1,24 @@
 //! The `millpond` command. It is a library so that the Python package can offer it too.
 
 mod args;
+mod completions;
+mod doctor;
 mod launch;
 mod ls;
+mod metrics;
+mod odometer;
 mod output;
 mod posix;
 mod preload;
+mod progress;
 mod replay;
 mod run;
 mod serve;
 mod signals;
 mod sites;
 mod status;
+mod summary;
+mod top;
 mod upkeep;
 mod verify;
 
@@ -57,6 +64,10 @@ fn dispatch(action: Action, this_command: &[OsString]) -> Result<i32> {
         Action::Serve(serve) => serve::serve(serve, this_command),
         Action::Ls { store, stream, json } => ls::ls(&store, stream.as_deref(), json),
         Action::Status { store, json } => status::status(&store, json),
+        Action::Top(top) => return top::top(top),
+        Action::Metrics(metrics) => metrics::metrics(metrics),
+        Action::Doctor(doctor) => return doctor::doctor(doctor),
+        Action::Completions { shell } => completions::completions(shell),
         Action::Drain { store } => upkeep::drain(&store),
         Action::Stage { store, paths } => upkeep::stage(&store, &paths),
         Action::Clean { store, force } => upkeep::clean(&store, force),

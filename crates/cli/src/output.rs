@@ -2,10 +2,12 @@
 
 use std::{
     fmt::Display,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
+    time::Duration,
 };
 
 use millpond::{Error, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 
 pub fn print(line: impl Display) -> Result<()> {
@@ -28,7 +30,32 @@ pub fn error(message: impl Display) {
 }
 
 pub fn relay(bytes: &[u8]) {
+    crate::progress::aside(|| write_stderr(bytes));
+}
+
+/// With no regard for a progress bar.
+pub fn write_stderr(bytes: &[u8]) {
     let _ = io::stderr().write_all(bytes);
+}
+
+/// Whether it is one on which the cursor can be moved.
+pub fn is_terminal(stream: impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("TERM").is_some_and(|name| name != "dumb" && !name.is_empty())
+}
+
+/// For a command that would else print to nobody for long.
+pub fn reader_has_left() -> bool {
+    poll(&mut [PollFd::new(&io::stdout(), PollFlags::empty())], Some(&Timespec::default())) == Ok(1)
+}
+
+/// `0.4 s`, `12 s`, `3 min 20 s`, `2 h 5 min`.
+pub fn duration(time: Duration) -> String {
+    match time.as_secs() {
+        ..10 => format!("{:.1} s", time.as_secs_f64()),
+        seconds @ ..60 => format!("{seconds} s"),
+        seconds @ ..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
+        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+    }
 }
 
 /// `1 step`, `2 steps`.

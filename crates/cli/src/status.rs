@@ -4,6 +4,7 @@ use millpond::{
     Result,
     admin::{self, Leftover, units::format_bytes},
 };
+use millpond_log::printable;
 
 use crate::{args::Target, output};
 
@@ -12,7 +13,7 @@ pub fn status(store: &Target, json: bool) -> Result<()> {
     if json {
         return output::json(&status);
     }
-    let field = |name: &str, value: String| output::print(format_args!("{name:11}{value}"));
+    let field = |name: &str, value: String| output::print(format_args!("{name:11}{}", printable(&value)));
     if status.servers.is_empty() {
         field(
             "server",
@@ -23,6 +24,7 @@ pub fn status(store: &Target, json: bool) -> Result<()> {
         let how = if server.embedded { "embedded in process" } else { "process" };
         let root = if server.root && status.servers.len() > 1 { ", the root" } else { "" };
         field("server", format!("{}, {how} {} on {}{root}", server.state, server.pid, server.node))?;
+        field("log", server.log.clone())?;
         if !server.is_reached() {
             continue;
         }

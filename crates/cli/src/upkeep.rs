@@ -8,20 +8,20 @@ use millpond::{
 };
 use millpond_model::bail;
 
-use crate::{args::Target, output, status::describe};
+use crate::{args::Target, output, progress, status::describe};
 
 pub fn down(store: &Target) -> Result<()> {
     let dir = store.dir.display();
-    if admin::stop(&store.dir, store.settings())? {
+    if progress::during(store, || admin::stop(&store.dir, store.settings()))? {
         return output::print(format_args!("{dir} is drained and down"));
     }
     // A server that was killed leaves its buffer, and down means drained.
-    admin::drain(&store.dir, store.settings())?;
+    progress::during(store, || admin::drain(&store.dir, store.settings()))?;
     output::print(format_args!("{dir} is drained, and had no server to stop"))
 }
 
 pub fn drain(store: &Target) -> Result<()> {
-    admin::drain(&store.dir, store.settings())?;
+    progress::during(store, || admin::drain(&store.dir, store.settings()))?;
     output::print(format_args!("{} is drained", store.dir.display()))
 }
 

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod serving;
+mod watching;
 
 use std::{ffi::OsString, path::PathBuf};
 
@@ -8,6 +9,7 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, Parser, Subcommand};
 use millpond::admin::{Settings, settings::KNOWN};
 use millpond_forward::{CONNECTIONS_MAX, Peer};
 pub use serving::*;
+pub use watching::*;
 
 /// A transactional burst buffer that starts with the job
 #[derive(Parser)]
@@ -65,6 +67,12 @@ pub enum Action {
         #[command(flatten)]
         store: Target,
     },
+    /// Watch rates, tiers, the drain's backlog and pending transactions; q quits
+    Top(Top),
+    /// Print the servers' metrics for Prometheus, or serve them
+    Metrics(Metrics),
+    /// Check memory, folders, settings, the network and the servers, and say what to change; exit with 1 on a failure
+    Doctor(Doctor),
     /// Write all that is committed to the directory, also from a buffer that a crash left
     Drain {
         #[command(flatten)]
@@ -120,6 +128,8 @@ pub enum Action {
     Forward(Forward),
     /// Take in the steps and files that other sites forward, until SIGINT or SIGTERM
     Receive(Receive),
+    /// Print a script with which a shell completes this command
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -198,6 +208,10 @@ pub struct Flags {
 }
 
 impl Flags {
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
     /// The same settings for a child, which may have another working directory by the time it reads them.
     pub fn variables(&self) -> impl Iterator<Item = (String, OsString)> {
         self.given.iter().map(|(name, value)| {
