@@ -29,6 +29,13 @@ def cli(*args, check=True):
     return done
 
 
+def before_summary(stderr):
+    """What `millpond run` printed there, without its last line and any about the drain's progress."""
+    *lines, summary = stderr.splitlines(keepends=True)
+    assert " committed, " in summary, stderr
+    return "".join(line for line in lines if not line.startswith("millpond: draining: "))
+
+
 def listed_steps(path, stream):
     """What `millpond ls` says of each step, by number."""
     (listing,) = json.loads(cli("ls", path, stream, "--json").stdout)

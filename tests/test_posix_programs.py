@@ -9,6 +9,7 @@ import pytest
 
 from c.fixtures import output_of
 from posix_runs import LMP, MPIRUN, PROGRAMS, buffered_files, contents, go_on
+from support import before_summary
 
 pytest_plugins = ["posix_runs"]
 
@@ -118,7 +119,7 @@ def test_a_program_does_the_same_with_and_without_millpond(script, name):
             assert sizes == {name: len(expected[name][1]) for name in withheld}
             go_on(job)
         assert job.finish() == f"paused written\n{printed}paused read\n"
-        assert "millpond:" not in job.stderr
+        assert "millpond:" not in before_summary(job.stderr)
         left = contents(out)
         assert sorted(left) == sorted(expected)
         assert [name for name in left if left[name] != expected[name]] == [], f"on {servers}"

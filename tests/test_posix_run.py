@@ -16,7 +16,7 @@ from c.fixtures import output_of
 from mishaps import OWN_MOUNTS, status
 from networks import Network
 from posix_runs import buffered_files, contents, go_on
-from support import ROOT, cli, wait_for
+from support import ROOT, before_summary, cli, wait_for
 
 pytest_plugins = ["c.fixtures", "posix_runs"]
 
@@ -96,7 +96,7 @@ def test_the_users_preload_is_kept_and_the_servers_have_only_that(script):
     finally:
         go_on(job)
         job.finish()
-    assert job.stderr == ""
+    assert before_summary(job.stderr) == ""
 
 
 def test_patterns_choose_what_is_buffered_and_ls_and_status_show_it(script):
@@ -153,16 +153,17 @@ def test_it_warns_of_a_static_program_and_when_nothing_was_buffered(out):
     Path("main.c").write_text('#include <stdio.h>\nint main(void) { return !fopen("out/made", "w"); }\n')
     output_of("cc", "main.c", "-o", "dynamic")
     output_of("cc", "main.c", "-o", "static", "-static")
-    assert cli("run", out, "--posix", "--", "./dynamic").stderr == ""
+    assert before_summary(cli("run", out, "--posix", "--", "./dynamic").stderr) == ""
     for launcher in ([], ["env"]):
-        static, unused = cli("run", out, "--posix", "--", *launcher, "./static").stderr.splitlines()
+        said = cli("run", out, "--posix", "--", *launcher, "./static").stderr
+        static, unused = before_summary(said).splitlines()
         assert "warning: ./static is statically linked" in static
         assert "warning: nothing was buffered" in unused
 
 
 def test_the_warning_counts_only_this_runs_files(spawn, out):
     spawn(["millpond", "serve", out]).wait_for_output("serving")
-    assert cli("run", out, "--posix", "--", "cp", "/etc/passwd", out).stderr == ""
+    assert before_summary(cli("run", out, "--posix", "--", "cp", "/etc/passwd", out).stderr) == ""
     assert "nothing was buffered" in cli("run", out, "--posix", "--", "cat", out / "passwd").stderr
 
 
@@ -225,5 +226,5 @@ def test_the_manuals_commands_run(spawn, mpi_variables):
         job.finish()
     finally:
         cli("down", ".")
-    assert "millpond: " not in job.stderr
+    assert not re.search("millpond: (?!draining: |.* committed, )", job.stderr)
     assert Path("restart.20").stat().st_size == Path("restart.5").stat().st_size
