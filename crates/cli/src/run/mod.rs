@@ -20,9 +20,11 @@ use crate::{
     launch::{Launched, launch, running},
     output, posix,
     preload::{Variables, open_mpi},
+    progress,
     replay::Logging,
     serve::spawn,
     signals::Forwarder,
+    summary::Summary,
 };
 
 /// As a shell exits when it cannot start a program.
@@ -71,7 +73,8 @@ pub fn run(run: Run, this_command: &[OsString]) -> Result<i32> {
     }
     let mut signals = Forwarder::new().map_err(|cause| Error::io("cannot handle signals", cause))?;
     let written_before = posix.enabled.then(|| posix::files_written(&job.store)).flatten();
-    let status = job.attempts(retries, &command, &mut signals).unwrap_or_else(|error| {
+    let mut summary = Summary::begin(&job.store);
+    let status = job.attempts(retries, &command, &mut signals, &mut summary).unwrap_or_else(|error| {
         output::error(error);
         FAILURE
     });
@@ -79,15 +82,23 @@ pub fn run(run: Run, this_command: &[OsString]) -> Result<i32> {
         posix::warn_if_unused(&job.store, written_before);
     }
     let last_words = "interrupted; `millpond drain` waits for what has yet to drain";
-    let drained = signals.unless_interrupted(last_words, || job.finish()).unwrap_or_else(|error| {
+    let finish = || progress::during(&job.store.clone(), || job.finish(&mut summary));
+    let drained = signals.unless_interrupted(last_words, finish).unwrap_or_else(|error| {
         output::error(error);
         false
     });
+    summary.print(drained);
     Ok(if status == 0 && !drained { FAILURE } else { status })
 }
 
 impl Job<'_> {
-    fn attempts(&mut self, retries: u32, command: &[OsString], signals: &mut Forwarder) -> Result<i32> {
+    fn attempts(
+        &mut self,
+        retries: u32,
+        command: &[OsString],
+        signals: &mut Forwarder,
+        summary: &mut Summary,
+    ) -> Result<i32> {
         let (program, args) = command.split_first().expect("the parser requires a program");
         let mut attempt = 0;
         loop {
@@ -117,6 +128,7 @@ impl Job<'_> {
                 self.outwait_ranks(signals);
             }
             let code = self.end_logging(own)?;
+            summary.note(&self.store);
             if code == 0 || attempt == retries || signals.stop_request().is_some() {
                 return Ok(code);
             }
@@ -202,12 +214,13 @@ impl Job<'_> {
     }
 
     /// Drains, and stops the servers if they are ours. False if one has reported a failure.
-    fn finish(&mut self) -> Result<bool> {
+    fn finish(&mut self, summary: &mut Summary) -> Result<bool> {
         let (dir, settings) = (&self.store.dir.clone(), &self.store.settings().clone());
         if !self.servers.is_empty() {
             self.mend()?;
         }
         self.announce(Attempt::Over);
+        summary.note(&self.store);
         // All at once, or the first to go would hand its records to the others. They report what fails.
         if self.servers.len() > 1 && running(&self.store).len() == self.servers.len() {
             let _ = admin::stop(dir, settings);
