@@ -21,6 +21,7 @@ mod ring;
 mod root;
 pub mod ruling;
 pub mod session;
+pub mod status;
 pub mod table;
 mod tally;
 pub mod vote;

@@ -24,8 +24,10 @@ use crate::{
     launch::{Crew, running},
     output, posix,
     preload::{Variables, open_mpi},
+    progress,
     replay::Logging,
     signals::{self, Forwarder},
+    summary::Summary,
 };
 
 /// As a shell exits when it cannot start a program.
@@ -46,6 +48,7 @@ struct Job<'a> {
     crew: Crew<'a>,
     limit: Option<Limit>,
     haste: Haste,
+    summary: Summary,
 }
 
 pub fn run(run: Run, this_command: &[OsString]) -> Result<i32> {
@@ -76,7 +79,16 @@ pub fn run(run: Run, this_command: &[OsString]) -> Result<i32> {
         signals::wake_every(LOOK_PERIOD)?;
     }
     let needs_forwarding = posix.enabled || logging.is_some() || crew.plan().is_some() || limit.is_some();
-    let mut job = Job { store, variables, needs_forwarding, logging, crew, limit, haste };
+    let mut job = Job {
+        store,
+        variables,
+        needs_forwarding,
+        logging,
+        crew,
+        limit,
+        haste,
+        summary: Summary::begin(store),
+    };
     let written_before = posix.enabled.then(|| posix::files_written(store)).flatten();
     let status = job.attempts(retries, &command, &mut signals).unwrap_or_else(|error| {
         output::error(error);
@@ -86,11 +98,14 @@ pub fn run(run: Run, this_command: &[OsString]) -> Result<i32> {
         posix::warn_if_unused(store, written_before);
     }
     let last_words = "interrupted; `millpond drain` waits for what has yet to drain";
-    let drained = signals.unless_interrupted(last_words, || job.finish()).unwrap_or_else(|error| {
-        output::error(error);
-        false
-    });
+    let drained = signals
+        .unless_interrupted(last_words, || progress::during(store, || job.finish()))
+        .unwrap_or_else(|error| {
+            output::error(error);
+            false
+        });
     job.haste.end();
+    job.summary.print(drained);
     Ok(if status == 0 && !drained { FAILURE } else { status })
 }
 
@@ -125,6 +140,7 @@ impl Job<'_> {
                 self.outwait_ranks(signals);
             }
             let code = self.end_logging(own)?;
+            self.summary.note(self.store);
             let is_late = self.limit.as_ref().is_some_and(Limit::is_near);
             if code == 0 || attempt == retries || is_late || signals.stop_request().is_some() {
                 return Ok(code);
@@ -198,6 +214,7 @@ impl Job<'_> {
         if is_hasty && admin::drain(dir, settings).is_err() {
             self.haste.tell("could not drain");
         }
+        self.summary.note(self.store);
         if !self.crew.stop()? {
             return Ok(false);
         }
