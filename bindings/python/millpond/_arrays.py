@@ -7,15 +7,21 @@ import functools
 import reprlib
 import sys
 import warnings
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from . import _native
+from . import _dlpack, _native
 from ._errors import Invalid
 
+
+class SupportsDLPack(Protocol):
+    def __dlpack__(self) -> Any: ...
+
+
 Array: TypeAlias = NDArray[Any]
+Value: TypeAlias = ArrayLike | SupportsDLPack
 
 _ELEMENT_TYPES = _native.element_types()
 
@@ -71,17 +77,51 @@ def refuse_mask(value: Any, variable: str) -> None:
         raise Invalid(f'the array for "{variable}" has a mask; give its .filled(), or .data and .mask apart')
 
 
-def as_array(value: Any, variable: str) -> Array:
-    """`value` as an array, which shares its memory if it has any."""
-    if type(value) is np.ndarray:
-        return value
+def as_array(value: Any, variable: str) -> tuple[Array, str]:
+    """`value` as an array, which shares its memory if it has any on the host, and its element type.
+
+    A tensor of bfloat16 gives its bits, so that it needs no ml_dtypes.
+    """
+    if type(value) is not np.ndarray:
+        refuse_mask(value, variable)
+        try:
+            value, element = _convert(value)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise Invalid(f'the value for "{variable}" makes no array: {error}') from error
+        if element:
+            return value, element
+    return value, element_type(value.dtype, variable)
+
+
+def _convert(value: Any) -> tuple[Array, str | None]:
+    """The array, and its element type where the array's own may not tell."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, getattr(torch, "Tensor", ())):
+        return _from_torch(value, torch)
     if isinstance(value, bytes):
-        return np.frombuffer(value, np.uint8)
-    refuse_mask(value, variable)
-    try:
-        return np.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise Invalid(f'the value for "{variable}" makes no array: {error}') from error
+        return np.frombuffer(value, np.uint8), None
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value), None
+    if hasattr(value, "__dlpack__"):
+        try:
+            return _dlpack.to_array(value)
+        except (BufferError, RuntimeError, TypeError, ValueError):
+            # Arrow's booleans, for one, have no DLPack form.
+            if not (hasattr(value, "__array__") and _dlpack.is_on_host(value)):
+                raise
+    array = np.asarray(value)
+    # A buffer of C's char holds bytes, where a list of bytes objects is text.
+    is_chars = array.dtype == "S1" and isinstance(array.base, memoryview)
+    return array.view(np.uint8) if is_chars else array, None
+
+
+def _from_torch(tensor: Any, torch: Any) -> tuple[Array, str | None]:
+    """Its DLPack export would refuse a tensor with a gradient, and lose a pending negation."""
+    if type(tensor) is not torch.Tensor and hasattr(tensor, "device_mesh"):
+        raise TypeError("it is a DTensor; save it with millpond.torch, or put its to_local() as a block")
+    if tensor.dtype == torch.bfloat16:
+        return tensor.detach().resolve_neg().view(torch.int16).numpy(force=True), "bfloat16"
+    return tensor.numpy(force=True), None
 
 
 def fill_bytes(fill: Any, name: str, variable: str) -> bytes:

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from . import _arrays, _native
 from ._arguments import RANK_MAX, Lengths, Time, choice, integer, lengths, text, time_limit
-from ._arrays import Array
+from ._arrays import Array, Value
 from ._attrs import Attrs
 from ._errors import Invalid
 from ._scope import Scope, Scoped, abort_reason
@@ -70,7 +70,7 @@ class Writer(Scoped):
     def put(
         self,
         name: str,
-        array: ArrayLike,
+        array: Value,
         shape: Lengths | None = None,
         start: Lengths | None = None,
         *,
@@ -81,6 +81,7 @@ class Writer(Scoped):
         """Write `array` as the block at `start` of a variable of `shape`, or as the whole variable.
 
         The array may have any strides and byte order, and may be changed once the call returns.
+        It may be anything with DLPack or the buffer protocol; one on a device is first copied to the host.
         If several ranks put a whole variable, their contents must be equal.
 
         Args:
@@ -89,19 +90,17 @@ class Writer(Scoped):
             dims: A name for each axis.
             copy: If false, return at once; leave the array alone until `wait("copied")`.
         """
-        array = _arrays.as_array(array, text("a variable's name", name))
-        element = _arrays.element_type(array.dtype, name)
+        array, element = _arrays.as_array(array, text("a variable's name", name))
         self._native.put(name, array, element, _block(name, element, shape, start, fill, dims), bool(copy))
 
     def append(
-        self, name: str, array: ArrayLike, *, dims: str | Iterable[str] | None = None, copy: bool = True
+        self, name: str, array: Value, *, dims: str | Iterable[str] | None = None, copy: bool = True
     ) -> None:
         """Write any number of rows, or bytes. All are joined along the first axis, in rank order.
 
         `dims` and `copy` are as for `put`.
         """
-        array = _arrays.as_array(array, text("a variable's name", name))
-        element = _arrays.element_type(array.dtype, name)
+        array, element = _arrays.as_array(array, text("a variable's name", name))
         self._native.put(name, array, element, (True, None, None, None, _dims(dims)), bool(copy))
 
     def reserve(
