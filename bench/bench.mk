@@ -1,4 +1,4 @@
-# `make bench`, `bench-cluster`, `bench-transactions`, `bench-staging`, `bench-tables`, `bench-files` and `bench-replay`.
+# `make bench`, `bench-cluster`, `bench-transactions`, `bench-staging`, `bench-tables`, `bench-files`, `bench-replay` and `bench-torch`.
 # docs/benchmarks.md explains their variables.
 
 BENCH := build/bench
@@ -71,3 +71,5 @@ $(BENCH)/adios2: bench/adios2.c bench-peers
 
 $(BENCH)/sst: bench/sst.c bench-peers
 	@$(BENCH_CC) $(BENCH_PEER_FLAGS) -ladios2_c
+
+include bench/pytorch.mk
