@@ -8,17 +8,16 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed._shard.sharded_tensor import ShardedTensor
 from torch.distributed.checkpoint.default_planner import DefaultSavePlanner, create_default_local_save_plan
 from torch.distributed.checkpoint.metadata import TensorStorageMetadata
 from torch.distributed.checkpoint.planner import SavePlan
-from torch.distributed.tensor import DTensor
 
 from .._errors import Invalid
 from .._store import Store
 from .._stream import Stream
-from ._share import Share
+from ._share import Share, plain_tensor
 
-_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _PLAIN_VALUES = (bool, bytes, float, int, list, str, tuple, type(None))
 
 # By stream: what the last plan depended on, and this rank's share of it.
@@ -54,14 +53,18 @@ def plan(state: Mapping[str, Any], stream: Stream, group: Any) -> tuple[DefaultS
             )
         check_ranks(store, dist.get_world_size(group))
 
-    planner = DefaultSavePlanner()
+    planner = DefaultSavePlanner(flatten_sharded_tensors=False)
     planned = _last.setdefault(store, {})
     last = planned.get(stream.name)
     # A rank that fails must still meet the others, and tell them.
     failure: Exception | None = None
     outline = None
     try:
-        planner.set_up_planner(resolve_stateful(state))
+        planner.set_up_planner(resolved := resolve_stateful(state))
+        # That second pass over the state is for these alone.
+        if any(issubclass(kind, ShardedTensor) for kind in set(map(type, planner.state_dict.values()))):
+            planner.flatten_sharded_tensors = True
+            planner.set_up_planner(resolved)
         outline = (
             planner.mappings,
             [(key, _outline(key, value)) for key, value in planner.state_dict.items()],
@@ -86,13 +89,10 @@ def plan(state: Mapping[str, Any], stream: Stream, group: Any) -> tuple[DefaultS
 
 def _outline(key: str, value: Any) -> object:
     """All that a plan takes from a value. The common kinds have a short cut."""
-    kind = type(value)
-    if kind in _PLAIN_VALUES:
+    if type(value) in _PLAIN_VALUES:
         return None
-    if kind in _PLAIN_TENSORS:
-        return value.shape, value.dtype
-    if kind is DTensor and type(value._local_tensor) in _PLAIN_TENSORS:
-        return value._spec, value._local_tensor.dtype
+    if (tensor := plain_tensor(value)) is not None:
+        return tensor.dtype, tensor.shape, None if tensor is value else value._spec
     return create_default_local_save_plan({key: value}, False).items
 
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import torch
+from torch.distributed.checkpoint.default_planner import DefaultSavePlanner
 from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteItem
+from torch.distributed.tensor import DTensor
 
 from .. import _arrays, _native
 from .._errors import Invalid
 from .._writer import Writer
 from . import _format
 
+_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _WHOLE: _native._Placement = (False, None, None, None, None)
 
 
@@ -52,7 +55,7 @@ class Share:
         writer.append(_format.INDEX, self._index)
         with torch.no_grad():
             for item, name, placement in self._blocks:
-                data = planner.resolve_data(item)
+                data = _resolve(planner, item)
                 if item.tensor_data is None:
                     data = data.getvalue()
                 elif data.shape == item.tensor_data.chunk.sizes:
@@ -65,3 +68,17 @@ class Share:
                     )
                 array, element = _arrays.as_array(data, name)
                 writer._native.put(name, array, element, placement, copy)
+
+
+def plain_tensor(value: Any) -> torch.Tensor | None:
+    """An ordinary tensor itself, or an ordinary DTensor's shard. A planner takes far longer to find that."""
+    local = value._local_tensor if type(value) is DTensor else value
+    return local if type(local) in _PLAIN_TENSORS else None
+
+
+def _resolve(planner: SavePlanner, item: WriteItem) -> Any:
+    if type(planner) is DefaultSavePlanner:
+        tensor = plain_tensor(planner.state_dict[item.index.fqn])
+        if tensor is not None:
+            return tensor
+    return planner.resolve_data(item)
