@@ -19,6 +19,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from table import Row, show
+from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
 from torch.distributed.checkpoint.state_dict import get_state_dict
 from torch.distributed.tensor import DTensor
 
@@ -96,8 +97,11 @@ class Rank:
         with self.stream[self.number] as step:
             millpond.torch.load(state, step)
 
-    def to_files(self, writer: dcp.FileSystemWriter) -> Callable[[dict[str, Any]], None]:
-        future = dcp.async_save(self.state, storage_writer=writer, process_group=self.background)
+    def to_files(self, stager: DefaultStager | None) -> Callable[[dict[str, Any]], None]:
+        writer = dcp.FileSystemWriter(self.files, sync_files=False)
+        future = dcp.async_save(
+            self.state, storage_writer=writer, process_group=self.background, async_stager=stager
+        )
 
         def load(state: dict[str, Any]) -> None:
             future.result()
@@ -111,6 +115,8 @@ class Rank:
         """The samples of each way, and those of the copy."""
         samples, copies = defaultdict(list), []
         for turn in range(-WARM_UP_ROUNDS, rounds):
+            if dist.get_rank() == 0:
+                print(f"round {turn + 1} of {rounds}" if turn >= 0 else "warming up", file=sys.stderr)
             for name, way in ways.items():
                 self.number += 1
                 copied, _ = self.timed(self.warm_copy)
@@ -136,13 +142,13 @@ def run(rank: int, folder: Path, args: argparse.Namespace) -> None:
         # The server's threads have started by now, and so are not bound with this one.
         me.stream.resume()
         os.sched_setaffinity(0, [cores[rank % len(cores)]])
-        file_writer = functools.partial(dcp.FileSystemWriter, me.files, sync_files=False)
-        caching = file_writer(cache_staged_state_dict=True)
+        # Without pinned or shared memory, or a thread. Used again, it keeps its pages.
+        stager = DefaultStager(StagingOptions(False, False, False, False))
         targeted = {"`millpond.torch.save`": me.direct, "`async_save` to Millpond": me.through_async_save}
         others = {
             "`dcp.save` to Millpond, until committed": me.through_save,
-            "`async_save` to files": lambda: me.to_files(file_writer()),
-            "`async_save` to files, staging cached": lambda: me.to_files(caching),
+            "`async_save` to files": lambda: me.to_files(None),
+            "`async_save` to files, one stager for all": lambda: me.to_files(stager),
         }
         samples, copies = me.measure(targeted | others, args.rounds)
     if rank == 0:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -53,7 +52,10 @@ def storable(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().view(_UNSIGNED[tensor.dtype.itemsize])
 
 
-def index_line(key: str, dtype: torch.dtype | None, path: Sequence[str | int] | None) -> bytes:
+def index_line(key: str, dtype: torch.dtype | None, path: object) -> bytes:
+    # Another planner's data may be anything.
+    if not (isinstance(path, tuple) and all(isinstance(part, str | int) for part in path)):
+        path = None
     kind = BYTES if dtype is None else str(dtype).removeprefix("torch.")
     return json.dumps({"key": key, "type": kind, "path": path}).encode() + b"\n"
 

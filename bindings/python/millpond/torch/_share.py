@@ -10,6 +10,7 @@ from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteIte
 from torch.distributed.tensor import DTensor
 
 from .. import _arrays, _native
+from .._arrays import Array
 from .._errors import Invalid
 from .._writer import Writer
 from . import _format
@@ -43,31 +44,19 @@ class Share:
                 is_first = not any(data.chunk.offsets)
             self._blocks.append(_Block(item, _format.variable_name(key), placement))
             if is_first:
-                path = paths.get(key)
-                path = (
-                    path if isinstance(path, tuple) and all(isinstance(p, str | int) for p in path) else None
-                )
-                lines.append(_format.index_line(key, data and data.properties.dtype, path))
+                lines.append(_format.index_line(key, data and data.properties.dtype, paths.get(key)))
         self._index = b"".join(lines)
 
     def put(self, planner: SavePlanner, writer: Writer, copy: bool) -> None:
         writer.attrs[_format.VERSION_ATTRIBUTE] = _format.VERSION
         writer.append(_format.INDEX, self._index)
+        put = writer._native.put
         with torch.no_grad():
-            for item, name, placement in self._blocks:
-                data = _resolve(planner, item)
-                if item.tensor_data is None:
-                    data = data.getvalue()
-                elif data.shape == item.tensor_data.chunk.sizes:
-                    data = _format.storable(data)
-                else:
-                    planned = tuple(item.tensor_data.chunk.sizes)
-                    raise Invalid(
-                        f"this rank's shard of {item.index.fqn!r} has the shape {tuple(data.shape)}, "
-                        f"where its placement gives {planned}"
-                    )
-                array, element = _arrays.as_array(data, name)
-                writer._native.put(name, array, element, placement, copy)
+            # Every copy empties the caches, so the interpreter's work is several times faster before them.
+            views = [_view(planner, block) for block in self._blocks]
+            for block, view in zip(self._blocks, views, strict=True):
+                array, element = view or _as_array(planner.resolve_data(block.item), block)
+                put(block.name, array, element, block.placement, copy)
 
 
 def plain_tensor(value: Any) -> torch.Tensor | None:
@@ -76,9 +65,21 @@ def plain_tensor(value: Any) -> torch.Tensor | None:
     return local if type(local) in _PLAIN_TENSORS else None
 
 
-def _resolve(planner: SavePlanner, item: WriteItem) -> Any:
-    if type(planner) is DefaultSavePlanner:
-        tensor = plain_tensor(planner.state_dict[item.index.fqn])
-        if tensor is not None:
-            return tensor
-    return planner.resolve_data(item)
+def _view(planner: SavePlanner, block: _Block) -> tuple[Array, str] | None:
+    """None for what may take memory to resolve, such as a tensor on a device."""
+    if type(planner) is not DefaultSavePlanner:
+        return None
+    tensor = plain_tensor(planner.state_dict[block.item.index.fqn])
+    return _as_array(tensor, block) if tensor is not None and tensor.is_cpu else None
+
+
+def _as_array(data: Any, block: _Block) -> tuple[Array, str]:
+    planned = block.item.tensor_data
+    if planned is None:
+        return _arrays.as_array(data.getvalue(), block.name)
+    if data.shape != planned.chunk.sizes:
+        raise Invalid(
+            f"this rank's shard of {block.item.index.fqn!r} has the shape {tuple(data.shape)}, "
+            f"where its placement gives {tuple(planned.chunk.sizes)}"
+        )
+    return _arrays.as_array(_format.storable(data), block.name)
