@@ -151,6 +151,7 @@ def run(rank: int, folder: Path, args: argparse.Namespace) -> None:
             "`async_save` to files, one stager for all": lambda: me.to_files(stager),
         }
         samples, copies = me.measure(targeted | others, args.rounds)
+        os.sched_setaffinity(0, cores)
     if rank == 0:
         rows = {
             name: Row.of(name, times).beside("a warm copy", median(copies)) for name, times in samples.items()
