@@ -21,6 +21,9 @@ help:
 	@echo 'make test-verbs the tests of libfabric over soft-RoCE, in a QEMU guest'
 	@echo 'make test-arm   the tests of the copy for 64-bit Arm, under QEMU'
 	@echo 'make install    the C library and the command, under PREFIX'
+	@echo 'make wheel      the Python package, in dist/'
+	@echo 'make dist       a source archive that builds offline, in dist/'
+	@echo 'make test-packages  build those as a user who is not root'
 	@echo 'make soak       an hour of all workloads on five servers, under faults'
 	@echo 'make fuzz       five minutes of libFuzzer for each family of decoders'
 	@echo 'make sim        10,000 seeds of the simulator'
@@ -32,6 +35,7 @@ help:
 	@echo 'make bench-tables  those of tables, beside Redis, Cassandra and RocksDB'
 	@echo 'make bench-files  those of an unchanged program, beside tmpfs and the disk'
 	@echo 'make bench-replay  those of message logging, beside plain MPI'
+	@echo 'make bench-torch  those of PyTorch, beside async_save to files'
 	@echo 'make clean      remove what the other targets built'
 
 demo: $(PACKAGE) $(VENV)/demo.group
@@ -112,7 +116,7 @@ mpi-packages:
 		lammps libhdf5-openmpi-dev netcdf-bin python3-torch fio mpich libmpich-dev hpcc slurm-wlm munge openssh-server
 
 clean:
-	rm -rf target build $(VENV)
+	rm -rf target build dist $(VENV)
 
 # A Python environment with a pip that knows dependency groups. Depend on it after a `|`.
 $(VENV): $(VENV)/created

@@ -22,6 +22,10 @@ ELSEWHERE = {
     ("docs/c.md", "c"): "test_c.py",
     ("docs/fortran.md", "fortran"): "test_fortran.py",
     ("docs/posix.md", "sh"): "test_posix_run.py",
+    ("docs/watching.md", "sh"): "test_watching.py",
+    ("docs/install.md", "sh"): "packages/from_source.py",
+    ("docs/pytorch.md", "python"): "test_torch.py",
+    **{(f"docs/{it}.md", kind): "packages/users.py" for it in ("c", "fortran") for kind in ("sh", "cmake")},
 }
 PLAIN_SHELL = ["docs/cluster.md", "docs/command.md", "docs/first-job.md", "docs/replay.md", "README.md"]
 HERE = {
