@@ -21,6 +21,8 @@ pytest_plugins = ["c.fixtures", "fortran.fixtures", "replays", "slurms", "sshds"
 ELSEWHERE = {
     ("docs/c.md", "c"): "test_c.py",
     ("docs/fortran.md", "fortran"): "test_fortran.py",
+    ("docs/files.md", "c"): "test_c_files.py",
+    ("docs/files.md", "fortran"): "test_fortran_files.py",
     ("docs/posix.md", "sh"): "test_posix_run.py",
     ("docs/watching.md", "sh"): "test_watching.py",
     ("docs/install.md", "sh"): "packages/from_source.py",
