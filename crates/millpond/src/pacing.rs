@@ -95,8 +95,8 @@ fn best_interval(cost: Duration, mtbf: Duration) -> Duration {
 }
 
 impl Pacing {
+    /// It must not look for the replay layer: that takes the loader's lock, which a preloaded program may hold.
     pub fn new() -> Self {
-        let _aside = replay::aside();
         Self { opened: SystemTime::now(), series: Mutex::default(), deadline: Mutex::default() }
     }
 
