@@ -33,7 +33,7 @@ PLAIN_SHELL = ["docs/cluster.md", "docs/command.md", "docs/first-job.md", "docs/
 HERE = {
     "python": PAGES,
     "text": PAGES,
-    "c": ["docs/first-job.md"],
+    "c": ["docs/first-job.md", "docs/replay-checkpoints.md"],
     "fortran": ["docs/first-job.md"],
     "sql": ["docs/format-table.md"],
     "sh": [*PLAIN_SHELL, "docs/benchmarks.md", "docs/forwarding.md", "docs/slurm.md"],
@@ -88,6 +88,22 @@ def test_the_first_job_is_the_same_in_each_language(build, fortran, run_manual, 
     compile = fortran if language == "fortran" else lambda source, mpi: build(source, compiler="mpicc")
     run_manual("first-job.md", language, ".f90" if language == "fortran" else ".c", compile)
     assert drained_steps("out", "heat")[-1] == 500 and mpirun(1, "./simulate").finish() == "T = 500\n"
+
+
+def test_the_outline_of_a_checkpointing_rank_runs(build, logged, open_mpi):
+    (outline,) = blocks("docs/replay-checkpoints.md", "c")
+    Path("outline.c").write_text(f"""#include <millpond_mpi.h>
+    static void advance(double *T) {{ ++*T; }}
+    int main(void) {{
+        millpond_store *store; millpond_stream *heat; double T[1] = {{0}};
+        int64_t shape[] = {{1, 1}}, *start = NULL, *count = shape, *halo = NULL, step, last = 250;
+        MPI_Init(NULL, NULL);
+        {outline}
+        return millpond_close(store) || MPI_Finalize();
+    }}
+    """)
+    logged(open_mpi, 1, build(Path("outline.c").absolute(), compiler="mpicc")).finish()
+    assert drained_steps("out", "heat") == [0, 100, 200]
 
 
 @pytest.mark.parametrize("page", PLAIN_SHELL)
