@@ -51,6 +51,7 @@ lint: mpi-packages $(VENV)/lint.group
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 test-rust:

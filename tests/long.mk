@@ -13,8 +13,8 @@ COVERAGE := -Cpasses=sancov-module $(addprefix -Cllvm-args=-sanitizer-coverage-,
 # Naming the target keeps the flags from build scripts.
 fuzz: SECONDS ?= 300
 fuzz:
-	RUSTFLAGS='$(COVERAGE)' cargo build --release --manifest-path fuzz/Cargo.toml --target $(HOST) --target-dir build/fuzz
+	RUSTFLAGS='$(COVERAGE)' cargo build --release --locked --manifest-path fuzz/Cargo.toml --target $(HOST) --target-dir build/fuzz
 	for family in $(FUZZ); do mkdir -p build/fuzz/$$family; \
 		FUZZ=$$family build/fuzz/$(HOST)/release/millpond-fuzz build/fuzz/$$family -artifact_prefix=build/fuzz/$$family- \
-			-max_total_time=$(SECONDS) -timeout=10 -rss_limit_mb=1024 -verbosity=0 -print_final_stats=1 || exit; \
+			-max_total_time=$(SECONDS) -timeout=10 -rss_limit_mb=1024 -verbosity=0 -print_funcs=0 -print_final_stats=1 || exit; \
 	done
