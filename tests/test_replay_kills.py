@@ -140,7 +140,8 @@ def test_lammps_leaves_the_same_files(logged, mpi, seed):
 def test_hpcc_passes_its_own_checks(logged, mpi, seed):
     example = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
     Path("hpccinf.txt").write_text(example.read_text().replace("1000         Ns", "400          Ns"))
-    disturb(logged(mpi, RANKS, "hpcc", env=mpi.libraries()), seed, 3)
+    # RandomAccess exchanges whole buckets that it has filled in part, and their rest may differ in a replay.
+    disturb(logged(mpi, RANKS, "hpcc", flags=["--compare=envelopes"], env=mpi.libraries()), seed, 3)
     results = Path("hpccoutf.txt").read_text()
     assert "Success=1" in results and "FAILED" not in results
 
