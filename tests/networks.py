@@ -30,7 +30,7 @@ class Network:
 
     @staticmethod
     def _hold(spawn, prefix):
-        holder = spawn([*prefix, "sh", "-c", "echo ready; exec sleep 1000"])
+        holder = spawn([*prefix, "sh", "-c", "echo ready; exec sleep infinity"])
         holder.wait_for_output("ready")
         return holder
 

@@ -6,8 +6,10 @@ The seed fixes the faults and their lengths. Real processes never repeat their o
 import argparse
 import os
 import random
+import re
 import signal
 import sqlite3
+import subprocess
 import sys
 import time
 from collections import Counter
@@ -20,6 +22,7 @@ from soak import workloads
 from soak.facts import floor, noted
 from soak.faults import FAULTS
 from soak.hosts import NODES, PATIENCE, Site
+from soak.sabotage import SABOTAGES
 
 FINISH = "import millpond, sys\nwith millpond.open('out') as store: store.stream(sys.argv[1]).finish()"
 
@@ -108,7 +111,7 @@ def soak(options):
             node = site.root() if is_root else node
             print(f"{time.monotonic() - began:6.0f} s  {name} on n{node}{', the root' * is_root}", flush=True)
             time.sleep(draw.random())
-            FAULTS[name](site, random.Random(draw.random()), node)
+            (FAULTS.get(name) or SABOTAGES[name][0])(site, random.Random(draw.random()), node)
             struck[name] += 1
             site.settle()
         wind_down(site)
@@ -120,14 +123,26 @@ def soak(options):
     print(f"Every promise held through {struck.total()} faults. Writes acknowledged: {counts}")
 
 
+def sabotage(folder):
+    for name, (_, complaint) in SABOTAGES.items():
+        command = [sys.executable, "-m", "soak", folder / name, "--minutes=0", f"--faults={name}"]
+        said = subprocess.run(command, capture_output=True, text=True).stderr
+        found = re.search(f"(?m)^(?!  ).*({complaint}).*", said.partition("AssertionError")[2])
+        assert found, f"the soak has missed {name}:\n{said}"
+        print(f"{name} is caught: {found[0].strip(': ')}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="soak", description=__doc__)
     parser.add_argument("folder", type=Path, help="a new one, for the logs")
     parser.add_argument("--minutes", type=float, default=60, help="it goes on until each fault has struck")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", default=",".join(FAULTS))
+    parser.add_argument("--sabotage", action="store_true", help="show instead that its checks can fail")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.sabotage:
+        return sabotage(options.folder)
     if not options.inside:
         os.execvp(OWN_MOUNTS[0], [*OWN_MOUNTS, sys.executable, "-m", "soak", *sys.argv[1:], "--inside"])
     options.folder.mkdir(parents=True)

@@ -1,5 +1,6 @@
 """The soak's five hosts, with their servers and programs."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -109,6 +110,9 @@ class Site:
         excuses = {0, -9, EXCUSED, *([1] if name in ("forward", "receive") else [])}
         assert process.popen.poll() in {None, *excuses}, f"{process.log} has failed:\n{process.stderr}"
         assert not ALARMS.search(process.stderr), f"{process.log} has said:\n{process.stderr}"
+        if name not in ("server", "forward", "receive"):
+            others = re.sub(r"(?m)^(excused|millpond: warning): .*\n?", "", process.stderr)
+            assert not process.stdout + others, f"{process.log} has printed:\n{process.stdout}{others}"
 
     def on(self, node):
         return [process for (name, rank), process in self.programs.items() if PROGRAMS[name][rank] == node]
@@ -145,8 +149,11 @@ class Site:
         for node, server in self.servers.items():
             own = int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]) << 10
             assert own < SERVER_BYTES_MAX, f"the server on n{node} takes {own >> 20} MiB"
-            for folder in Path(f"memory{node}").glob("millpond-*"):
-                assert folder.stat().st_mode & 0o077 == 0, f"others can enter {folder}"
+            for path in Path(f"memory{node}").glob("millpond-*/**/*"):
+                with contextlib.suppress(FileNotFoundError):
+                    assert (path.stat().st_mode | path.parent.stat().st_mode) & 0o077 == 0, (
+                        f"others can reach {path}"
+                    )
 
     def end(self):
         for process in self._all:

@@ -60,7 +60,7 @@ def job(node, rank, size, attempt):
                     note("aborted", attempt, number)
                 raise
             raise_floor("state", number)
-            note("job", number)
+            note("job", number, attempt)
 
 
 def reader(node):
