@@ -26,24 +26,27 @@ pub use probes::Probe;
 pub use process::{Blow, Point, Process};
 pub use world::{FAILURE_TIMEOUT, Report, Setup, World};
 
-/// Whether the seed's workload is on tables.
+/// From this seed on, all workloads run together. Each seed below it has one.
+pub const TOGETHER: u64 = 1_000_000;
+
+/// Whether the seed has the workload on tables.
 pub fn has_tables(seed: u64) -> bool {
-    seed % 5 == 3
+    seed % 5 == 3 || seed >= TOGETHER
 }
 
-/// Whether it is on files.
+/// Whether it has the one on files.
 pub fn has_files(seed: u64) -> bool {
-    seed % 20 == 7
+    seed % 20 == 7 || seed >= TOGETHER
 }
 
-/// Whether it is a job whose ranks are started again.
+/// Whether it surely has a job whose ranks are started again.
 pub fn has_restarts(seed: u64) -> bool {
     seed % 20 == 11
 }
 
 /// Whether every node also has a program that reads the records which are served there, and outlasts a long partition.
 fn has_local_readers(seed: u64) -> bool {
-    seed % 15 == 13
+    seed % 15 == 13 && seed < TOGETHER
 }
 
 /// Runs the setup, workloads and faults that `seed` draws.
@@ -54,6 +57,9 @@ pub fn run(seed: u64, traced: bool) -> Report {
 /// The same, with servers that break a rule.
 pub fn run_sabotaged(seed: u64, traced: bool, sabotage: Option<Sabotage>) -> Report {
     World::run(seed, sabotage, traced, |world| async move {
+        if seed >= TOGETHER {
+            return workload::drive_together(&world).await;
+        }
         if has_tables(seed) {
             return workload::drive_tables(&world).await;
         }

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use millpond_sim::{Probe, Sabotage, has_files, has_restarts, has_tables, run, run_sabotaged};
+use millpond_sim::{Probe, Sabotage, TOGETHER, has_files, has_restarts, has_tables, run, run_sabotaged};
 
 #[test]
 fn seeds_keep_the_promises_and_reach_every_rare_path() {
@@ -80,6 +80,22 @@ fn ranks_that_are_started_again_keep_the_promises() {
 fn seeds_that_found_faults_pass() {
     for seed in [241, 721, 1107, 1837, 4610, 5862, 6529, 8441, 9635, 11265, 28407] {
         assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
+    }
+}
+
+#[test]
+fn all_workloads_together_keep_the_promises() {
+    for seed in TOGETHER + 1..TOGETHER + 20 {
+        assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
+    }
+}
+
+#[test]
+fn seeds_that_found_faults_in_all_workloads_together_pass() {
+    let seeds = [(924, "a client dies while it offers records of a step that has committed")];
+    for (offset, story) in seeds {
+        let seed = TOGETHER + offset;
+        assert_eq!(run(seed, false).violation, None, "{story}: `make sim SEED={seed}` shows the run");
     }
 }
 

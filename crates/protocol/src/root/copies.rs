@@ -164,7 +164,12 @@ impl Root {
         drops.into_iter().for_each(|(keeper, (records, manifest))| {
             self.tell(keeper, ToKeeper::Drop { records, manifest })
         });
-        lot.askers.into_keys().for_each(|(client, id)| self.reply(client, id, Ok(Answer::Done)));
+        lot.askers.into_keys().for_each(|request| self.dismiss_asker(request));
+    }
+
+    fn dismiss_asker(&mut self, (client, id): (ClientId, u64)) {
+        self.lots.asked.remove(&(client, id));
+        self.reply(client, id, Ok(Answer::Done));
     }
 
     /// Whether no step will read it: its client left without voting, or it repeats another rank's array.
@@ -296,7 +301,7 @@ impl Root {
         askers.entry(key).and_modify(|left| *left -= 1);
         if askers.get(&key) == Some(&0) {
             askers.remove(&key);
-            self.reply(record.client, id, Ok(Answer::Done));
+            self.dismiss_asker(key);
         }
     }
 

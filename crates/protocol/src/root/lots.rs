@@ -23,6 +23,9 @@ pub(super) struct Lots {
     /// What must be looked at now, and after `retry_at`. No record means all of the lot.
     pub due: BTreeSet<(TxKey, Option<RecordId>)>,
     pub later: BTreeSet<(TxKey, Option<RecordId>)>,
+    /// The lot of each request in some lot's `askers`. It may be decided: a client can offer records again until it
+    /// hears of that.
+    pub asked: BTreeMap<(ClientId, u64), TxKey>,
     pub retry_at: Duration,
     pub calm_at: Duration,
 }
@@ -143,6 +146,7 @@ impl Lots {
     /// A client waits for a record's copies. `offered` if it can send the record.
     pub fn ask(&mut self, item: Item, id: u64, offered: bool) {
         *self.lot(&item.tx).askers.entry((item.id.client, id)).or_default() += 1;
+        self.asked.insert((item.id.client, id), item.tx.clone());
         let spot = self.spot(item);
         spot.asker = Some((id, offered));
         // Word to send it may have been lost with the client's last connection.
@@ -189,13 +193,11 @@ impl Lots {
 
     /// Its requests will come again, or never.
     pub fn forget_asker(&mut self, client: ClientId) {
-        let open = self.undecided.iter().chain(self.due.iter().map(|due| &due.0));
-        for tx in open.cloned().collect::<Vec<_>>() {
-            let Some(lot) = self.all.get_mut(&tx) else { continue };
-            if lot.askers.extract_if((client, 0)..=(client, u64::MAX), |_, _| true).count() > 0 {
-                let own = RecordId { client, number: 0 }..=RecordId { client, number: u64::MAX };
-                lot.records.range_mut(own).for_each(|(_, spot)| spot.asker = None);
-            }
+        for (request, tx) in self.asked.extract_if((client, 0)..=(client, u64::MAX), |_, _| true) {
+            let lot = self.all.get_mut(&tx).expect("a lot that goes answers its askers");
+            lot.askers.remove(&request);
+            let own = RecordId { client, number: 0 }..=RecordId { client, number: u64::MAX };
+            lot.records.range_mut(own).for_each(|(_, spot)| spot.asker = None);
         }
     }
 }

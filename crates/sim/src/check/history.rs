@@ -34,6 +34,8 @@ pub struct History {
     pub reset: bool,
     /// So many nodes were lost that the catalog may have gone back in time.
     pub regressed: bool,
+    /// Faults have struck so many copies of a table or file that it may be lost.
+    pub has_struck_others: bool,
     /// Each stream's highest step and its highest whole one, from each time on.
     pub(super) highest: BTreeMap<String, Vec<(Duration, Highest)>>,
     /// The groups' runs that have committed to each stream, in order.

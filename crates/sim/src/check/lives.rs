@@ -147,7 +147,10 @@ impl World {
     /// A buffer is gone or counts no more, or its shelf of `only` one life is damaged.
     pub(crate) fn strike_tables(&self, buffer: BufferId, only: Option<LifeKey>) {
         for key in self.living_tables().into_iter().filter(|key| only.is_none_or(|only| only == *key)) {
-            self.records.borrow_mut().lives.get_mut(&key).expect("it lives").struck.insert(buffer);
+            let mut records = self.records.borrow_mut();
+            let life = records.lives.get_mut(&key).expect("it lives");
+            life.struck.insert(buffer);
+            self.history().has_struck_others |= life.is_damaged();
         }
     }
 

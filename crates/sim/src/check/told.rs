@@ -123,6 +123,11 @@ impl History {
         Ok(())
     }
 
+    /// Every writer hears of a loss, whoever wrote what is lost.
+    pub fn may_have_losses(&self) -> bool {
+        self.has_struck_others || self.commits.values().any(|commit| commit.damaged)
+    }
+
     /// A call has failed. `calm` says that no fault could be the cause, and `complete` that every rank that
     /// it could wait for had joined.
     pub fn failed(&self, error: &Error, calm: bool, complete: bool) -> Checked {
@@ -130,7 +135,7 @@ impl History {
             ErrorKind::Timeout => return NoHang.demands(!complete, || error.to_string()),
             // Programs make these mistakes. `undisturbed` finds the aborts that had no cause.
             ErrorKind::Aborted | ErrorKind::Exists | ErrorKind::Conflict => true,
-            ErrorKind::Corrupt => self.commits.values().any(|commit| commit.damaged),
+            ErrorKind::Corrupt => self.may_have_losses(),
             _ => false,
         };
         NoNeedlessFailure.demands(explained || !calm, || error.to_string())

@@ -93,7 +93,8 @@ impl Job {
     pub(super) async fn work(self: &Rc<Self>) {
         let world = &self.world;
         let mut stragglers = Vec::new();
-        for _ in 0..if world.setup.capacity > 1 << 20 { 1 } else { world.rng.within(1..=4) } {
+        for _ in 0..if world.setup.capacity > 1 << 20 { 1 } else { world.rng.within(1..=world.at_most(1, 4)) }
+        {
             world.dawdle(Duration::from_millis(400)).await;
             stragglers.extend(self.run_once().await);
         }
@@ -111,6 +112,7 @@ impl Job {
         }
         let (id, size) =
             (rng.within(0..=0xffff_ffff), if self.alone { 1 } else { rng.pick(&[1, 2, 2, 3, 4]) });
+        let size = size.min(world.at_most(2, 4) as u32);
         let run = Rc::new(self.draw_run(id, size));
         let first = world.any_node();
         let node = |rank: u32| {
@@ -167,7 +169,7 @@ impl Job {
                 Plan { partial, ..plan }.vary(rng, bytes, world.setup.capacity / 128, mistakes)
             })
         };
-        for _ in 0..rng.within(1..=if world.setup.capacity > 1 << 20 { 4 } else { 12 }) {
+        for _ in 0..rng.within(1..=if world.setup.capacity > 1 << 20 { 4 } else { world.at_most(4, 12) }) {
             let stream = rng.within(0..=count as u64 - 1) as usize;
             let waits = [Until::Committed, Until::Committed, Until::Drained];
             let until = if rng.one_in(patience) { rng.pick(&waits) } else { Until::Voted };

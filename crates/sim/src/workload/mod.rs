@@ -12,26 +12,24 @@ mod reader;
 mod resources;
 mod restarted;
 mod scribe;
+mod servers;
+mod together;
 mod value;
 
-use std::{cell::Cell, path::PathBuf, rc::Rc, time::Duration};
+use std::{cell::Cell, rc::Rc, time::Duration};
 
 pub(crate) use job::Job;
-use millpond_model::{DrainMode, Keep, StreamChange};
+use millpond_model::{DrainMode, Error, Keep, StreamChange};
 use millpond_protocol::message::{Request, Role};
 pub(crate) use office::drive_tables;
 pub(crate) use pipeline::drive_pipeline;
 pub use plan::{DTYPE, Form, Mode, Part, Plan, Sub, Variable};
 pub(crate) use restarted::drive_restarted;
 pub(crate) use scribe::drive_files;
+pub(crate) use together::drive_together;
 pub(crate) use value::{BADGES, COLORS, Value, key_of};
 
-use crate::{
-    Process, World,
-    check::{Invariant, nothing_left},
-    client::Client,
-    world::TIMEOUT,
-};
+use crate::{Process, World, client::Client};
 
 #[derive(Clone)]
 pub struct Stream {
@@ -56,6 +54,22 @@ impl World {
         Stream { name, options }
     }
 
+    /// How much a workload does at most. Beside all others it mostly does `less`, so that a seed stays short.
+    fn at_most(&self, less: u64, more: u64) -> u64 {
+        if self.seed < crate::TOGETHER || self.seed.is_multiple_of(32) { more } else { less }
+    }
+
+    /// Between two runs of a program.
+    async fn rest(&self, at_most: Duration) {
+        self.sleep(Duration::from_secs(1 - self.at_most(0, 1)) + self.rng.delay(at_most)).await
+    }
+
+    /// Shows the checkers an error of a program that uses all stores. Any may have the damage that explains it.
+    fn judge(&self, error: &Error, calm: bool, complete: bool) {
+        let verdicts = self.all().into_iter().map(|own| own.history().failed(error, calm, complete));
+        self.check(verdicts.reduce(Result::or).expect("there is a store"));
+    }
+
     /// Runs `main` as a process that then exits.
     pub(crate) fn launch(&self, process: &Rc<Process>, main: impl Future<Output = ()> + 'static) {
         let own = process.clone();
@@ -75,20 +89,31 @@ impl Client {
 
 /// Runs the jobs and readers that the seed draws, then a last run in fair weather, and a clean stop.
 pub(crate) async fn drive(world: &Rc<World>) {
+    let jobs = draw_jobs(world, &["a", "b"][..world.rng.pick(&[1, 1, 2])]);
+    world.start_up().await;
+    run_jobs(world, jobs).await;
+    world.steady().await;
+    world.stop(true).await;
+}
+
+fn draw_jobs(world: &Rc<World>, names: &[&'static str]) -> Vec<Rc<Job>> {
     let rng = &world.rng;
     let stream = |name: String| {
         world.stream(&name, rng.pick(&[None, Some(1), Some(1), Some(2), Some(3)]), rng.one_in(4))
     };
-    let mut jobs = Vec::new();
-    for name in ["a", "b"].into_iter().take(rng.pick(&[1, 1, 2])) {
+    let draw = |&name: &&'static str| {
         let streams = (0..rng.within(1..=2)).map(|position| stream(format!("{name}{position}"))).collect();
-        jobs.push(Rc::new(Job::draw(world, name, streams)));
-    }
-    world.start_up().await;
+        Rc::new(Job::draw(world, name, streams))
+    };
+    names.iter().map(draw).collect()
+}
+
+async fn run_jobs(world: &Rc<World>, jobs: Vec<Rc<Job>>) {
+    let rng = &world.rng;
     let streams: Vec<_> = jobs.iter().flat_map(|job| job.streams.clone()).collect();
     world.weather.streams.replace(streams.clone());
     let (working, mut readers) = (Rc::new(Cell::new(jobs.len())), Vec::new());
-    for position in 0..rng.pick(&[0, 1, 2, 3]) {
+    for position in 0..rng.pick(&[0, 1, 2, 3]).min(world.at_most(1, 3) as u32) {
         readers.push(match rng.one_in(2) {
             true => reader::launch(world, position, streams.clone(), working.clone()),
             false => follower::launch(world, position, rng.pick(&streams), working.clone()),
@@ -105,132 +130,6 @@ pub(crate) async fn drive(world: &Rc<World>) {
         });
     }
     world.until(|| working.get() == 0 && readers.iter().all(|reader| reader.is_dead())).await;
-    world.steady().await;
-    world.stop(true).await;
-}
-
-/// A run whose ranks died may have taken most embedded servers with it, which then fails the next.
-async fn excuse_lost_majorities(world: Rc<World>) {
-    if world.setup.nodes == 1 || world.setup.dedicated {
-        return;
-    }
-    loop {
-        let has_no_root = |server: Rc<crate::server::Shared>| {
-            !server.node.borrow().has_root()
-                || server.node.borrow_mut().status().root && !server.node.borrow_mut().status().steady
-        };
-        if !world.weather.is_calm_since(Duration::ZERO)
-            && world.nodes().iter().any(|node| node.log().is_some() && node.seat.get().is_none())
-            && world.nodes().iter().filter_map(|node| node.server()).any(has_no_root)
-        {
-            world.weather.disturb(world.now() + crate::FAILURE_TIMEOUT);
-        }
-        world.sleep(Duration::from_millis(100)).await;
-    }
-}
-
-impl World {
-    async fn start_up(self: &Rc<Self>) {
-        if self.setup.dedicated && (self.setup.nodes > 1 || self.rng.one_in(3)) {
-            self.mend().await;
-        }
-        self.spawn(None, excuse_lost_majorities(self.clone()));
-    }
-
-    /// Gives every log a server, once all programs have ended.
-    async fn steady(self: &Rc<Self>) {
-        self.until(|| {
-            self.weather.outages.get() == 0
-                && self.living().iter().all(|process| process.name.starts_with("server"))
-        })
-        .await;
-        self.weather.transient.set(true);
-        let deadline = self.now() + TIMEOUT;
-        while !self.is_steady() && self.now() < deadline {
-            self.mend().await;
-        }
-        self.check(
-            Invariant::NoHang.demands(self.now() < deadline, || "the cluster never becomes steady".into()),
-        );
-    }
-
-    /// The same for all stores, which then settle what they have in doubt.
-    async fn settle_all(&self) {
-        for world in self.all() {
-            world.steady().await;
-        }
-        self.await_joints().await;
-    }
-
-    async fn await_joints(&self) {
-        let (all, deadline) = (self.all(), self.now() + TIMEOUT);
-        let in_doubt = || {
-            let servers = all.iter().flat_map(|world| world.nodes()).filter_map(|node| node.server());
-            servers.flat_map(|server| server.node.borrow_mut().status().in_doubt).next()
-        };
-        self.until(|| in_doubt().is_none() || self.now() > deadline).await;
-        self.check(in_doubt().map_or(Ok(()), |doubt| Invariant::NoHang.broken(doubt)));
-    }
-
-    /// Stops all servers, and checks that nothing is left.
-    async fn stop(self: &Rc<Self>, drains_first: bool) {
-        let (admin, deadline) = (self.process("admin"), self.now() + TIMEOUT);
-        let stopped = async {
-            let client = Client::open(&admin, None).await?;
-            client.attach(Role::Reader).await?;
-            if drains_first {
-                client.call(Request::Drain { step: None }).await?;
-            }
-            if drains_first && !self.weather.latecomers.get() && self.weather.is_calm_since(Duration::ZERO) {
-                self.sleep(Duration::from_millis(400)).await;
-                self.check_tidy();
-            }
-            // Its home may stop before it can answer.
-            let _ = client.call(Request::Stop).await;
-            client.close().await
-        };
-        if let Err(error) = stopped.await {
-            let checked = self.history().failed(&error, true, true);
-            self.check(checked);
-        }
-        self.until(|| {
-            self.nodes().iter().all(|node| node.seat.get().is_none()) || self.now() > deadline + TIMEOUT
-        })
-        .await;
-        admin.kill();
-        self.reread_directory();
-        self.check(nothing_left(&self.leftovers()));
-        self.check(Invariant::NoLeak.demands(self.nodes().iter().all(|node| node.log().is_none()), || {
-            "a clean stop left a log".into()
-        }));
-    }
-
-    /// What is in the directory that should not be.
-    fn leftovers(&self) -> Vec<PathBuf> {
-        let (root, watcher) = (self.root(), self.watcher.borrow());
-        let newest = watcher.newest_epoch();
-        // The server that stops cannot tell whether the claimant of a later epoch still lives.
-        let is_later = |name: &str| name.split_once('-').and_then(|(epoch, _)| epoch.parse().ok()) > newest;
-        let is_left = |path: &PathBuf| {
-            let parts: Vec<_> =
-                path.strip_prefix(root).into_iter().flatten().filter_map(|part| part.to_str()).collect();
-            match parts[..] {
-                [".millpond", "staging", name] if is_later(name) => false,
-                [".millpond", "staging" | "servers" | "prepared" | "joint", _] => true,
-                [".millpond", ..] | [_, "zarr.json"] => false,
-                [stream, number] => !watcher
-                    .stored
-                    .iter()
-                    .any(|step| step.stream == stream && step.number.to_string() == number),
-                _ => false,
-            }
-        };
-        let mut left: Vec<_> = self.disk.borrow().dump().into_keys().filter(is_left).collect();
-        left.extend(
-            watcher.contents().and_then(|contents| Some(contents.mark.as_ref()?.card.folder.clone())),
-        );
-        left
-    }
 }
 
 /// How long a program computes between two calls, at most.

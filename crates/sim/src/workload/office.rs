@@ -70,32 +70,14 @@ pub(crate) async fn drive_tables(world: &Rc<World>) {
         own.start_up().await;
     }
     for millis in [world.rng.within(3000..=5000), 300].into_iter().take(world.rng.pick(&[1, 1, 2])) {
-        let (end, working) = (world.now() + Duration::from_millis(millis), Rc::new(Cell::new(0)));
-        let count = world.rng.within(2..=5) as usize;
-        for position in 0..count + if crate::has_local_readers(world.seed) { world.setup.nodes } else { 0 } {
-            let duties = [Duty::Read, Duty::Write, Duty::Write, Duty::Transact, Duty::Transact, Duty::Group];
-            let (office, working, duty) = (
-                office.clone(),
-                working.clone(),
-                position.checked_sub(count).map_or_else(|| world.rng.pick(&duties), Duty::ReadLocally),
-            );
-            working.update(|count| count + 1);
-            world.spawn(None, async move {
-                while office.world.now() < end {
-                    office.employ(format!("t{position}"), duty, end).await;
-                    office.world.dawdle(2 * FAILURE_TIMEOUT).await;
-                }
-                working.update(|count| count - 1);
-            });
-        }
-        world.until(|| working.get() == 0 && world.weather.has_cleared(world.now())).await;
+        office.work(Duration::from_millis(millis)).await;
         office.close().await;
     }
     world.check(world.check_joint_bonds());
 }
 
 impl Office {
-    fn draw(world: &Rc<World>) -> Self {
+    pub(super) fn draw(world: &Rc<World>) -> Self {
         let rng = &world.rng;
         // Only large records make a range that is copied or loaded in several pages.
         let (is_large, is_indexed) = (rng.one_in(24), !rng.one_in(4));
@@ -147,6 +129,30 @@ impl Office {
         Value { id: records.values_made, color: index_key(true), badge: index_key(may_be_unique), padding }
     }
 
+    /// One shift.
+    pub(super) async fn work(self: &Rc<Self>, time: Duration) {
+        let world = &self.world;
+        let (end, working) = (world.now() + time, Rc::new(Cell::new(0)));
+        let count = world.rng.within(2..=world.at_most(2, 5)) as usize;
+        for position in 0..count + if crate::has_local_readers(world.seed) { world.setup.nodes } else { 0 } {
+            let duties = [Duty::Read, Duty::Write, Duty::Write, Duty::Transact, Duty::Transact, Duty::Group];
+            let (office, working, duty) = (
+                self.clone(),
+                working.clone(),
+                position.checked_sub(count).map_or_else(|| world.rng.pick(&duties), Duty::ReadLocally),
+            );
+            working.update(|count| count + 1);
+            world.spawn(None, async move {
+                while office.world.now() < end {
+                    office.employ(format!("t{position}"), duty, end).await;
+                    office.world.rest(2 * FAILURE_TIMEOUT).await;
+                }
+                working.update(|count| count - 1);
+            });
+        }
+        world.until(|| working.get() == 0 && world.weather.has_cleared(world.now())).await;
+    }
+
     /// Runs a program once. True if it ended well.
     async fn employ(self: &Rc<Self>, name: String, duty: Duty, end: Duration) -> bool {
         let world = &self.world;
@@ -159,6 +165,7 @@ impl Office {
             ((duty == Duty::Group).then(|| world.id()), Default::default());
         let began_at = world.now();
         let calls = if matches!(duty, Duty::ReadLocally(_)) { 200 } else { world.rng.pick(&[10, 40, 200]) };
+        let calls = calls.min(world.at_most(10, 200));
         let crew = Rc::new(Crew {
             office: self.clone(),
             stream: world.stream(&format!("steps-{name}"), None, self.is_lazy),
@@ -195,7 +202,7 @@ impl Office {
     }
 
     /// Checks the tables at rest, and stops the servers.
-    async fn close(self: &Rc<Self>) {
+    pub(super) async fn close(self: &Rc<Self>) {
         let world = &self.world;
         world.settle_all().await;
         world.all().iter().for_each(|own| own.check(own.check_copies()));
@@ -320,9 +327,7 @@ impl Crew {
         let is_calm =
             world.weather.is_calm_since(self.began_at) && !is_guest && !lives.any(|life| life.is_damaged());
         drop(records);
-        let judge = |own: &Rc<World>| own.history().failed(error, is_calm, !self.is_split());
-        // Either store may have the damaged step that explains it.
-        world.check(world.all().iter().map(judge).reduce(Result::or).expect("there is a store"));
+        world.judge(error, is_calm, !self.is_split());
     }
 }
 

@@ -61,12 +61,22 @@ pub(crate) async fn drive_pipeline(world: &Rc<World>) {
         results.start_up().await;
     }
     world.start_up().await;
+    run_pipeline(world, results).await;
+    world.settle_all().await;
+    for world in world.all() {
+        world.stop(true).await;
+    }
+    world.check(world.check_workflow());
+}
+
+pub(super) async fn run_pipeline(world: &Rc<World>, results: Rc<World>) {
+    let rng = &world.rng;
     let raw = world.stream("raw", rng.pick(&[None, None, Some(1)]), rng.one_in(4));
     let (pipeline, names) =
         (Rc::new(Pipeline { world: world.clone(), results, raw }), &["x", "y"][..rng.pick(&[1, 1, 2])]);
     while !pipeline.enrol(names).await {}
     let (producing, analysers) = (Rc::new(Cell::new(true)), Rc::new(Cell::new(0)));
-    for position in 0..rng.within(1..=3) as usize {
+    for position in 0..rng.within(1..=world.at_most(1, 3)) as usize {
         let (pipeline, producing, analysers) = (pipeline.clone(), producing.clone(), analysers.clone());
         let (name, group) = (names[position % names.len()], rng.one_in(3).then(|| format!("team{position}")));
         analysers.update(|count| count + 1);
@@ -87,7 +97,6 @@ pub(crate) async fn drive_pipeline(world: &Rc<World>) {
     for name in names {
         while !pipeline.analyse(name, None, true).await {}
     }
-    pipeline.wind_up().await;
 }
 
 impl Pipeline {
@@ -157,15 +166,6 @@ impl Pipeline {
         }
         team.succeeded.get() == team.size()
     }
-
-    async fn wind_up(&self) {
-        let world = &self.world;
-        world.settle_all().await;
-        for world in world.all() {
-            world.stop(true).await;
-        }
-        world.check(world.check_workflow());
-    }
 }
 
 impl Team {
@@ -214,8 +214,7 @@ impl Team {
     fn judge(&self, error: &Error) {
         let world = &self.pipeline.world;
         let calm = world.weather.is_calm_since(self.began_at) && !self.incomplete.get();
-        let checked = world.history().failed(error, calm, calm || self.group.is_none());
-        world.check(checked);
+        world.judge(error, calm, calm || self.group.is_none());
     }
 
     /// False if there was nothing to claim.

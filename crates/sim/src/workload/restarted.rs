@@ -55,22 +55,30 @@ struct Log {
 }
 
 pub(crate) async fn drive_restarted(world: &Rc<World>) {
-    let rng = &world.rng;
-    let streams = [
-        world.stream("state", rng.pick(&[None, Some(1), Some(1), Some(2)]), rng.one_in(4)),
-        world.stream("probes", None, rng.one_in(4)),
-    ];
+    let streams = draw_streams(world);
     world.mend().await;
     world.weather.streams.replace(streams.to_vec());
-    for is_last in [false, false, true] {
+    run_restarted(world, streams).await;
+    world.steady().await;
+    world.stop(true).await;
+}
+
+pub(super) fn draw_streams(world: &World) -> [Stream; 2] {
+    let rng = &world.rng;
+    [
+        world.stream("state", rng.pick(&[None, Some(1), Some(1), Some(2)]), rng.one_in(4)),
+        world.stream("probes", None, rng.one_in(4)),
+    ]
+}
+
+pub(super) async fn run_restarted(world: &Rc<World>, streams: [Stream; 2]) {
+    for is_last in [false, false, true].into_iter().skip(3 - world.at_most(2, 3) as usize) {
         world.until(|| !is_last || world.weather.has_cleared(world.now())).await;
         if world.weather.outages.get() == 0 {
             world.mend().await;
         }
         Rc::new(Run::draw(world, streams.clone())).supervise().await;
     }
-    world.steady().await;
-    world.stop(true).await;
 }
 
 impl Run {
@@ -87,7 +95,8 @@ impl Run {
                 Plan { partial: false, subs: Vec::new(), ..plan }
             })
         };
-        let writes = (0..rng.within(2..=10)).flat_map(|iteration| [(1, iteration), (0, iteration)]);
+        let writes =
+            (0..rng.within(2..=world.at_most(3, 10))).flat_map(|iteration| [(1, iteration), (0, iteration)]);
         let writes = writes.filter(|_| !rng.one_in(3));
         let script =
             writes.map(|(stream, iteration)| (stream, plan(stream), iteration, rng.one_in(8))).collect();

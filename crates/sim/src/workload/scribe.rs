@@ -19,7 +19,7 @@ use crate::{
     client::Client,
 };
 
-struct Scribe {
+pub(super) struct Scribe {
     world: Rc<World>,
     /// All its files' names begin with this.
     prefix: String,
@@ -31,8 +31,15 @@ struct Scribe {
 }
 
 pub(crate) async fn drive_files(world: &Rc<World>) {
-    world.versions.borrow_mut().whole = Some([Vec::new()].into());
     world.start_up().await;
+    let scribes = run_scribes(world).await;
+    world.steady().await;
+    world.stop(world.rng.one_in(2)).await;
+    scribes.iter().for_each(|scribe| scribe.check_directory());
+}
+
+pub(super) async fn run_scribes(world: &Rc<World>) -> Vec<Rc<Scribe>> {
+    world.versions.borrow_mut().whole = Some([Vec::new()].into());
     let draw = |position| Scribe {
         world: world.clone(),
         prefix: format!("f{position}"),
@@ -40,15 +47,15 @@ pub(crate) async fn drive_files(world: &Rc<World>) {
         possible: RefCell::new(vec![Tree::new()]),
         caller: Cell::new(None),
     };
-    let scribes: Vec<_> = (0..world.rng.within(1..=3)).map(draw).map(Rc::new).collect();
+    let scribes: Vec<_> = (0..world.rng.within(1..=world.at_most(1, 3))).map(draw).map(Rc::new).collect();
     let working = Rc::new(Cell::new(scribes.len()));
     for scribe in &scribes {
         let (scribe, working) = (scribe.clone(), working.clone());
         world.spawn(None, async move {
             let world = &scribe.world;
             while world.now() < Duration::from_secs(4) {
-                scribe.run(world.rng.within(2..=12)).await;
-                world.dawdle(FAILURE_TIMEOUT).await;
+                scribe.run(world.rng.within(2..=world.at_most(6, 12))).await;
+                world.rest(FAILURE_TIMEOUT).await;
             }
             world.until(|| world.weather.has_cleared(world.now())).await;
             while !scribe.run(2).await {}
@@ -56,16 +63,17 @@ pub(crate) async fn drive_files(world: &Rc<World>) {
         });
     }
     world.until(|| working.get() == 0).await;
-    world.steady().await;
-    world.stop(world.rng.one_in(2)).await;
-    for scribe in &scribes {
-        let tree =
-            tree_in(&world.disk.borrow().duplicate().lose_power(|| false), world.root(), &scribe.prefix);
-        world.check(world.check_tree("the stopped store", &tree, &scribe.possible.borrow()));
-    }
+    scribes
 }
 
 impl Scribe {
+    /// The servers have stopped.
+    pub(super) fn check_directory(&self) {
+        let world = &self.world;
+        let tree = tree_in(&world.disk.borrow().duplicate().lose_power(|| false), world.root(), &self.prefix);
+        world.check(world.check_tree("the stopped store", &tree, &self.possible.borrow()));
+    }
+
     /// True if it ended well.
     async fn run(self: &Rc<Self>, calls: u64) -> bool {
         let world = &self.world;
@@ -83,8 +91,11 @@ impl Scribe {
             if let Err(error) = &worked {
                 // The last embedded server may stop under a writer that is not on its node.
                 let is_guest = world.setup.over_tcp && !world.setup.dedicated;
-                let is_calm =
-                    !is_guest && world.weather.is_calm_since(began_at) && !world.may_have_lost_files();
+                let is_loss = error.kind() == ErrorKind::Corrupt && world.history().may_have_losses();
+                let is_calm = !is_guest
+                    && !is_loss
+                    && world.weather.is_calm_since(began_at)
+                    && !world.may_have_lost_files();
                 // A server that stood still as it started finds itself fenced.
                 let is_odd = matches!(error.kind(), ErrorKind::Conflict | ErrorKind::NotFound)
                     && !error.message().contains("another has taken over")
