@@ -240,9 +240,7 @@ impl Client {
             return Ok(());
         }
         state.phase = Phase::Closing;
-        state.session.fail_open(false);
-        reserve::seal(shared, &mut state);
-        shared.publish(&mut state);
+        self.fail_open(&mut state);
         drop(state);
 
         let settled = if clean { self.settle(false) } else { Ok(()) };
@@ -278,6 +276,12 @@ impl Client {
             .flatten()
             .reduce(|first, later| first.advise(format_args!("also, {later}")))
             .map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn fail_open(&self, state: &mut State) {
+        state.session.fail_open(false);
+        reserve::seal(&self.shared, state);
+        self.shared.publish(state);
     }
 
     fn leave(&self, clean: bool, limit: Option<Duration>) -> Result<()> {

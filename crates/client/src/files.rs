@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use millpond_log::ArrayView;
-use millpond_model::{ClientId, DType, ErrorKind, Result, bail};
+use millpond_model::{ClientId, DType, ErrorKind, Result};
 use millpond_protocol::{
     file::{FileAnswer, FileMap, FileRequest},
     message::{Answer, Request},
@@ -14,6 +14,7 @@ use crate::{
     Client, Transaction,
     read::{DAMAGED_TRIES_MAX, RETRY_DELAY},
     transaction::copy,
+    unexpected,
 };
 
 /// How the tries at one read have gone.
@@ -32,7 +33,7 @@ impl Client {
     pub fn ask_file(&self, request: FileRequest) -> Result<Option<FileAnswer>> {
         match self.request(Request::File(Box::new(request)))? {
             Some((Answer::File(answer), _)) => Ok(Some(answer)),
-            Some((other, _)) => bail!(Corrupt, "the server answered a request about a file with {other:?}"),
+            Some((other, _)) => Err(unexpected(&other)),
             None => Ok(None),
         }
     }
@@ -99,12 +100,7 @@ impl Transaction {
         let copied = copy(shared, self.attachment.as_deref(), &mut block, &array, shared.interrupt);
         let mut state = shared.enter()?;
         copied.clone().err().into_iter().for_each(|error| state.session.fail(self.id, error));
-        state.session.conclude(block);
-        if state.session.is_open(self.id) {
-            shared.flush(&mut state)
-        } else {
-            shared.publish(&mut state)
-        }
+        self.conclude(&mut state, block);
         copied
     }
 

@@ -10,7 +10,7 @@ use millpond_protocol::{
     session::{Counts, DraftId, Layout, Session},
 };
 
-use crate::{Client, Transaction, reserve, shared::State};
+use crate::{Client, Transaction, shared::State, unexpected};
 
 impl Client {
     fn with_session<T>(&self, change: impl FnOnce(&mut Session) -> T) -> Result<T> {
@@ -39,7 +39,7 @@ impl Client {
             Some((Answer::Standing(lanes), _)) => {
                 self.with_session(|own| own.take_standing(lanes)).map(|()| true)
             }
-            Some((other, _)) => bail!(Corrupt, "the server answered a rank that rejoins with {other:?}"),
+            Some((other, _)) => Err(unexpected(&other)),
             None => Ok(false),
         }
     }
@@ -87,11 +87,7 @@ impl Client {
 
     /// The first thing that a close does.
     pub fn abort_open(&self) -> Result<()> {
-        let mut state = self.shared.enter()?;
-        state.session.fail_open(false);
-        reserve::seal(&self.shared, &mut state);
-        self.shared.publish(&mut state);
-        Ok(())
+        self.shared.enter().map(|mut state| self.fail_open(&mut state))
     }
 
     pub fn counts(&self, checkpoint: Option<&Transaction>) -> Option<Counts> {
@@ -132,7 +128,7 @@ impl Transaction {
     /// Makes a step that is about to be committed the rank's checkpoint. After an error it is still a step.
     pub fn put_snapshot(&self, rank: u32, snapshot: &[u8]) -> Result<()> {
         let id = self.client.with_session(|session| session.begin_snapshot(self.id))??;
-        let part = Self { client: self.client.clone(), id, attachment: self.attachment.clone() };
+        let part = self.part(id);
         part.put(&snapshot_of(rank), &ArrayView::from(snapshot), Layout::new())?;
         self.client.with_session(|session| session.make_checkpoint(self.id))
     }

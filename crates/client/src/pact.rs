@@ -7,10 +7,11 @@ use millpond_protocol::{
     deal::{Deed, Partners},
     message::{Answer, Claiming, Opened, Request},
     session::{Origin, Pact},
+    table::call::Owner,
     vote::Party,
 };
 
-use crate::{Asked, Client, Reply, Transaction};
+use crate::{Asked, Client, Reply, Transaction, shared::State, unexpected};
 
 /// A step that a transaction has claimed. It stays readable while `hold` lives.
 pub struct Claimed {
@@ -22,6 +23,19 @@ pub struct Claimed {
 impl Client {
     pub fn begin_pact(&self, pact: Pact) -> Result<Transaction> {
         self.open_draft(|| "a transaction".to_owned(), |session, _| session.begin_pact(pact))?
+    }
+
+    /// Waits for the transactions that this process has committed alone and that write tables, so that it reads
+    /// what it wrote.
+    pub fn settle_tables(&self) -> Result<()> {
+        let oldest = |state: &mut State| {
+            state.tabled.retain(|&id| state.session.is_due_alone(id));
+            state.tabled.first().copied()
+        };
+        while let Some(id) = self.shared.enter().map(|mut state| oldest(&mut state))? {
+            self.outwait(id, oldest)?;
+        }
+        Ok(())
     }
 }
 
@@ -48,11 +62,20 @@ impl Transaction {
 
     pub fn sub(&self, name: &str, party: Party, optional: bool) -> Result<Self> {
         let id = self.client.shared.enter()?.session.begin_sub(self.id, name, party, optional)?;
-        Ok(Self { client: self.client.clone(), id, attachment: self.attachment.clone() })
+        Ok(self.part(id))
     }
 
     pub fn add_deed(&self, deed: Deed) -> Result<()> {
         self.client.shared.enter()?.session.add_deed(self.id, deed)
+    }
+
+    pub fn owner(&self) -> Result<Owner> {
+        self.client.shared.enter()?.session.owner(self.id)
+    }
+
+    /// After its commit, for [`Client::settle_tables`].
+    pub fn note_tables(&self) -> Result<()> {
+        self.client.shared.enter().map(|mut state| state.tabled.push(self.id))
     }
 
     pub fn set_partners(&self, partners: Partners) -> Result<()> {
@@ -87,7 +110,7 @@ impl Transaction {
         let (mut asked, stream) = (self.client.ask(Request::Claim(claiming.clone()))?, &claiming.stream);
         match asked.as_mut().map(|asked| asked.wait(limit)).transpose()? {
             Some(Reply::Answer(Answer::Step(step))) => Ok(step.zip(asked)),
-            Some(Reply::Answer(other)) => bail!(Corrupt, "the server answered a claim with {other:?}"),
+            Some(Reply::Answer(other)) => Err(unexpected(&other)),
             Some(Reply::NotYet) => {
                 bail!(Timeout, "no step of {stream:?} came free within {:?}", limit.unwrap_or_default())
             }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use millpond_model::Result;
+use millpond_model::{Error, Result, error, names};
 use millpond_protocol::{message::Answer, session::Ticket};
 
 use crate::shared::Shared;
@@ -22,6 +22,14 @@ pub enum Reply {
     NoServer,
     /// The limit has passed, and the request still stands.
     NotYet,
+}
+
+pub fn unexpected(answer: &Answer) -> Error {
+    error!(
+        Corrupt,
+        "the server's answer does not fit the request: {}",
+        names::shorten(&format!("{answer:?}"))
+    )
 }
 
 impl Asked {

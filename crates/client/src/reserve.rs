@@ -4,11 +4,12 @@
 use std::{
     ptr::NonNull,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering},
     },
 };
 
+use millpond_log::lock;
 use millpond_model::{DType, Element, Extent, Result, bail, byte_count};
 use millpond_protocol::session::Layout;
 
@@ -141,7 +142,7 @@ impl Reserved {
         }
         let Some(pages) = &self.pages else { return Ok(compute(&mut [])) };
         drop(pages.shared.enter()?);
-        let _lent = pages.lent.lock().unwrap_or_else(PoisonError::into_inner);
+        let _lent = lock(&pages.lent);
         if pages.sealed.load(Ordering::Acquire) {
             bail!(Invalid, "the reserved array's step has been committed or aborted, so it cannot change");
         }

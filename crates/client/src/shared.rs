@@ -2,13 +2,13 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak, atomic::AtomicBool},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, Weak, atomic::AtomicBool},
     task::Poll,
     thread::JoinHandle,
     time::{Duration, Instant},
 };
 
-use millpond_log::{Files, Pace, Pool, Presence};
+use millpond_log::{Files, Pace, Pool, Presence, lock};
 use millpond_model::{BufferId, Error, Extent, RecordId, Result, Settings, Transport, bail, error};
 use millpond_net::Connection;
 use millpond_protocol::{
@@ -20,35 +20,10 @@ use millpond_protocol::{
 use millpond_transfer::Dialler;
 use mio::Waker;
 
-use crate::{Locator, bell::Bell, reserve::Pages, switchboard::Switchboard, tables::Satchel, worker::Worker};
-
-/// How often a blocked call lets the program interrupt it.
-const INTERRUPT_PERIOD: Duration = Duration::from_millis(50);
-
-/// Asks the program, now and then, whether a long call should end.
-#[derive(Clone, Copy)]
-pub struct Interrupt {
-    check: Option<fn() -> bool>,
-    asked_at: Option<Instant>,
-}
-
-impl Interrupt {
-    pub fn new(check: Option<fn() -> bool>) -> Self {
-        Self { check, asked_at: None }
-    }
-
-    /// The caller holds no lock, since the program's signal handlers may run.
-    pub fn check(&mut self) -> Result<()> {
-        let Some(check) = self.check else { return Ok(()) };
-        if self.asked_at.get_or_insert_with(Instant::now).elapsed() >= INTERRUPT_PERIOD {
-            self.asked_at = Some(Instant::now());
-            if check() {
-                bail!(Interrupted, "the call was interrupted");
-            }
-        }
-        Ok(())
-    }
-}
+use crate::{
+    Interrupt, Locator, bell::Bell, courier::Satchel, interrupt::INTERRUPT_PERIOD, reserve::Pages,
+    switchboard::Switchboard, worker::Worker,
+};
 
 pub(crate) struct Shared {
     state: Mutex<State>,
@@ -229,7 +204,7 @@ impl Shared {
 
     /// For the client's own threads, which a fork does not copy.
     pub fn state(&self) -> Guard<'_> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// For callers. A forked child must not touch the lock, which a thread that it lacks may hold.

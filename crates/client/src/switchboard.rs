@@ -8,11 +8,12 @@
 use std::{
     collections::BTreeMap,
     io,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard},
     thread::{self, Thread},
     time::{Duration, Instant},
 };
 
+use millpond_log::lock;
 use millpond_model::{Address, Result};
 use millpond_net::Spin;
 use millpond_protocol::table::{
@@ -24,7 +25,7 @@ use mio::{Events, Poll};
 
 use crate::{
     Interrupt,
-    tables::{SILENCE_MAX, SLICE},
+    courier::{SILENCE_MAX, SLICE},
     trunks::{Seat, Trunks},
 };
 
@@ -100,7 +101,7 @@ impl Switchboard {
     }
 
     fn board(&self) -> Guard<'_> {
-        self.board.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.board)
     }
 
     /// A holder of the lock may need this very core, and to sleep on it costs more than a call does.

@@ -81,18 +81,24 @@ impl Client {
 }
 
 impl Transaction {
+    /// The handle of a draft inside this one, which uses its lease.
+    pub(crate) fn part(&self, id: DraftId) -> Self {
+        Self { client: self.client.clone(), id, attachment: self.attachment.clone() }
+    }
+
     pub fn put(&self, name: &str, array: &ArrayView, layout: Layout) -> Result<()> {
         let (shared, mut block) = (&self.client.shared, self.declare(name, array, layout)?);
         let copied = copy(shared, self.attachment.as_deref(), &mut block, array, shared.interrupt);
-        let mut state = shared.enter()?;
+        self.conclude(&mut *shared.enter()?, block);
+        copied.map_err(|error| error.context(format_args!("cannot put {name:?}")))
+    }
+
+    /// After a block's copy.
+    pub(crate) fn conclude(&self, state: &mut State, block: Block) {
+        let shared = &self.client.shared;
         state.session.conclude(block);
         // Another thread may have committed meanwhile, and be waiting.
-        if state.session.is_open(self.id) {
-            shared.flush(&mut state)
-        } else {
-            shared.publish(&mut state)
-        }
-        copied.map_err(|error| error.context(format_args!("cannot put {name:?}")))
+        if state.session.is_open(self.id) { shared.flush(state) } else { shared.publish(state) }
     }
 
     pub fn put_later(

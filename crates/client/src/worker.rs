@@ -1,12 +1,12 @@
 use std::{
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex,
         mpsc::{Sender, channel},
     },
     thread::JoinHandle,
 };
 
-use millpond_log::Pace;
+use millpond_log::{Pace, lock};
 use millpond_model::{Result, bail};
 
 type Task = Box<dyn FnOnce() + Send>;
@@ -33,7 +33,7 @@ impl Worker {
 
     /// After `Ok`, tasks are run until [`Self::stop`].
     pub fn start(&self) -> Result<()> {
-        let mut stage = self.stage.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut stage = lock(&self.stage);
         match *stage {
             Stage::Unstarted => {
                 let (queue, tasks) = channel::<Task>();
@@ -50,7 +50,7 @@ impl Worker {
     /// The task is dropped if the worker cannot run.
     pub fn run(&self, task: impl FnOnce() + Send + 'static) {
         let _ = self.start();
-        let queue = match &*self.stage.lock().unwrap_or_else(PoisonError::into_inner) {
+        let queue = match &*lock(&self.stage) {
             Stage::Running(queue, _) => queue.clone(),
             _ => return,
         };
@@ -68,10 +68,7 @@ impl Worker {
 
     /// Returns when the tasks so far have run.
     pub fn stop(&self) {
-        let stage = std::mem::replace(
-            &mut *self.stage.lock().unwrap_or_else(PoisonError::into_inner),
-            Stage::Stopped,
-        );
+        let stage = std::mem::replace(&mut *lock(&self.stage), Stage::Stopped);
         if let Stage::Running(queue, thread) = stage {
             drop(queue);
             // A task may drop the program's last handle, and so close the store from this very thread.

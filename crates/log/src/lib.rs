@@ -30,7 +30,7 @@ pub use medium::{FileSystem, Medium};
 pub use pool::{Pool, page_bytes};
 pub use private::{create_private, replace_private};
 pub use process::{
-    Pace, fork_generation, host_name, is_own_thread, node_name, random_id, set_pace, spawn, warn,
+    Pace, fork_generation, host_name, is_own_thread, lock, node_name, random_id, set_pace, spawn, warn,
 };
 pub use records::Records;
 pub use seat::Seat;

@@ -7,7 +7,10 @@ use std::{
     hash::{BuildHasher, RandomState},
     mem::MaybeUninit,
     ptr,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering},
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
     thread::{self, JoinHandle},
     time::SystemTime,
 };
@@ -25,6 +28,11 @@ const STACK_BYTES: usize = 1 << 20;
 /// A thread that asks for shorter time slices than the running one preempts it on waking. Its share stays the same.
 /// Linux before 6.12 ignores this.
 const PROMPT_SLICE_NANOSECONDS: u64 = 100_000;
+
+/// Ignores poisoning, so that one thread's panic does not spread to the program's others.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// A number in `1..2^60`. No state is kept, so a forked child does not repeat its parent.
 pub fn random_id() -> u64 {

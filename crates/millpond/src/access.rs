@@ -2,16 +2,17 @@
 
 use std::{
     sync::{
-        Arc, Mutex, OnceLock, PoisonError,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
 };
 
-use millpond_archive::{Directory, Journal, StoredStep};
+use millpond_archive::{Directory, Journal};
+pub(crate) use millpond_client::unexpected;
 use millpond_client::{Client, Interrupt, Reply};
-use millpond_log::{fork_generation, warn};
-use millpond_model::{Error, ErrorKind, Result, StepKey, bail, error};
+use millpond_log::{fork_generation, lock, warn};
+use millpond_model::{Result, bail, error};
 use millpond_protocol::{
     journal::{Contents, StreamContents},
     message::{Answer, Join, Request, Role, StreamListing},
@@ -176,15 +177,10 @@ impl Access {
         }
     }
 
-    /// An error if the store was removed or replaced.
-    pub fn check_store(&self) -> Result<()> {
-        if self.host.site.is_afar() { Ok(()) } else { self.directory().check_current() }
-    }
-
     /// With only a contact, what needs the directory fails for want of a server.
     fn check_directory(&self) -> Result<()> {
         let client = self.client()?;
-        if !self.host.site.is_afar() {
+        if self.host.seen_directory().is_some() {
             return Ok(());
         }
         let unseen = || {
@@ -199,7 +195,7 @@ impl Access {
 
     fn journal<T>(&self, look: impl FnOnce(&Journal) -> T) -> Result<T> {
         self.check_directory()?;
-        let mut slot = self.journal.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = lock(&self.journal);
         let journal = match slot.take() {
             Some(mut journal) => journal.refresh().map(|()| journal)?,
             None => self.directory().journal()?,
@@ -228,21 +224,6 @@ impl Access {
                 .collect()
         })
     }
-
-    pub fn open_stored(&self, step: &StepKey) -> Result<StoredStep> {
-        self.directory().open_step(step).map_err(|error| self.explain(step, error))
-    }
-
-    /// A file that is missing or different is damage, unless its step has been removed meanwhile.
-    pub fn explain(&self, step: &StepKey, error: Error) -> Error {
-        let removed = error.kind() == ErrorKind::Corrupt
-            && self.contents(|contents| !contents.has(step)).unwrap_or(false);
-        let error = match removed {
-            true => error!(NotFound, "{step} has been removed, or its server has ended without draining it"),
-            false => error,
-        };
-        error.at_step(step.number)
-    }
 }
 
 impl Drop for Access {
@@ -253,12 +234,4 @@ impl Drop for Access {
             reader.close(true).unwrap_or_else(warn);
         }
     }
-}
-
-pub(crate) fn unexpected(answer: &Answer) -> Error {
-    error!(
-        Corrupt,
-        "the server's answer does not fit the request: {}",
-        millpond_model::names::shorten(&format!("{answer:?}"))
-    )
 }

@@ -3,12 +3,13 @@
 use std::{
     collections::BTreeMap,
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::{Duration, Instant},
 };
 
+use millpond_archive::Directory;
 use millpond_client::{Located, Locator, Wish};
-use millpond_log::Folder;
+use millpond_log::{Folder, lock};
 use millpond_model::{BufferId, Result, ServerId, Transport, bail};
 use millpond_net::Key;
 use millpond_protocol::journal::Card;
@@ -47,8 +48,23 @@ impl Host {
         Self { may_start: false, ..self }
     }
 
+    /// `None` if this node cannot see it, and has only the store's contact.
+    pub fn seen_directory(&self) -> Option<&Directory> {
+        (!self.site.is_afar()).then_some(&self.site.directory)
+    }
+
+    /// An error if the store was removed or replaced.
+    pub fn check_store(&self) -> Result<()> {
+        self.seen_directory().map_or(Ok(()), Directory::check_current)
+    }
+
+    /// Of the servers that run or may run.
+    pub fn cards(&self) -> Result<Vec<Card>> {
+        self.seen_directory().map_or_else(|| Ok(self.site.roll()?.foreign), Directory::cards)
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Servers that were started only for their logs need not wait for a client of their own.
@@ -191,9 +207,9 @@ impl Locator for Host {
         {
             return Ok(Located::Local(home.clone()));
         }
-        if wish.start && !self.site.is_afar() {
+        if wish.start {
             // Servers are found through the directory, where another store may have taken this one's place.
-            self.site.directory.check_current()?;
+            self.check_store()?;
         }
         let roll = self.site.roll()?;
         let vacant = || roll.slots.iter().filter(|slot| slot.server.is_none());

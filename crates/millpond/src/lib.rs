@@ -30,7 +30,6 @@
 mod access;
 #[doc(hidden)]
 pub mod admin;
-mod afar;
 #[doc(hidden)]
 pub mod deadline;
 mod file;

@@ -6,13 +6,14 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use millpond_log::lock;
 use millpond_model::{Result, Settings, units::FOREVER};
 use millpond_protocol::{
     message::{Answer, Request},
     ruling::{Question, Ruling},
 };
 
-use crate::{Store, access::unexpected, deadline::Deadline, replay, transaction::lock};
+use crate::{Store, access::unexpected, deadline::Deadline, replay};
 
 /// A ruling covers the calls of about this long at most, since they may slow down.
 const STRIDE_TIME_MAX: Duration = Duration::from_secs(2);

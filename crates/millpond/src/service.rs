@@ -74,10 +74,7 @@ impl Store {
     }
 
     pub(crate) fn card_of(&self, id: &str) -> Result<Card> {
-        let site = &self.access.host.site;
-        let mut cards =
-            if site.is_afar() { site.roll()?.foreign } else { site.directory.cards()? }.into_iter();
-        cards.find(|card| card.server.to_string() == id).ok_or_else(|| {
+        self.access.host.cards()?.into_iter().find(|card| card.server.to_string() == id).ok_or_else(|| {
             let (id, path) = (names::shorten(id), self.path().display());
             error!(NotFound, "{path} has no server with the id {id:?}; `millpond status` lists them")
         })

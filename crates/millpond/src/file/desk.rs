@@ -9,11 +9,11 @@ use std::{
 
 use millpond_archive::Directory;
 use millpond_client::Client;
+use millpond_log::lock;
 use millpond_model::{Error, Result, error};
 use millpond_protocol::file::{FileAnswer, FileChange, FileRequest};
 
 use super::{handle::Handle, outbox::Outbox};
-use crate::transaction::lock;
 
 pub(crate) struct Desk {
     pub(super) client: Client,

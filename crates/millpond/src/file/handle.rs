@@ -10,6 +10,7 @@ use std::{
 };
 
 use millpond_archive::stamp_at;
+use millpond_log::lock;
 use millpond_model::{Error, FilePath, Result, bail};
 use millpond_protocol::file::{
     Alteration, FileAnswer, FileChange, FileId, FileRequest, FileState, Opening, Seen, Stamp, Use,
@@ -22,7 +23,6 @@ use super::{
     options::now,
     read::Ahead,
 };
-use crate::transaction::lock;
 
 pub(super) struct Handle {
     pub number: u64,

@@ -7,6 +7,7 @@ mod options;
 mod outbox;
 pub mod overlay;
 mod read;
+mod stage;
 mod store;
 mod transacted;
 
@@ -51,7 +52,7 @@ enum Inner {
 /// A program's name for a file, as the catalog has it. With `follow`, a final symbolic link is resolved too.
 fn resolve(access: &Access, name: &Path, follow: bool) -> Result<FilePath> {
     let root = access.directory().root();
-    if access.host.site.is_afar() {
+    if access.host.seen_directory().is_none() {
         bail!(Unavailable, "files need the directory {}, which this node cannot see", root.display());
     }
     // The system's errors for these do not say what is wrong.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use millpond_client::Transaction;
-use millpond_log::Pace;
+use millpond_log::{Pace, lock};
 use millpond_model::{Error, Result, bail};
 use millpond_protocol::{
     deal::Deed,
@@ -15,7 +15,6 @@ use millpond_protocol::{
 };
 
 use super::{desk::Desk, handle::Handle, options::now};
-use crate::transaction::lock;
 
 /// A file that is open to write for so long grows in the directory.
 const GROWTH_AGE: Duration = Duration::from_secs(10);

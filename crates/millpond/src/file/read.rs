@@ -10,6 +10,7 @@ use std::{
 
 use millpond_archive::{open_stored, stamp_of};
 use millpond_client::Tries;
+use millpond_log::lock;
 use millpond_model::{Error, Result, bail};
 use millpond_protocol::file::{Base, FILE_BYTES_MAX, FileAnswer, FileRequest, Guard, Mapped, Stamp, Use};
 
@@ -17,7 +18,6 @@ use super::{
     desk::{Desk, unexpected},
     handle::Handle,
 };
-use crate::transaction::lock;
 
 /// It asks for the map of so much at a time.
 const WINDOW_BYTES: usize = 16 << 20;

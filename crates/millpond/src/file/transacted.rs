@@ -6,6 +6,7 @@ use std::{
 };
 
 use millpond_client::Transaction;
+use millpond_log::lock;
 use millpond_model::{FilePath, Result, bail};
 use millpond_protocol::{
     deal::Deed,
@@ -18,7 +19,7 @@ use super::{
     outbox::end_of,
     resolve,
 };
-use crate::{access::Access, transaction::lock};
+use crate::access::Access;
 
 pub(crate) struct TransactedFiles {
     patch: Transaction,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use millpond_client::Transaction;
-use millpond_log::warn;
+use millpond_log::{lock, warn};
 use millpond_model::{Error, ErrorKind, Result, bail, error};
 use millpond_protocol::{
     codec,
@@ -19,7 +19,7 @@ use millpond_protocol::{
 use serde::{Deserialize, Serialize};
 
 use super::{Call, own_part};
-use crate::{Step, Stream, access::Access, pacing::Calls, transaction::lock};
+use crate::{Step, Stream, access::Access, pacing::Calls};
 
 /// A rank that is this many checkpoints ahead of the others trims its logs to only some of them.
 const UNSETTLED_MAX: usize = 8;

@@ -25,13 +25,13 @@ use std::{
 };
 
 pub use engine::{Engine, inject};
-use millpond_log::{fork_generation, warn};
+use millpond_log::{fork_generation, lock, warn};
 use millpond_model::{Result, StreamChange};
 use millpond_protocol::{codec, message::Request, table::call::Ticket};
 pub(crate) use own_part::OwnPart;
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Store, transaction::lock};
+use crate::Store;
 
 struct Rank {
     engine: &'static dyn Engine,

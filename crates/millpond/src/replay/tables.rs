@@ -2,11 +2,9 @@
 
 use std::fmt::Arguments;
 
-use millpond_log::random_id;
+use millpond_log::{lock, random_id};
 use millpond_model::Result;
 use millpond_protocol::table::call::Ticket;
-
-use crate::transaction::lock;
 
 /// A batch takes more tickets in one life than in another, so each has a range of its own.
 const BATCH_TICKETS: u64 = 1 << 24;

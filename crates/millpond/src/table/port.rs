@@ -12,7 +12,7 @@ use std::{
 };
 
 use millpond_client::{Client, Courier, Located, Reply};
-use millpond_log::{random_id, warn};
+use millpond_log::{lock, random_id, warn};
 use millpond_model::{
     BufferId, KeyType, Result, ServerId, bail,
     cells::Bytes,
@@ -35,7 +35,6 @@ use crate::{
     Store,
     access::{Access, unexpected},
     replay::tables::Once,
-    transaction::lock,
 };
 
 const PAUSE_MIN: Duration = Duration::from_micros(250);
@@ -147,6 +146,14 @@ fn look(store: &Store, name: &str, writes: bool, last: Option<&Arc<Sighting>>) -
     }
 }
 
+/// Whether a new table's file may go in the directory, as far as this node can tell.
+fn check_place(access: &Access, name: &str) -> Result<()> {
+    let Some(directory) = access.host.seen_directory() else { return Ok(()) };
+    let check = || access.contents(|contents| directory.check_table_place(name, contents))?;
+    // Another rank's table may reach the directory meanwhile, so the journal is read again after the file is seen.
+    check().or_else(|_| check())
+}
+
 /// Starts a server only if the change is one.
 fn alter(
     store: &Store,
@@ -159,13 +166,7 @@ fn alter(
     match found {
         Some(found) if found.chart.schema == schema => return Ok(found),
         Some(_) => {}
-        None if access.host.site.is_afar() => {}
-        // Another rank's table may reach the directory meanwhile, so the journal is read again after the file is seen.
-        None => {
-            let check =
-                || access.contents(|contents| access.directory().check_table_place(name, contents))?;
-            check().or_else(|_| check())?
-        }
+        None => check_place(access, name)?,
     }
     store.writer()?.attach(Role::Writer)?;
     ask_servers(access, name, change)?.map(Arc::new).ok_or_else(|| store.stopped())
@@ -179,7 +180,7 @@ impl Finder {
     ) -> Result<Self> {
         let found = match look(store, name, false, None) {
             Err(error) if error.kind() == millpond_model::ErrorKind::NotFound => {
-                store.access.check_store().map(|()| None)
+                store.access.host.check_store().map(|()| None)
             }
             found => found.map(Some),
         }?;

@@ -6,6 +6,7 @@ use std::{
 };
 
 use millpond_client::Transaction;
+use millpond_log::lock;
 use millpond_model::{
     Error, ErrorKind, Result, bail, error,
     table::{RECORDS, space_of},
@@ -24,7 +25,7 @@ use super::{
     Table,
     port::{Port, run},
 };
-use crate::{access::Access, transaction::lock};
+use crate::access::Access;
 
 /// The catalog and the journal hold a rank's use of a table in a transaction with other stores.
 const JOINT_BYTES_MAX: usize = 1 << 20;

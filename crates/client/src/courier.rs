@@ -1,4 +1,4 @@
-//! Carries calls to the primaries of tables, on the caller's own thread, and leaves a transaction's intents there.
+//! Carries calls to the primaries of tables, on the caller's own thread.
 //!
 //! Small calls across the network go through the [`Switchboard`]. For the node's own servers, and for large calls, which
 //! would hold up other threads there, each caller has connections of its own.
@@ -16,7 +16,7 @@ use millpond_protocol::{
     bulk::Purpose,
     message::ToServer,
     table::{
-        call::{Ask, Call, Intention, Owner, Reply, Ticket, Told, weight},
+        call::{Ask, Call, Intention, Reply, Ticket, Told, weight},
         chart::Holder,
     },
 };
@@ -24,8 +24,8 @@ use millpond_transfer::{Express, Post};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::{
-    Client, Interrupt, Located, Transaction,
-    shared::{Phase, Shared, State},
+    Client, Interrupt, Located,
+    shared::{Phase, Shared},
     switchboard::Switchboard,
 };
 
@@ -73,30 +73,6 @@ impl Client {
         let satchel =
             kept.unwrap_or_else(|| Satchel { caller: millpond_log::random_id(), ..Satchel::default() });
         Ok(Courier { interrupt: shared.interrupt, shared, satchel, is_alone, patience: SILENCE_MAX })
-    }
-
-    /// Waits for the transactions that this process has committed alone and that write tables, so that it reads
-    /// what it wrote.
-    pub fn settle_tables(&self) -> Result<()> {
-        let oldest = |state: &mut State| {
-            state.tabled.retain(|&id| state.session.is_due_alone(id));
-            state.tabled.first().copied()
-        };
-        while let Some(id) = self.shared.enter().map(|mut state| oldest(&mut state))? {
-            self.outwait(id, oldest)?;
-        }
-        Ok(())
-    }
-}
-
-impl Transaction {
-    pub fn owner(&self) -> Result<Owner> {
-        self.client.shared.enter()?.session.owner(self.id)
-    }
-
-    /// After its commit, for [`Client::settle_tables`].
-    pub fn note_tables(&self) -> Result<()> {
-        self.client.shared.enter().map(|mut state| state.tabled.push(self.id))
     }
 }
 

@@ -21,11 +21,11 @@ fn ask<T>(access: &Access, errand: &Errand, take: impl Fn(&[u8], &mut Blocking) 
     access.client()?.run_errand(servers, errand, take)
 }
 
-pub(crate) fn describe(access: &Access, step: &StepKey) -> Result<Arc<StepMeta>> {
+pub(super) fn describe(access: &Access, step: &StepKey) -> Result<Arc<StepMeta>> {
     ask(access, &Errand::Describe(step.clone()), |answer, _| codec::decode("a step's description", answer)?)
 }
 
-pub(crate) fn read(
+pub(super) fn read(
     access: &Access,
     step: &StepKey,
     variable: usize,
