@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use millpond_model::{ErrorKind, Result, StepKey, StreamOptions, error, names};
+use millpond_model::{Error, ErrorKind, Result, StepKey, StreamOptions, error, names};
 use millpond_protocol::{
     message::{Answer, Lane, Opened, Request, Turn},
     ruling::Question,
@@ -80,9 +80,12 @@ impl Stream {
     }
 
     /// The highest whole step, the same on every rank. It fences an earlier run, and warns of lost steps.
+    ///
+    /// In a read-only store it only passes over steps that lack a rank, and each process looks for itself.
     pub fn resume(&self) -> Result<Option<Step>> {
         if self.store.access.read_only {
-            return self.latest();
+            let name = format_args!("resume() of {:?}", self.name());
+            return self.logged(name, || past_removals(|| self.open_whole()));
         }
         let step = self.turn(Turn::Resume)?;
         step.iter().for_each(|step| self.store.resumed.keep(self.name(), step));
@@ -127,25 +130,24 @@ impl Stream {
     }
 
     pub fn step(&self, number: u64) -> Result<Step> {
-        let absent = || {
-            error!(NotFound, "there is no step {number} in {:?}; steps() lists them", self.name())
-                .at_step(number)
-        };
         let name = format_args!("the opening of step {number} of {:?}", self.name());
-        self.logged(name, || self.open(Some(number)))?.ok_or_else(absent)
+        self.logged(name, || self.open(Some(number)))?.ok_or_else(|| self.absent(number))
+    }
+
+    fn absent(&self, number: u64) -> Error {
+        error!(NotFound, "there is no step {number} in {:?}; steps() lists them", self.name()).at_step(number)
     }
 
     /// The highest step.
     pub fn latest(&self) -> Result<Option<Step>> {
-        let removed = |opened: &Result<_>| {
-            opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound && error.step().is_some())
-        };
-        self.logged(format_args!("latest() of {:?}", self.name()), || {
-            (1..LATEST_TRIES_MAX)
-                .map(|_| self.open(None))
-                .find(|opened| !removed(opened))
-                .unwrap_or_else(|| self.open(None))
-        })
+        self.logged(format_args!("latest() of {:?}", self.name()), || past_removals(|| self.open(None)))
+    }
+
+    /// The highest step that lacks no rank.
+    fn open_whole(&self) -> Result<Option<Step>> {
+        let streams = self.store.access.list(Some(self.name()), true)?;
+        let whole = streams.iter().flat_map(|stream| &stream.steps).rfind(|step| !step.partial);
+        whole.map(|step| self.open(Some(step.number))?.ok_or_else(|| self.absent(step.number))).transpose()
     }
 
     fn logged(
@@ -192,4 +194,12 @@ impl Stream {
             };
         opened.map(|opened| Step::open(access, opened, hold)).transpose()
     }
+}
+
+/// Looks again while the step that `open` has found is removed before it is open.
+fn past_removals(open: impl Fn() -> Result<Option<Step>>) -> Result<Option<Step>> {
+    let removed = |opened: &Result<_>| {
+        opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound && error.step().is_some())
+    };
+    (1..LATEST_TRIES_MAX).map(|_| open()).find(|opened| !removed(opened)).unwrap_or_else(&open)
 }

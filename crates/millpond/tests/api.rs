@@ -153,6 +153,29 @@ fn resume_fences_the_earlier_run() {
 }
 
 #[test]
+fn a_read_only_resume_passes_over_a_step_that_lacks_a_rank() {
+    let scene = Scene::new();
+    let ranks = scene.group("a", 2);
+    let whole: Vec<_> = ranks.iter().map(|rank| write(rank, 0, &[1])).collect();
+    whole[0].wait(Until::Committed, None).unwrap();
+    let partial = ranks[0].write_partial(1).unwrap();
+    partial.commit().unwrap();
+    ranks[1].store().abandon();
+    partial.wait(Until::Committed, None).unwrap();
+
+    let check = |live| {
+        let store = scene.options().read_only(true).open(scene.path()).unwrap();
+        let heat = store.stream("heat").unwrap();
+        assert_eq!((store.live(), heat.latest().unwrap().unwrap().number()), (live, 1));
+        assert_eq!(heat.resume().unwrap().unwrap().number(), 0);
+        assert!(store.stream("none").unwrap().resume().unwrap().is_none());
+    };
+    check(true);
+    ranks[0].store().close().unwrap();
+    check(false);
+}
+
+#[test]
 fn keep_and_rewind_reach_the_directory_and_spare_an_open_step() {
     let scene = Scene::new();
     let store = scene.open();
