@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from mishaps import status
-from support import cli, wait_for
+from support import as_flags, cli, wait_for
 
 
 class Cluster:
@@ -37,8 +37,7 @@ class Cluster:
                 step(number)
 
     def _launch(self, number, prefix=(), **settings):
-        settings = {**self.settings, "node": f"n{number}", **settings}
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+        flags = as_flags({**self.settings, "node": f"n{number}", **settings})
         self.servers[number] = self._spawn([*prefix, "millpond", "serve", "out", *flags])
 
     def _await_up(self, number):

@@ -1,7 +1,6 @@
 """What the tests of faults and of odd environments share. Puppets have all of it at hand, too."""
 
 import json
-import os
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -9,13 +8,12 @@ from pathlib import Path
 import numpy as np
 
 import millpond
-from support import cli
+from support import IS_ROOT, MAP_ROOT, cli, process_stat
 
 KIB, MIB = 1 << 10, 1 << 20
-IS_ROOT = os.geteuid() == 0
 
 # Prefixes for a command: with mounts of its own, and bound by file modes even if it is root.
-OWN_MOUNTS = ["unshare", "--mount", *([] if IS_ROOT else ["--map-root-user"])]
+OWN_MOUNTS = ["unshare", "--mount", *MAP_ROOT]
 UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if IS_ROOT else []
 
 
@@ -24,12 +22,17 @@ def content(number, size=8 * KIB):
     return np.arange(size // 8, dtype=np.uint64) + np.uint64((number + 1) << 40)
 
 
+def share(writer, store, name="x", size=8 * KIB):
+    """Put this rank's share of the step's `content`."""
+    data = content(writer.number, size)
+    start, stop = (len(data) * rank // store.size for rank in (store.rank, store.rank + 1))
+    writer.put(name, data[start:stop], shape=len(data), start=start)
+
+
 def vote(stream, number, size=8 * KIB):
     """Write this rank's share of `content`, and do not wait."""
-    store, data = stream.store, content(number, size)
-    start, stop = (len(data) * rank // store.size for rank in (store.rank, store.rank + 1))
     with stream.write(number) as w:
-        w.put("x", data[start:stop], shape=len(data), start=start)
+        share(w, stream.store, size=size)
     return w
 
 
@@ -73,7 +76,7 @@ def thread_states(pid):
     states = set()
     for task in Path(f"/proc/{pid}/task").iterdir():
         with suppress(FileNotFoundError, ProcessLookupError):
-            states.add((task / "stat").read_text().rpartition(")")[2].split()[0])
+            states.add(process_stat(f"{pid}/task/{task.name}")[0])
     return states
 
 

@@ -8,15 +8,14 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from support import DEADLINE_SECONDS, wait_for
+from support import DEADLINE_SECONDS, IS_ROOT, MAP_ROOT, all_pids, wait_for
 
 
 class Network:
     """Hosts on a bridge, which has a namespace of its own and no way out."""
 
     def __init__(self, spawn, count):
-        user = [] if os.geteuid() == 0 else ["--map-root-user"]
-        self._switch = self._hold(spawn, ["unshare", "--net", *user])
+        self._switch = self._hold(spawn, ["unshare", "--net", *MAP_ROOT])
         self._ip(self._switch, "link add bridge0 up type bridge")
         self.hosts = [
             self._hold(spawn, [*self._enter(self._switch), "unshare", "--net"]) for _ in range(count)
@@ -36,7 +35,7 @@ class Network:
 
     @staticmethod
     def _enter(holder):
-        user = [] if os.geteuid() == 0 else ["--user", "--preserve-credentials"]
+        user = [] if IS_ROOT else ["--user", "--preserve-credentials"]
         return ["nsenter", f"--target={holder.pid}", "--net", *user]
 
     def _ip(self, holder, command):
@@ -82,7 +81,7 @@ class Machine:
     def processes(self):
         """Their ids. Only this test has entered the namespace."""
         found = []
-        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        for pid in all_pids():
             with suppress(OSError):
                 found += [pid] * (os.readlink(f"/proc/{pid}/ns/net") == self._space)
         return found

@@ -31,11 +31,6 @@ def contents(folder):
     }
 
 
-def go_on(process):
-    process.popen.stdin.write(b"\n")
-    process.popen.stdin.flush()
-
-
 @pytest.fixture
 def script(spawn, mpi_variables):
     """script(text, *flags) starts bash in `out`, under `millpond run . --posix` unless `plain`."""

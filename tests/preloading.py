@@ -39,8 +39,7 @@ def drained():
 
 def go_on(process, until=None):
     """Ends a program's `pause()`, and waits for what it prints next."""
-    process.popen.stdin.write(b"\n")
-    process.popen.stdin.flush()
+    process.send_line()
     return process.wait_for_output(until) if until else process.finish()
 
 

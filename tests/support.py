@@ -10,6 +10,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 DEADLINE_SECONDS = 60
+IS_ROOT = os.geteuid() == 0
+# What `unshare` needs from any other user.
+MAP_ROOT = [] if IS_ROOT else ["--map-root-user"]
 
 
 def wait_for(condition, what="the condition", timeout=DEADLINE_SECONDS):
@@ -27,6 +30,10 @@ def cli(*args, check=True):
     done = subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE_SECONDS)
     assert not check or done.returncode == 0, f"{command} exited with {done.returncode}:\n{done.stderr}"
     return done
+
+
+def as_flags(settings):
+    return [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
 
 
 def before_summary(stderr):
@@ -87,6 +94,10 @@ class Process:
         wait_for(lambda: text in self.stdout or not self.running(), f"{self.argv} to print {text!r}")
         assert text in self.stdout, f"{self.argv} ended before it printed {text!r}:\n{self.stderr}"
 
+    def send_line(self):
+        self.popen.stdin.write(b"\n")
+        self.popen.stdin.flush()
+
     def send_signal(self, number):
         self.popen.send_signal(number)
 
@@ -105,11 +116,15 @@ class Process:
 
     def _session(self):
         members = []
-        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        for pid in all_pids():
             with contextlib.suppress(OSError):
                 if os.getsid(pid) == self.pid and _has_live_thread(pid):
                     members.append(pid)
         return members
+
+
+def all_pids():
+    return map(int, filter(str.isdigit, os.listdir("/proc")))
 
 
 def process_stat(pid):

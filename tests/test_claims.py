@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import millpond
-from deals import group, serve, share
-from mishaps import checked, commit, status, together, whole_steps
+from deals import group, serve
+from mishaps import checked, commit, share, status, together, whole_steps
 from support import cli, drained_steps, wait_for
 
 pytest_plugins = ["puppets", "clusters"]

@@ -107,7 +107,7 @@ def test_run_goes_on_with_the_nodes_that_are_left(spawn):
 
 
 JOB = """
-import shutil, signal
+import os, shutil, signal
 from mishaps import *
 store = millpond.open("out")
 s = store.stream("s", drain="lazy")

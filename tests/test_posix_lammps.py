@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from mishaps import status, thread_states
-from posix_runs import LMP, MPIRUN, buffered_files, contents, go_on
+from posix_runs import LMP, MPIRUN, buffered_files, contents
 from support import wait_for
 
 pytest_plugins = ["posix_runs"]
@@ -78,7 +78,7 @@ def test_lammps_continues_from_a_restart_file_that_had_not_drained(script, is_ho
     assert saved in (torn - 2, torn)
     assert not [name for name in contents("out") if name.startswith("restart.")]
     assert len(status()["servers"]) == 2
-    go_on(job)
+    job.send_line()
     job.finish()
 
     # The first attempt's files are those of a run that nothing disturbed.

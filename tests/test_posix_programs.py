@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from c.fixtures import output_of
-from posix_runs import LMP, MPIRUN, PROGRAMS, buffered_files, contents, go_on
+from posix_runs import LMP, MPIRUN, PROGRAMS, buffered_files, contents
 from support import before_summary
 
 pytest_plugins = ["posix_runs"]
@@ -117,7 +117,7 @@ def test_a_program_does_the_same_with_and_without_millpond(script, name):
             assert set(contents(out)) <= set(program.handed_over), f"on {servers}, once {moment}"
             sizes = {name: file["bytes"] for name, file in buffered_files(out).items() if name in withheld}
             assert sizes == {name: len(expected[name][1]) for name in withheld}
-            go_on(job)
+            job.send_line()
         assert job.finish() == f"paused written\n{printed}paused read\n"
         assert "millpond:" not in before_summary(job.stderr)
         left = contents(out)

@@ -13,9 +13,10 @@ import pytest
 
 import millpond
 from c.fixtures import output_of
+from manual import blocks
 from mishaps import OWN_MOUNTS, status
 from networks import Network
-from posix_runs import buffered_files, contents, go_on
+from posix_runs import buffered_files, contents
 from support import ROOT, before_summary, cli, wait_for
 
 pytest_plugins = ["c.fixtures", "posix_runs"]
@@ -94,7 +95,7 @@ def test_the_users_preload_is_kept_and_the_servers_have_only_that(script):
             maps = Path(f"/proc/{status(store)['servers'][0]['pid']}/maps").read_text()
             assert ("libanl" in maps, LIBRARY in maps) == (True, False)
     finally:
-        go_on(job)
+        job.send_line()
         job.finish()
     assert before_summary(job.stderr) == ""
 
@@ -114,7 +115,7 @@ def test_patterns_choose_what_is_buffered_and_ls_and_status_show_it(script):
     assert re.search(r"^FILE +SIZE +STATE\na\.dat +\S+ \S+ +undrained\n", cli("ls", "out").stdout)
     assert status()["servers"][0]["files_written"] == 2
     assert "2 opened to write" in cli("status", "out").stdout
-    go_on(job)
+    job.send_line()
     job.finish()
     assert sorted(contents("out")) == sorted(names)
     assert buffered_files() == {}
@@ -128,7 +129,7 @@ def test_a_file_that_whole_matches_does_not_outlive_its_writer(script):
     job.wait_for_output("paused here")
     wait_for(lambda: "log" in contents("out") and Path("out/log").read_text() == "line\n", "the log to grow")
     assert buffered_files()["state"]["writing"]
-    go_on(job)
+    job.send_line()
     job.finish()
     assert list(contents("out")) == ["log"]
 
@@ -214,7 +215,6 @@ def test_staged_files_are_read_from_the_buffer(spawn, script, out):
 
 
 def test_the_manuals_commands_run(spawn, mpi_variables):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/posix.md").read_text(), re.DOTALL)
     melt = (ROOT / "examples/lammps/in.melt").read_text()
     Path("in.first").write_text(f"{melt}\nrestart 5 restart.*\nrun 10\n")
     Path("in.again").write_text("read_restart ${from}\nfix motion all nve\nrestart 5 restart.*\nrun 10\n")
@@ -222,7 +222,7 @@ def test_the_manuals_commands_run(spawn, mpi_variables):
     Path("inputs/table").write_text("1 2 3\n")
     variables = mpi_variables | {"OMPI_MCA_rmaps_base_oversubscribe": 1}
     try:
-        job = spawn(["sh", "-ec", "\n".join(blocks)], env=variables)
+        job = spawn(["sh", "-ec", "\n".join(blocks("docs/posix.md", "sh"))], env=variables)
         job.finish()
     finally:
         cli("down", ".")

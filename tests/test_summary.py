@@ -6,7 +6,10 @@ import sys
 from mishaps import MIB
 from support import ROOT, cli
 
-START = "from mishaps import *\nstore = millpond.open('out'); s = store.stream('s', drain='lazy')\n"
+START = """import os
+from mishaps import *
+store = millpond.open("out"); s = store.stream("s", drain="lazy")
+"""
 TIME = r"[\d.]+ s"
 
 

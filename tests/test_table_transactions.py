@@ -85,7 +85,6 @@ def test_two_processes_race_for_unique_values_and_a_counter(cluster, puppet):
 
 SAVE = """
     import itertools
-    from deals import share
     t = store.table("t", key=(int, int), indexes={"rank": int}, splits=[(3,), (6,)])
 
     def save(numbers, until="committed"):

@@ -1,6 +1,5 @@
 """PyTorch, in the environment that `make pytorch` installs."""
 
-import os
 import re
 import textwrap
 from pathlib import Path
@@ -11,7 +10,8 @@ import xarray as xr
 import zarr
 
 import millpond
-from support import ROOT, drained_steps, wait_for
+from manual import blocks
+from support import MAP_ROOT, ROOT, drained_steps, wait_for
 
 PYTHON = ROOT / "build/pytorch/bin/python"
 pytestmark = pytest.mark.timeout(600)
@@ -21,9 +21,8 @@ pytestmark = pytest.mark.timeout(600)
 def torch_python(spawn):
     """torch_python(*args) starts that Python. It has only loopback, and killing it kills all its children."""
     assert PYTHON.exists(), "run `make pytorch` first"
-    user = [] if os.geteuid() == 0 else ["--map-root-user"]
     # torchrun listens on every interface, and puts its workers in sessions of their own.
-    unshare = ["unshare", *user, "--net", "--pid", "--kill-child", "--mount-proc"]
+    unshare = ["unshare", *MAP_ROOT, "--net", "--pid", "--kill-child", "--mount-proc"]
     prefix = [*unshare, "sh", "-c", 'ip link set lo up && "$@"', "sh", PYTHON]
     return lambda *args: spawn([*prefix, *args], env={"OMP_NUM_THREADS": 1, "GLOO_SOCKET_IFNAME": "lo"})
 
@@ -76,10 +75,7 @@ def test_a_model_is_killed_on_two_processes_and_resumes_on_three(torchrun, out):
 
 
 def test_the_pages_snippets_run(torchrun):
-    page = (ROOT / "docs/pytorch.md").read_text()
-    Path("page.py").write_text(
-        "\n".join(re.findall(r"^```python\n(.*?)^```$", page, re.MULTILINE | re.DOTALL))
-    )
+    Path("page.py").write_text("\n".join(blocks("docs/pytorch.md", "python")))
     torchrun(2, "page.py").finish()
     assert drained_steps("out", "checkpoints") == [11, 12]
 

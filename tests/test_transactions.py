@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import millpond
-from deals import group, share
-from mishaps import content, resumed, status, together, whole_steps
+from deals import group
+from mishaps import content, resumed, share, status, together, whole_steps
 from support import drained_steps, wait_for
 
 pytest_plugins = ["puppets"]

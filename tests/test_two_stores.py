@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import millpond
-from deals import IMPORTS, group, serve, share
-from mishaps import commit, status, thread_states, together, whole_steps
+from deals import group, serve
+from mishaps import commit, share, status, thread_states, together, whole_steps
 from support import cli, drained_steps, wait_for
 
 pytest_plugins = ["puppets"]
@@ -145,7 +145,7 @@ def test_a_group_needs_the_other_store_as_a_group_and_from_all(puppet):
     again = (
         "with store.transaction('a') as tx: [share(tx.write(o.stream('s'), 1), o) for o in (store, other)]"
     )
-    together(ranks, f"{IMPORTS}\n{again}\ntx.wait()")
+    together(ranks, f"{again}\ntx.wait()")
     assert both() == ([1], [1])
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from deals import IMPORTS
 from mishaps import together, whole_steps
 from support import cli, drained_steps, wait_for
 
@@ -32,7 +31,7 @@ def test_any_server_may_die_during_commits(cluster, place):
     """Place 0 is the root. Of the four others, two report through one that is thus inside the tree."""
     root = cluster.start(SERVERS, fan_in=2).root()
     ranks = cluster.writers(range(SERVERS), {"drain": "lazy"})
-    together(ranks, f"{IMPORTS}; t = store.stream('t', drain='lazy')")
+    together(ranks, "t = store.stream('t', drain='lazy')")
     for rank in ranks:
         rank.begin(LOOP)
 
@@ -52,7 +51,7 @@ def test_any_server_may_die_during_commits(cluster, place):
 def test_down_stops_the_servers_behind_one_that_has_just_died(cluster, spawn, place):
     root = cluster.start(SERVERS, fan_in=2).root()
     ranks = cluster.writers(range(SERVERS), {"drain": "lazy"})
-    together(ranks, f"{IMPORTS}\nwith s.write(0) as w: share(w, store)\nstore.close()")
+    together(ranks, "with s.write(0) as w: share(w, store)\nstore.close()")
     victim = cluster.servers[(root + place) % SERVERS]
     # Stopped, it swallows what the root sends through it.
     victim.send_signal(signal.SIGSTOP)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from manual import blocks
 from mishaps import MIB, together
 from support import ROOT, cli, drained_steps, wait_for
 
@@ -68,10 +69,8 @@ def test_no_shell_is_told_of_hidden_commands(shell):
 
 
 def test_the_pages_shell_blocks_run(spawn, tmp_path):
-    blocks = re.findall(
-        r"^```sh\n(.*?)^```$", (ROOT / "docs/watching.md").read_text(), re.MULTILINE | re.DOTALL
-    )
-    assert len(blocks) >= 5
+    scripts = blocks("docs/watching.md", "sh")
+    assert len(scripts) >= 5
     Path("simulate").write_text(
         f"#!{sys.executable}\nfrom mishaps import *\n"
         "with millpond.open('out') as store: commit(store.stream('s'), 0)"
@@ -79,7 +78,7 @@ def test_the_pages_shell_blocks_run(spawn, tmp_path):
     os.chmod("simulate", 0o755)
     variables = {"HOME": tmp_path, "PYTHONPATH": ROOT / "tests"}
     try:
-        said = spawn(["bash", "-euo", "pipefail", "-c", "\n".join(blocks)], env=variables).finish()
+        said = spawn(["bash", "-euo", "pipefail", "-c", "\n".join(scripts)], env=variables).finish()
     finally:
         cli("down", "out", check=False)
     assert "millpond_has_root{" in Path("millpond.prom").read_text() and "is the root" in said

@@ -1,7 +1,6 @@
 """Installs the C library as a user would, and compiles programs against it through pkg-config."""
 
 import os
-import re
 import shlex
 import subprocess
 from contextlib import suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import millpond
+from manual import all_blocks
 from support import ROOT, wait_for
 
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
@@ -73,10 +73,9 @@ def run_manual(spawn, mpirun, tmp_path):
     """Runs a page's programs in order, in one folder. A text block right after one is what it prints."""
 
     def run(page, language, suffix, compile):
-        text = (ROOT / "docs" / page).read_text()
-        programs = re.findall(rf"```{language}\n(.*?)```\n(?:\n```text\n(.*?)```)?", text, re.DOTALL)
-        assert len(programs) == text.count(f"```{language}\n") > 0
-        for number, (code, expected) in enumerate(programs):
+        programs = [block for block in all_blocks(f"docs/{page}") if block.language == language]
+        assert programs
+        for number, (_, code, expected) in enumerate(programs):
             source = tmp_path / f"block{number}{suffix}"
             source.write_text(code)
             if "millpond_mpi" in code:

@@ -11,7 +11,8 @@ import pytest
 
 import millpond
 from c.fixtures import output_of
-from packages.users import new_user, snippets
+from manual import blocks
+from packages.users import new_user
 from support import ROOT
 
 NAME = f"millpond-{millpond.__version__}"
@@ -37,7 +38,7 @@ def builder():
 @pytest.fixture(scope="module")
 def unpacked(builder):
     """The source archive, built and installed with no network."""
-    pack, build = snippets("install.md", "Without a network")
+    pack, build = blocks("docs/install.md", "sh", "Without a network")
     output_of("sh", "-ec", pack, cwd=ROOT)
     for file in ROOT.glob(f"dist/{NAME}.tar.gz*"):
         builder.give(shutil.copy(file, builder.home))
@@ -54,7 +55,7 @@ def test_the_main_job_runs_from_the_source_archive(builder, unpacked, language):
 
 
 def test_cmake_builds_and_installs_without_make(builder, unpacked):
-    _, script = snippets("install.md", "C, Fortran and the command")
+    _, script = blocks("docs/install.md", "sh", "C, Fortran and the command")
     home = builder.folder("other home")
     builder.run(script, unpacked, offline=True, HOME=home, CMAKE_GENERATOR="Ninja")
     assert millpond.__version__ in builder.run("other\\ home/.local/bin/millpond --version")
@@ -64,7 +65,7 @@ def test_cmake_builds_and_installs_without_make(builder, unpacked):
 
 
 def test_the_main_job_runs_from_a_wheel_of_the_source_archive(builder, unpacked):
-    _, script = snippets("install.md", "Python")
+    _, script = blocks("docs/install.md", "sh", "Python")
     builder.run(f'python3 -m venv "$HOME/wheel"\n. "$HOME/wheel/bin/activate"\n{script}', unpacked)
     builder.run_python_job(builder.home / "wheel")
 
@@ -83,7 +84,7 @@ def test_the_main_job_runs_from_pip_install_of_a_git_address(builder, unpacked):
     # The clone has no crates. With the archive's, those that are compiled stay so.
     config = (unpacked / ".cargo/config.toml").read_text().replace('"vendor"', f'"{unpacked}/vendor"')
     (builder.home / "cargo/config.toml").write_text(config)
-    script, _ = snippets("install.md", "Python")
+    script, _ = blocks("docs/install.md", "sh", "Python")
     builder.run(script, clone)
     shutil.rmtree(clone)
     builder.run_python_job(builder.home / "venv")

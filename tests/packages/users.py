@@ -13,20 +13,14 @@ import numpy as np
 import pytest
 import zarr
 
-from support import ROOT, Process, drained_steps
+from manual import blocks
+from support import IS_ROOT, ROOT, Process, drained_steps
 
-IS_ROOT = os.geteuid() == 0
 JOBS = ROOT / "tests/packages"
 # How this machine reaches package registries, and how the tests build.
 INHERITED = re.compile(r"PIP_.*|SSL_CERT_.*|(?i:.*_proxy)|CARGO_(PROFILE.*|INCREMENTAL|BUILD_JOBS)")
 # The job runs on three ranks, and after its death on two.
 MPIRUN = "mpirun --oversubscribe --bind-to none -n $((3 - MILLPOND_ATTEMPT))"
-
-
-def snippets(page, heading, language="sh"):
-    """The blocks in one section of a page of the manual."""
-    section = (ROOT / "docs" / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    return re.findall(rf"^```{language}\n(.*?)^```$", section, re.MULTILINE | re.DOTALL)
 
 
 class User:
@@ -86,11 +80,11 @@ class User:
 
     def build_main_job(self, language, folder, way):
         """Builds it as the language's page says, with "cmake" or "pkg-config", and gives its command."""
-        page, suffix = {"C": ("c.md", ".c"), "Fortran": ("fortran.md", ".f90")}[language]
+        page, suffix = {"C": ("docs/c.md", ".c"), "Fortran": ("docs/fortran.md", ".f90")}[language]
         shutil.copy(JOBS / f"job{suffix}", folder / f"heat{suffix}")
-        (folder / "CMakeLists.txt").write_text(*snippets(page, "Build", "cmake"))
+        (folder / "CMakeLists.txt").write_text(*blocks(page, "cmake", "Build"))
         self.give(folder)
-        self.run(next(script for script in snippets(page, "Build") if way in script), folder)
+        self.run(next(script for script in blocks(page, "sh", "Build") if way in script), folder)
         return f"{MPIRUN} {'build' if way == 'cmake' else '.'}/heat"
 
     def run_python_job(self, venv):
