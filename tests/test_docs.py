@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import millpond
-from manual import PAGES, blocks
+from manual import PAGES, all_blocks, blocks
 from mishaps import whole_steps
 from support import ROOT, drained_steps, wait_for
 
@@ -29,7 +29,10 @@ ELSEWHERE = {
     ("docs/pytorch.md", "python"): "test_torch.py",
     **{(f"docs/{it}.md", kind): "packages/users.py" for it in ("c", "fortran") for kind in ("sh", "cmake")},
 }
-PLAIN_SHELL = ["docs/cluster.md", "docs/command.md", "docs/first-job.md", "docs/replay.md", "README.md"]
+PLAIN_SHELL = [
+    "README.md",
+    *(f"docs/{it}.md" for it in ("cluster", "command", "first-job", "network", "replay")),
+]
 HERE = {
     "python": PAGES,
     "text": PAGES,
@@ -57,7 +60,7 @@ def first_job():
 
 def test_every_block_has_a_test():
     for page in PAGES:
-        for language in set(re.findall(r"^ *```(\w+)$", (ROOT / page).read_text(), re.MULTILINE)):
+        for language in {block.language for block in all_blocks(page)}:
             test = ELSEWHERE.get((page, language))
             assert page in HERE.get(language, []) or test, (page, language)
             assert not test or Path(page).name in (ROOT / "tests" / test).read_text()
