@@ -28,14 +28,9 @@ help:
 	@echo 'make fuzz       five minutes of libFuzzer for each family of decoders'
 	@echo 'make sim        10,000 seeds of the simulator'
 	@echo 'make sim-scale  simulate a commit of a million ranks'
-	@echo 'make bench      the benchmarks'
-	@echo 'make bench-cluster  those of several servers'
-	@echo 'make bench-transactions  those of thousands of clients'
-	@echo 'make bench-staging  those of staging nodes, followers and forwarding'
-	@echo 'make bench-tables  those of tables, beside Redis, Cassandra and RocksDB'
-	@echo 'make bench-files  those of an unchanged program, beside tmpfs and the disk'
-	@echo 'make bench-replay  those of message logging, beside plain MPI'
-	@echo 'make bench-torch  those of PyTorch, beside async_save to files'
+	@echo 'make bench      all benchmarks, and their page in build/bench/benchmarks.md'
+	@echo 'make bench-SUITE  one of node, cluster, transactions, staging, tables, files, replay, torch, scale'
+	@echo 'make bench-docs put the figures measured here in docs/benchmarks.md'
 	@echo 'make clean      remove what the other targets built'
 
 demo: $(PACKAGE) $(VENV)/demo.group

@@ -1,5 +1,4 @@
-# `make bench`, `bench-cluster`, `bench-transactions`, `bench-staging`, `bench-tables`, `bench-files`, `bench-replay` and `bench-torch`.
-# docs/benchmarks.md explains their variables.
+# `make bench`, and `make bench-SUITE` for each of its suites. docs/benchmarks-method.md explains their variables.
 
 BENCH := build/bench
 PEERS ?= $(CURDIR)/$(BENCH)/peers
@@ -8,43 +7,55 @@ ROUNDS ?= 5
 BIND ?= core
 SIZE ?= 256
 SERVERS ?= 1 2 4 8 16 32
+BENCH_SUITES := node cluster transactions staging tables files replay torch scale
+SUITES ?= $(BENCH_SUITES)
 
 BENCH_CC = mkdir -p $(BENCH) && $(CC) -std=gnu11 -D_GNU_SOURCE -O3 -g -Wall -Wextra -Werror -pthread -o $@ $<
 BENCH_PEER_FLAGS = -isystem "$(PEERS)/include" -L"$(PEERS)/lib" -Wl,-rpath,"$(PEERS)/lib" \
 	-Wl,--allow-shlib-undefined
-BENCH_PROGRAMS := speed footprint files $(if $(findstring peers,$(or $(ONLY),peers)),hdf5 adios2)
+BENCH_PYTHON = $(VENV)/bin/python
 
-.PHONY: bench bench-cluster bench-transactions bench-staging bench-tables bench-files bench-replay bench-clients bench-library bench-peers
+.PHONY: bench bench-build bench-page bench-docs bench-clients bench-library bench-peers \
+	$(BENCH_SUITES:%=bench-%) $(BENCH_SUITES:%=bench-build-%)
 
-bench: $(addprefix $(BENCH)/,$(BENCH_PROGRAMS)) $(PACKAGE)
-	@$(VENV)/bin/python bench/run.py --programs $(BENCH) --peers "$(PEERS)" --disk "$(DISK)" \
-		--rounds "$(ROUNDS)" --bind "$(BIND)" --only "$(ONLY)"
+# A suite that fails, or that cannot be built, leaves no figures of an earlier run and stops no other.
+bench:
+	$(if $(and $(ONLY),$(word 2,$(SUITES))),$(error ONLY names sections of one suite, as in `make bench-node ONLY=put`))
+	@$(if $(ONLY),,rm -f $(SUITES:%=$(BENCH)/results/%.jsonl))
+	@$(MAKE) --no-print-directory --keep-going $(SUITES:%=bench-%) bench-page
 
-bench-cluster: $(BENCH)/cluster_rank
+bench-build: $(SUITES:%=bench-build-%) $(VENV)/bench.group
+
+bench-torch: BENCH_PYTHON = $(PYTORCH)/bin/python
+$(BENCH_SUITES:%=bench-%): bench-%: bench-build-% | $(VENV)
+	@$(BENCH_PYTHON) bench/run.py $* --only "$(ONLY)" --rounds "$(ROUNDS)" --results $(BENCH)/results --programs $(BENCH) \
+		--peers "$(PEERS)" --disk "$(DISK)" --size "$(SIZE)" --bind "$(BIND)" --servers $(SERVERS)
+
+bench-page bench-docs: $(VENV)/bench.group
+	@$(BENCH_PYTHON) bench/page.py $(BENCH)/results $(if $(filter bench-docs,$@),--docs)
+
+bench-build-node: $(addprefix $(BENCH)/,speed footprint files $(if $(findstring peers,$(or $(ONLY),peers)),hdf5 adios2)) $(PACKAGE)
+
+bench-build-cluster: $(BENCH)/cluster_rank
 	@scripts/debian-packages iperf3 fio
-	@$(PYTHON) bench/cluster.py --programs $(BENCH) --disk "$(DISK)" --size "$(SIZE)" \
-		--rounds "$(ROUNDS)" --only "$(ONLY)"
 
-bench-transactions: bench-clients
-	@$(PYTHON) bench/transactions.py --programs $(BENCH) --disk "$(DISK)" --servers $(SERVERS) \
-		--rounds "$(ROUNDS)" --only "$(ONLY)"
+bench-build-transactions: bench-clients
 
-bench-staging: bench-clients $(BENCH)/delay $(if $(findstring follow,$(or $(ONLY),follow)),$(BENCH)/sst)
+bench-build-staging: bench-clients $(BENCH)/delay $(if $(findstring follow,$(or $(ONLY),follow)),$(BENCH)/sst)
 	@scripts/debian-packages iperf3 iproute2
-	@$(PYTHON) bench/staging.py --programs $(BENCH) --disk "$(DISK)" --rounds "$(ROUNDS)" --only "$(ONLY)"
 
-bench-tables: bench-clients
+bench-build-tables: bench-clients
 	@scripts/debian-packages redis-server rocksdb-tools librocksdb-dev libfabric1 $(if $(shell command -v mvn),,maven)
-	@$(PYTHON) bench/tables.py --programs $(BENCH) --disk "$(DISK)" --rounds "$(ROUNDS)" --only "$(ONLY)"
 
-bench-files: $(BENCH)/posix bench-library
-	@$(PYTHON) bench/posix_files.py --programs $(BENCH) --disk "$(DISK)" --size "$(SIZE)" \
-		--rounds "$(ROUNDS)" --only "$(ONLY)"
+bench-build-files: $(BENCH)/posix bench-library
 
-bench-replay: bench-library
+bench-build-replay: bench-library
 	@scripts/debian-packages openmpi-bin libopenmpi-dev netpipe-openmpi lammps hpcc libfabric1
-	@mpicc.openmpi -O2 -Wall -Wextra -Werror -o $(BENCH)/wildcard bench/wildcard.c
-	@$(PYTHON) bench/replay.py --programs $(BENCH) --disk "$(DISK)" --rounds "$(ROUNDS)" --only "$(ONLY)"
+	@mpicc.openmpi -O2 -Wall -Wextra -Werror -o $(BENCH)/wildcard bench/programs/wildcard.c
+
+bench-build-torch: pytorch
+
+bench-build-scale: $(BENCH)/scale
 
 # With the C library, so that cargo chooses the same features and builds no dependency again.
 bench-clients: bench-library
@@ -57,19 +68,19 @@ bench-library:
 bench-peers:
 	@sh bench/peers.sh "$(PEERS)"
 
-$(BENCH)/speed $(BENCH)/footprint $(BENCH)/cluster_rank: $(BENCH)/%: bench/%.c bench-library
+$(addprefix $(BENCH)/,speed footprint cluster_rank scale): $(BENCH)/%: bench/programs/%.c bench-library
 	@$(BENCH_CC) -I$(BENCH)/prefix/include -L$(BENCH)/prefix/lib -Wl,-rpath,'$$ORIGIN/prefix/lib' -lmillpond
 
-$(BENCH)/files $(BENCH)/delay $(BENCH)/posix: $(BENCH)/%: bench/%.c bench/ranks.h
+$(BENCH)/files $(BENCH)/delay $(BENCH)/posix: $(BENCH)/%: bench/programs/%.c bench/programs/ranks.h
 	@$(BENCH_CC)
 
-$(BENCH)/hdf5: bench/hdf5.c bench-peers
+$(BENCH)/hdf5: bench/programs/hdf5.c bench-peers
 	@$(BENCH_CC) $(BENCH_PEER_FLAGS) -lhdf5
 
-$(BENCH)/adios2: bench/adios2.c bench-peers
+$(BENCH)/adios2: bench/programs/adios2.c bench-peers
 	@$(BENCH_CC) -DADIOS2_USE_MPI $(BENCH_PEER_FLAGS) -ladios2_c_mpi -ladios2_c -lmpi
 
-$(BENCH)/sst: bench/sst.c bench-peers
+$(BENCH)/sst: bench/programs/sst.c bench-peers
 	@$(BENCH_CC) $(BENCH_PEER_FLAGS) -ladios2_c
 
 include bench/pytorch.mk

@@ -17,6 +17,6 @@ cat >&2 <<END
 make bench: cannot install ADIOS2 and HDF5 from conda-forge. Either
   - put micromamba, mamba or conda on PATH, or
   - give PEERS=<a prefix that holds both, and the Open MPI that they were built with>, or
-  - leave them out: make bench ONLY=put,first,later,reserve,busy,files,resume,drain,small,memory,flat
+  - leave them out: give ONLY= without the node suite's peers and the staging suite's follow
 END
 exit 1

@@ -2,7 +2,7 @@
 
 PYTORCH := build/pytorch
 
-.PHONY: pytorch bench-torch
+.PHONY: pytorch
 
 test-python: pytorch
 
@@ -16,6 +16,3 @@ $(PYTORCH)/installed: bench/pytorch.mk
 	micromamba create --yes --quiet --no-pyc --prefix "$(abspath $(PYTORCH))" --override-channels --channel conda-forge \
 		python=3.11 pytorch-cpu=2.10 nomkl numpy pytest
 	touch $@
-
-bench-torch: pytorch
-	@$(PYTORCH)/bin/python bench/pytorch.py --disk "$(DISK)" --rounds "$(ROUNDS)"

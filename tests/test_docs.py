@@ -36,7 +36,7 @@ HERE = {
     "c": ["docs/first-job.md", "docs/replay-checkpoints.md"],
     "fortran": ["docs/first-job.md"],
     "sql": ["docs/format-table.md"],
-    "sh": [*PLAIN_SHELL, "docs/benchmarks.md", "docs/forwarding.md", "docs/slurm.md"],
+    "sh": [*PLAIN_SHELL, "docs/benchmarks-method.md", "docs/forwarding.md", "docs/slurm.md"],
 }
 
 
@@ -124,7 +124,7 @@ def test_shell_blocks_run(hosts, first_job, open_mpi, page):
     assert not re.search("millpond: (error|warning: nothing was protected)", job.stderr)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/benchmarks.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/benchmarks-method.md"])
 def test_the_make_commands_have_rules(spawn, page):
     """They take minutes each, and one of them is this very suite."""
     for line in re.findall(r"^make [^#\n]*", "".join(filter(is_make, blocks(page, "sh"))), re.MULTILINE):

@@ -86,6 +86,6 @@ def test_the_pages_snippets_run(torchrun):
 
 def test_the_benchmark_runs(torch_python):
     small = ["--rounds", 1, "--layers", 1, "--width", 32]
-    printed = torch_python(ROOT / "bench/pytorch.py", "--disk", "disk", *small).finish()
+    printed = torch_python(ROOT / "bench/run.py", "torch", "--disk", "disk", *small).finish()
     assert "of 2 measured targets met" in printed
     assert list(Path("disk").iterdir()) == []

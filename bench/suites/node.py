@@ -1,16 +1,22 @@
-"""What is measured, and against which target. docs/benchmarks.md gives the method."""
+"""Two ranks on one node, beside memcpy, plain files, HDF5 and ADIOS2."""
 
+import os
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache, partial
 from statistics import median
 from typing import Literal
 
-from launch import Machine, Samples
-from table import Row
+from harness.pair import RANKS, Samples, new_job
+from harness.plan import GIB, Plan, require, touch
+from harness.rows import Row
 
 # Room for two kept steps and the one being written.
 MEMORY = "2G"
+ROOM_BYTES = 3 * GIB
 LANGUAGES = {"C": "speed", "Python": "speed.py"}
 
 
@@ -19,7 +25,7 @@ class Case:
     """Fresh processes that are run once in each round, and the rows that their pooled samples make."""
 
     section: str
-    run: Callable[[Machine], Samples]
+    run: Callable[[Plan], Samples]
     rows: Callable[[Samples], list[Row]]
     once: bool = False
 
@@ -30,9 +36,9 @@ def job(
     on: Literal["disk", "tmpfs"] = "disk",
     memory: str = "",
     server: bool = False,
-) -> Callable[[Machine], Samples]:
-    def run(machine: Machine) -> Samples:
-        with machine.job(on, memory) as job, job.server() if server else nullcontext():
+) -> Callable[[Plan], Samples]:
+    def run(plan: Plan) -> Samples:
+        with new_job(plan, on, memory) as job, job.server() if server else nullcontext():
             return job.run(program, mode)
 
     return run
@@ -97,8 +103,8 @@ def peer(name: str, program: str, on: Literal["disk", "tmpfs"], mode: str = "-")
 
 
 def resume(name: str, ending: str) -> Case:
-    def run(machine: Machine) -> Samples:
-        with machine.job(memory=MEMORY) as job, job.server() if ending == "leave" else nullcontext():
+    def run(plan: Plan) -> Samples:
+        with new_job(plan, memory=MEMORY) as job, job.server() if ending == "leave" else nullcontext():
             job.run("speed", ending)
             return job.run("speed", "resume")
 
@@ -138,7 +144,8 @@ def memory(name: str, server: bool) -> Case:
 def flat() -> Case:
     def row(name: str, values: list[float], unit: str, growth: float) -> Row:
         half = len(values) // 2
-        highest = Row(f"10,000 steps: {name}", max(values[half:]), unit, values)
+        highest = Row.of(f"10,000 steps: {name}", values, unit)
+        highest.value = max(values[half:])
         return highest.beside("the first half's", max(values[:half])).ratio_at_most(growth)
 
     def rows(samples: Samples) -> list[Row]:
@@ -168,3 +175,39 @@ def cases() -> Iterator[Case]:
     yield memory("a client", server=True)
     yield memory("the embedded server's host", server=False)
     yield flat()
+
+
+@cache
+def pooled(plan: Plan) -> tuple[dict[Case, Samples], dict[str, Exception]]:
+    """The samples of each case, and each section's failure. All sections take turns within a round."""
+    samples: dict[Case, Samples] = {case: defaultdict(list) for case in cases() if case.section in plan.only}
+    failures: dict[str, Exception] = {}
+    for round_ in range(plan.rounds):
+        print(f"round {round_ + 1} of {plan.rounds}:", end="", file=sys.stderr)
+        for case, own in samples.items():
+            if case.section in failures or (case.once and round_):
+                continue
+            print("", case.section, end="", file=sys.stderr, flush=True)
+            try:
+                for name, values in case.run(plan).items():
+                    own[name] += values
+            except Exception as error:
+                failures[case.section] = error
+        print(file=sys.stderr)
+    return samples, failures
+
+
+def section(name: str, plan: Plan) -> list[Row]:
+    samples, failures = pooled(plan)
+    if name in failures:
+        raise failures[name]
+    return [row for case, own in samples.items() if case.section == name for row in case.rows(own)]
+
+
+def prepare(plan: Plan) -> None:
+    require(len(os.sched_getaffinity(0)) >= RANKS, f"these benchmarks need {RANKS} cores")
+    plan.require_room(ROOM_BYTES)
+    touch(2 * ROOM_BYTES if os.sysconf("SC_AVPHYS_PAGES") > 1 << 21 else ROOM_BYTES)
+
+
+SECTIONS = {case.section: partial(section, case.section) for case in cases()}

@@ -1,34 +1,53 @@
-"""What is measured of a cluster, and against which target. docs/benchmarks.md gives the method."""
+"""Several servers, beside memcpy, iperf3 and fio."""
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from statistics import median
 
-import cluster_probes as probes
-from cluster_launch import Host, require
-from table import Row
+from harness import probes
+from harness.launch import (
+    Cluster,
+    Ranks,
+    new_cluster,
+    new_ranks,
+)
+from harness.plan import KIB, MIB, Plan, require, touch
+from harness.rows import Row, counted
 
-KIB, MIB = 1 << 10, 1 << 20
 WARM_UP_STEPS = 3
 STEPS_AROUND_A_KILL = 10
 SPILL_RANKS, SPILL_PUT_BYTES = 2, 16 * KIB
 BURST_RANKS = 4
+# The most that a section holds at once, in memory or on disk, as a multiple of a rank's size.
+ROOM_SIZES = 12
 
 
-@dataclass(frozen=True)
-class Plan:
-    host: Host
-    size: int
-    rounds: int
+@contextmanager
+def filled_ranks(
+    plan: Plan, path: Path, environments: list[dict[str, str]], size: int, put: int, options: str = ""
+) -> Iterator[Ranks]:
+    """A rank for each environment. Each holds `size` bytes, and writes them `put` at a time."""
+    count = len(environments)
+    commands = [
+        [plan.programs / "cluster_rank", path, rank, count, size, put, options] for rank in range(count)
+    ]
+    with new_ranks(commands, environments) as ranks:
+        ranks.do("fill")
+        yield ranks
 
 
-@dataclass(frozen=True)
-class Case:
-    section: str
-    name: str
-    run: Callable[[Plan, str], list[Row]]
+@contextmanager
+def ranks_on(cluster: Cluster, count: int, size: int, put: int, keep: object = "all") -> Iterator[Ranks]:
+    """Dealt out to the nodes in turn, and yet to `open`. Their steps stay in the buffer."""
+    environments = [cluster.environment(rank % len(cluster.servers)) for rank in range(count)]
+    with filled_ranks(
+        cluster.plan, cluster.directory, environments, size, put, f"keep={keep} drain=lazy"
+    ) as ranks:
+        yield ranks
+        ranks.do("close")
 
 
 def room_for(size: int) -> int:
@@ -40,8 +59,8 @@ def two_copies(plan: Plan, peer: str) -> tuple[list[float], list[float], list[fl
     """One rank's seconds blocked and until committed, and between its steps the peer's rates."""
     blocked, committed, rates = [], [], []
     with (
-        plan.host.cluster(2, copies=2, memory=room_for(3 * plan.size), spill=0) as cluster,
-        cluster.ranks(1, plan.size, plan.size, keep=1) as rank,
+        new_cluster(plan, 2, copies=2, memory=room_for(3 * plan.size), spill=0) as cluster,
+        ranks_on(cluster, 1, plan.size, plan.size, keep=1) as rank,
     ):
         rank.do("warm-copy")
         rank.do("open")
@@ -62,15 +81,18 @@ def two_copies(plan: Plan, peer: str) -> tuple[list[float], list[float], list[fl
     return blocked, committed, rates
 
 
-def blocked(plan: Plan, name: str) -> list[Row]:
+def blocked(plan: Plan) -> list[Row]:
     seconds, _, rates = two_copies(plan, "memcpy")
-    return [Row.of(name, seconds).beside("memcpy", plan.size / median(rates)).ratio_at_most(1.2)]
+    row = Row.of("Blocked per step, copies=2, one rank", seconds)
+    return [row.beside("memcpy", plan.size / median(rates)).ratio_at_most(1.2)]
 
 
-def replication(plan: Plan, name: str) -> list[Row]:
+def replication(plan: Plan) -> list[Row]:
     _, seconds, rates = two_copies(plan, "iperf3")
     link = Row.of("iperf3, one stream", rates, "MiB/s")
-    replicated = Row.of(name, [plan.size / each for each in seconds], "MiB/s")
+    replicated = Row.of(
+        "Replication, from write to committed", [plan.size / each for each in seconds], "MiB/s"
+    )
     return [link, replicated.beside("iperf3", link.value).ratio_at_least(0.8)]
 
 
@@ -81,8 +103,8 @@ def interleaved(plan: Plan, memory: int, timed_step: int = 0) -> tuple[float, fl
     """
     total = SPILL_RANKS * plan.size
     with (
-        plan.host.cluster(1, memory=memory, spill=room_for(4 * total)) as cluster,
-        cluster.ranks(SPILL_RANKS, plan.size, SPILL_PUT_BYTES) as ranks,
+        new_cluster(plan, 1, memory=memory, spill=room_for(4 * total)) as cluster,
+        ranks_on(cluster, SPILL_RANKS, plan.size, SPILL_PUT_BYTES) as ranks,
     ):
         ranks.do("open")
         for step in range(timed_step):
@@ -92,21 +114,21 @@ def interleaved(plan: Plan, memory: int, timed_step: int = 0) -> tuple[float, fl
         spilled = cluster.require_buffered((timed_step + 1) * total)[0]["spill_used"] - before
         ranks.read_back(timed_step)
     require(spilled >= total - memory, f"only {spilled} of {total} bytes were spilled")
-    counted = min(spilled, total) if timed_step else total
-    return counted / seconds, spilled / total
+    moved = min(spilled, total) if timed_step else total
+    return moved / seconds, spilled / total
 
 
 def direct(plan: Plan) -> float:
     with (
-        plan.host.scratch() as folder,
-        plan.host.ranks(folder / "shared", [{}] * SPILL_RANKS, plan.size, SPILL_PUT_BYTES) as ranks,
+        plan.scratch() as folder,
+        filled_ranks(plan, folder / "shared", [{}] * SPILL_RANKS, plan.size, SPILL_PUT_BYTES) as ranks,
     ):
         seconds = ranks.write(0, "put-file").seconds
         ranks.read_back(0, "get-file")
     return SPILL_RANKS * plan.size / seconds
 
 
-def spill(plan: Plan, name: str) -> list[Row]:
+def spill(plan: Plan) -> list[Row]:
     total = SPILL_RANKS * plan.size
     tiers = {
         "spilling": partial(interleaved, plan, max(total // 8, 4 * MIB), timed_step=1),
@@ -116,7 +138,7 @@ def spill(plan: Plan, name: str) -> list[Row]:
     sequential, unbuffered = [], []
     runs: dict[str, list[tuple[float, float]]] = {tier: [] for tier in tiers}
     for _ in range(plan.rounds):
-        sequential.append(probes.fio(plan.host, total))
+        sequential.append(probes.fio(plan, total))
         for tier, run in tiers.items():
             runs[tier].append(run())
         unbuffered.append(direct(plan))
@@ -125,7 +147,7 @@ def spill(plan: Plan, name: str) -> list[Row]:
     disk, rows = Row.of("fio, sequential", sequential, "MiB/s"), []
     for tier, results in runs.items():
         rates, shares = zip(*results, strict=True)
-        rows.append(Row.of(f"{name}, {tier} ({median(shares):.0%} to disk)", rates, "MiB/s"))
+        rows.append(Row.of(f"16 KiB interleaved puts, {tier} ({median(shares):.0%} to disk)", rates, "MiB/s"))
     rows.append(Row.of("The same writes to a shared file, synced", unbuffered, "MiB/s"))
     for row in rows:
         row.beside("fio", disk.value)
@@ -135,7 +157,7 @@ def spill(plan: Plan, name: str) -> list[Row]:
 
 def kill_one(plan: Plan, root: bool) -> tuple[float, float]:
     """The seconds until a step begun after the kill commits, and the longest of the steps after that."""
-    with plan.host.cluster(3, copies=2, memory="64M") as cluster, cluster.ranks(3, MIB, MIB) as ranks:
+    with new_cluster(plan, 3, copies=2, memory="64M") as cluster, ranks_on(cluster, 3, MIB, MIB) as ranks:
         ranks.do("open")
         for step in range(STEPS_AROUND_A_KILL):
             ranks.write(step)
@@ -156,17 +178,19 @@ def kill_one(plan: Plan, root: bool) -> tuple[float, float]:
     return first.done - killed, max(timing.seconds for timing in later)
 
 
-def failover(plan: Plan, name: str, root: bool) -> list[Row]:
-    pauses, slowest = zip(*(kill_one(plan, root) for _ in range(plan.rounds)), strict=True)
-    return [Row.of(name, pauses).at_most(1000), Row.of("… the slowest of the next steps", slowest)]
+def failover(plan: Plan) -> Iterator[Row]:
+    for victim, root in [("the root", True), ("another server", False)]:
+        pauses, slowest = zip(*(kill_one(plan, root) for _ in range(plan.rounds)), strict=True)
+        yield Row.of(f"Commits again after SIGKILL of {victim}", pauses).at_most(1000)
+        yield Row.of("… the slowest of the next steps", slowest)
 
 
-def oversize(plan: Plan, name: str) -> list[Row]:
+def oversize(plan: Plan) -> list[Row]:
     memory = plan.size // 4
     size = 10 * memory
     with (
-        plan.host.cluster(1, memory=memory, spill=room_for(2 * size)) as cluster,
-        cluster.ranks(1, size, size) as rank,
+        new_cluster(plan, 1, memory=memory, spill=room_for(2 * size)) as cluster,
+        ranks_on(cluster, 1, size, size) as rank,
     ):
         before = probes.private_bytes(rank.processes[0])
         gauges: list[Callable[[], int]] = [
@@ -181,7 +205,7 @@ def oversize(plan: Plan, name: str) -> list[Row]:
         spilled = cluster.require_buffered(0)[0]["spill_used"]
     require(spilled >= size - memory, f"only {spilled} of {size} bytes are in the spill tier")
     return [
-        Row.of(f"{name}, written", [size / written.seconds], "MiB/s"),
+        Row.of("A step of ten times the memory, written", [size / written.seconds], "MiB/s"),
         Row.of("… read back", [size / read.seconds], "MiB/s"),
         Row.of("… peak of the files in memory", peaks[:1], "MiB").beside("memory", memory).ratio_at_most(1),
         Row.of("… peak beyond them, the server", peaks[1:2], "MiB").at_most(32),
@@ -189,13 +213,13 @@ def oversize(plan: Plan, name: str) -> list[Row]:
     ]
 
 
-def bursts(plan: Plan, name: str, servers: int, placement: str) -> list[Row]:
+def burst(plan: Plan, servers: int, placement: str) -> Row:
     size = plan.size // 8
     total, rates = BURST_RANKS * size, []
     settings = {"copies": 1, "placement": placement, "transport": "tcp", "spill": 0, "pool": room_for(size)}
     with (
-        plan.host.cluster(servers, memory=room_for(3 * total), **settings) as cluster,
-        cluster.ranks(BURST_RANKS, size, MIB, keep=1) as ranks,
+        new_cluster(plan, servers, memory=room_for(3 * total), **settings) as cluster,
+        ranks_on(cluster, BURST_RANKS, size, MIB, keep=1) as ranks,
     ):
         ranks.do("open")
         for step in range(WARM_UP_STEPS):
@@ -205,17 +229,16 @@ def bursts(plan: Plan, name: str, servers: int, placement: str) -> list[Row]:
             ranks.read_back(step)
         held = [server["memory_used"] for server in cluster.require_buffered(total)]
     fullest = f" ({max(held) / sum(held):.0%} on the fullest)" if servers > 1 else ""
-    return [Row.of(name + fullest, rates, "MiB/s")]
+    return Row.of(f"Bursts over TCP, {placement}, {counted(servers, 'server')}{fullest}", rates, "MiB/s")
 
 
-def cases() -> Iterator[Case]:
-    yield Case("blocked", "Blocked per step, copies=2, one rank", blocked)
-    yield Case("replication", "Replication, from write to committed", replication)
-    yield Case("spill", "16 KiB interleaved puts", spill)
-    for victim, root in [("the root", True), ("another server", False)]:
-        yield Case("failover", f"Commits again after SIGKILL of {victim}", partial(failover, root=root))
-    yield Case("oversize", "A step of ten times the memory", oversize)
-    for placement in ("local", "ketama", "isolated"):
-        for servers in (1, 2, 4):
-            name = f"Bursts over TCP, {placement}, {servers} server{'s' if servers > 1 else ''}"
-            yield Case("bursts", name, partial(bursts, servers=servers, placement=placement))
+def bursts(plan: Plan) -> list[Row]:
+    return [burst(plan, servers, way) for way in ("local", "ketama", "isolated") for servers in (1, 2, 4)]
+
+
+def prepare(plan: Plan) -> None:
+    plan.require_room(ROOM_SIZES * plan.size)
+    touch(ROOM_SIZES * plan.size)
+
+
+SECTIONS = {each.__name__: each for each in (blocked, replication, spill, failover, oversize, bursts)}

@@ -1,12 +1,9 @@
-"""Runs the benchmarks of message logging and prints their table. docs/benchmarks.md gives the method."""
+"""Message logging, beside plain MPI."""
 
-import argparse
 import os
 import re
 import resource
 import subprocess
-import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,13 +11,10 @@ from itertools import product
 from pathlib import Path
 from statistics import median
 
-import options
-import table
-from cluster_launch import require
-from table import Row
+from harness.plan import MIB, Plan, require
+from harness.rows import Row
 
-MIB = 1 << 20
-MELT = Path(__file__).resolve().parent.parent / "examples/lammps/in.melt"
+MELT = Path(__file__).resolve().parents[2] / "examples/lammps/in.melt"
 HPCC_EXAMPLE = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
 LAMMPS_STEPS = 4000
 # Open MPI's transports, and Millpond's flags.
@@ -36,21 +30,12 @@ Run = Callable[..., str]
 
 @dataclass
 class Bench:
-    programs: Path
+    plan: Plan
     folder: Path
-    rounds: int
 
     def run(self, carrier: str, is_logged: bool, *argv: object, flags: Sequence[str] = ()) -> str:
         transports, own_flags = CARRIERS[carrier]
-        logged = [
-            self.programs / "prefix/bin/millpond",
-            "run",
-            "out",
-            "--log-messages",
-            *own_flags,
-            *flags,
-            "--",
-        ]
+        logged = [self.plan.command, "run", "out", "--log-messages", *own_flags, *flags, "--"]
         command = [*logged * is_logged, "mpirun.openmpi", "--bind-to", "core", "-n", 2, *argv]
         mca = {"pml": "ob1", "btl": transports, "btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}
         variables = {f"OMPI_MCA_{name}": value for name, value in mca.items()}
@@ -72,7 +57,7 @@ class Bench:
     ) -> Row:
         """With the layer, beside plain MPI. They take turns."""
         runs = [partial(self.run, carrier, is_logged, flags=flags) for is_logged in (False, True)]
-        plain, ours = zip(*([measure(run) for run in runs] for _ in range(self.rounds)), strict=True)
+        plain, ours = zip(*([measure(run) for run in runs] for _ in range(self.plan.rounds)), strict=True)
         return Row.of(name, ours, unit).beside("plain", median(plain))
 
     def netpipe(self, size: int, repeats: int, run: Run) -> float:
@@ -83,26 +68,19 @@ class Bench:
         return int(bytes_) * 8 / float(megabits) / MIB
 
 
-def at_most_more(row: Row, microseconds: float, ratio: float = 1) -> Row:
-    plain = row.value / row.ratio
-    row.target = f"≤ {microseconds:g} µs" + (f" or {ratio - 1:.0%}" if ratio > 1 else "") + " more"
-    row.met = row.value <= max(plain + microseconds * 1e-6, plain * ratio)
-    return row
-
-
 def latency(bench: Bench) -> Iterator[Row]:
     for carrier in CARRIERS:
         repeats = 200_000 if carrier == "shared memory" else 20_000
         row = bench.compare(f"NetPIPE, 8 bytes: {carrier}", "µs", carrier, partial(bench.netpipe, 8, repeats))
-        yield at_most_more(row, 0.1, 1.1)
+        yield row.at_most_more(0.1, 1.1)
 
 
 def wildcard(bench: Bench) -> Iterator[Row]:
     def measure(rounds: int, run: Run) -> float:
-        return float(run(bench.programs / "wildcard", rounds).split()[0])
+        return float(run(bench.plan.programs / "wildcard", rounds).split()[0])
 
     row = bench.compare("Irecv and Waitany: one node", "µs", "shared memory", partial(measure, 500_000))
-    yield at_most_more(row, 0.3)
+    yield row.at_most_more(0.3)
     yield bench.compare(
         "Irecv and Waitany: two nodes", "µs", "two nodes", partial(measure, 5000)
     ).ratio_at_most(3)
@@ -162,7 +140,7 @@ def failure(bench: Bench) -> Iterator[Row]:
         return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
     ours, theirs = [], []
-    for _ in range(bench.rounds):
+    for _ in range(bench.plan.rounds):
         (bench.folder / "struck").unlink(missing_ok=True)
         ours.append(processor_seconds(True) - processor_seconds(True))
         # All that a killed job had done is done again.
@@ -170,19 +148,12 @@ def failure(bench: Bench) -> Iterator[Row]:
     yield Row.of("Processor time for one failure", ours).beside("restarting the job", median(theirs))
 
 
-def main() -> int:
-    sections = {
-        section.__name__: section for section in (latency, wildcard, bandwidth, applications, failure)
-    }
-    given = options.parse(argparse.ArgumentParser(description=__doc__), list(sections))
-    rows: list[Row] = []
-    for name in given.only:
-        with tempfile.TemporaryDirectory(prefix="bench-", dir=given.disk) as folder:
-            rows += sections[name](Bench(given.programs.resolve(), Path(folder).resolve(), given.rounds))
-        print(f"{name}: done", file=sys.stderr)
-    table.show(rows, "2 ranks", given.rounds)
-    return 0
+def in_new_folder(section: Callable[[Bench], Iterator[Row]], plan: Plan) -> list[Row]:
+    with plan.scratch() as folder:
+        return list(section(Bench(plan, folder)))
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+SECTIONS = {
+    each.__name__: partial(in_new_folder, each)
+    for each in (latency, wildcard, bandwidth, applications, failure)
+}

@@ -1,24 +1,19 @@
-"""Runs the benchmarks of an unchanged program and prints their table. docs/benchmarks.md gives the method."""
+"""An unchanged program under `run --posix`, beside tmpfs and the disk."""
 
-import argparse
 import os
 import subprocess
-import sys
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-import options
-import table
-from cluster_launch import Cluster, Host, Ranks, host_of, require, started
-from table import Row
+from harness.launch import Cluster, Ranks, new_cluster, new_ranks
+from harness.plan import KIB, MIB, Plan, folder_in, require
+from harness.rows import Row, counted
 
-KIB, MIB = 1 << 10, 1 << 20
 RANKS = 2
 WARM_UP_FILES = 2
 CALLS_PER_BATCH, BATCHES_PER_ROUND = 2000, 40
@@ -48,39 +43,33 @@ class Load:
     def rate(self, seconds: float) -> float:
         return RANKS * self.size / seconds
 
-    @contextmanager
     def ranks(
-        self, host: Host, folder: Path, environments: list[dict[str, str]] | None = None
-    ) -> Iterator[Ranks]:
-        with ExitStack() as stack:
-            rest = [self.size, self.piece, "shared" if self.shared else "own"]
-            yield Ranks(
-                [
-                    stack.enter_context(started([host.rank_program, folder, rank, *rest], environment))
-                    for rank, environment in enumerate(environments or [dict(os.environ)] * RANKS)
-                ]
-            )
+        self, plan: Plan, folder: Path, environments: list[dict[str, str]] | None = None
+    ) -> AbstractContextManager[Ranks]:
+        rest = [self.size, self.piece, "shared" if self.shared else "own"]
+        commands = [[plan.programs / "posix", folder, rank, *rest] for rank in range(RANKS)]
+        return new_ranks(commands, environments or [dict(os.environ)] * RANKS)
 
     @contextmanager
     def buffered(
-        self, host: Host, servers: int, *flags: str, **settings: object
+        self, plan: Plan, servers: int, *flags: str, **settings: object
     ) -> Iterator[tuple[Cluster, Ranks]]:
         memory = 4 * RANKS * self.size // servers
-        with host.cluster(servers, memory=memory, spill=0, **settings) as cluster:
+        with new_cluster(plan, servers, memory=memory, spill=0, **settings) as cluster:
             environments = [preloaded(cluster, rank % servers, *flags) for rank in range(RANKS)]
-            with self.ranks(host, cluster.directory, environments) as ranks:
+            with self.ranks(plan, cluster.directory, environments) as ranks:
                 yield cluster, ranks
 
 
 def preloaded(cluster: Cluster, node: int, *flags: str) -> dict[str, str]:
     """The environment that `run --posix` gives its program."""
-    command = [str(cluster.host.command), "run", str(cluster.directory), "--posix", *flags, "--", "env", "-0"]
+    command = [str(cluster.plan.command), "run", str(cluster.directory), "--posix", *flags, "--", "env", "-0"]
     listed = subprocess.run(command, env=cluster.environment(node), capture_output=True, check=True).stdout
     return dict(entry.split("=", 1) for entry in os.fsdecode(listed).split("\0") if entry)
 
 
 def drain(cluster: Cluster) -> float:
-    command, began = [cluster.host.command, "drain", cluster.directory], time.monotonic()
+    command, began = [cluster.plan.command, "drain", cluster.directory], time.monotonic()
     subprocess.run(command, env=cluster.environment(0), stdout=subprocess.DEVNULL, check=True)
     return time.monotonic() - began
 
@@ -112,16 +101,16 @@ def rates(name: str, load: Load, times: list[float]) -> Row:
     return Row.of(name, [load.rate(seconds) for seconds in times], "MiB/s")
 
 
-def local(host: Host, size: int, rounds: int) -> Iterator[Row]:
+def local(plan: Plan) -> Iterator[Row]:
     copies = []
-    for load in (Load(size, piece, shared) for shared in (True, False) for piece in (16 * KIB, 4 * MIB)):
+    for load in (Load(plan.size, piece, shared) for shared in (True, False) for piece in (16 * KIB, 4 * MIB)):
         ours, theirs = [], []
         with (
-            load.buffered(host, 1) as (cluster, ranks),
-            tempfile.TemporaryDirectory(prefix="bench-", dir=host.tmpfs) as folder,
-            load.ranks(host, Path(folder)) as plain,
+            load.buffered(plan, 1) as (cluster, ranks),
+            folder_in(plan.tmpfs) as folder,
+            load.ranks(plan, folder) as plain,
         ):
-            for step in range(WARM_UP_FILES + rounds):
+            for step in range(WARM_UP_FILES + plan.rounds):
                 theirs.append(plain_file(plain, step))
                 ours.append(buffered_file(cluster, ranks, step))
                 copied = plain.do("memcpy").seconds
@@ -135,16 +124,16 @@ def local(host: Host, size: int, rounds: int) -> Iterator[Row]:
     yield rates("memcpy", load, copies)
 
 
-def remote(host: Host, size: int, rounds: int) -> Iterator[Row]:
-    for load in (Load(size, MIB, shared) for shared in (True, False)):
+def remote(plan: Plan) -> Iterator[Row]:
+    for load in (Load(plan.size, MIB, shared) for shared in (True, False)):
         ours, synced, cached = [], [], []
         with (
-            load.buffered(host, 2, transport="tcp", copies=1) as (cluster, ranks),
-            host.scratch() as folder,
-            load.ranks(host, folder) as plain,
+            load.buffered(plan, 2, transport="tcp", copies=1) as (cluster, ranks),
+            plan.scratch() as folder,
+            load.ranks(plan, folder) as plain,
         ):
             buffered_file(cluster, ranks, 0)
-            for step in range(1, 1 + rounds):
+            for step in range(1, 1 + plan.rounds):
                 synced.append(plain_file(plain, step, "put-synced"))
                 cached.append(plain_file(plain, step))
                 ours.append(buffered_file(cluster, ranks, step))
@@ -153,42 +142,42 @@ def remote(host: Host, size: int, rounds: int) -> Iterator[Row]:
         yield rates("… to the disk's cache, with no fsync", load, cached)
 
 
-def draining(host: Host, size: int, rounds: int) -> Iterator[Row]:
-    load = Load(size, 16 * KIB, shared=True)
+def draining(plan: Plan) -> Iterator[Row]:
+    load = Load(plan.size, 16 * KIB, shared=True)
     for servers in (1, 2):
         ours, theirs = [], []
         with (
-            load.buffered(host, servers, "--drain=lazy", copies=1) as (cluster, ranks),
-            load.ranks(host, cluster.directory) as plain,
+            load.buffered(plan, servers, "--drain=lazy", copies=1) as (cluster, ranks),
+            load.ranks(plan, cluster.directory) as plain,
         ):
-            for step in range(0, 2 * rounds, 2):
+            for step in range(0, 2 * plan.rounds, 2):
                 theirs.append(plain_file(plain, step, "put-synced"))
                 ranks.write(step + 1)
-                cluster.require_buffered(RANKS * size)
+                cluster.require_buffered(RANKS * plan.size)
                 ours.append(drain(cluster))
                 plain.read_back(step + 1)
                 ranks.do("remove", step + 1)
                 drain(cluster)
                 os.sync()
-        row = rates(f"Drain by {servers} server{'s' * (servers > 1)}: {load}", load, ours)
+        row = rates(f"Drain by {counted(servers, 'server')}: {load}", load, ours)
         yield row.beside("direct writes", rates("", load, theirs).value)
 
 
-def elsewhere(host: Host, _size: int, rounds: int) -> Iterator[Row]:
+def elsewhere(plan: Plan) -> Iterator[Row]:
     load, times = Load(MIB, MIB, shared=False), defaultdict(list)
-    with host.cluster(1, spill=0) as cluster, ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=host.tmpfs))
+    with new_cluster(plan, 1, spill=0) as cluster, ExitStack() as stack:
+        folder = stack.enter_context(folder_in(plan.tmpfs))
         Path(folder, "elsewhere").write_bytes(bytes(4 * KIB))
         stack.callback(os.chdir, Path.cwd())
         os.chdir(folder)
         environments = [dict(os.environ), preloaded(cluster, 0)]
-        both = stack.enter_context(load.ranks(host, cluster.directory, environments))
+        both = stack.enter_context(load.ranks(plan, cluster.directory, environments))
         without, within = (Ranks([process]) for process in both.processes)
         within.do("hold")
         require(cluster.serving()[0]["files_written"], "the library is not at work")
         for process in both.processes:
             os.sched_setaffinity(process.pid, [max(os.sched_getaffinity(0))])
-        for _ in range(rounds * BATCHES_PER_ROUND):
+        for _ in range(plan.rounds * BATCHES_PER_ROUND):
             for call in CALLS:
                 for is_preloaded, process in enumerate((without, within)):
                     times[call, is_preloaded].append(
@@ -199,21 +188,4 @@ def elsewhere(host: Host, _size: int, rounds: int) -> Iterator[Row]:
         yield row.beside("without", median(times[call, False])).ratio_at_most(1.05)
 
 
-def main() -> int:
-    sections = {"local": local, "remote": remote, "drain": draining, "elsewhere": elsewhere}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=256, help="the MiB of one rank")
-    given = options.parse(parser, list(sections))
-    if given.size < 4 or given.size % 4:
-        parser.error("--size must be a multiple of 4")
-    host = host_of(given, "posix")
-    rows: list[Row] = []
-    for name in given.only:
-        rows += sections[name](host, given.size * MIB, given.rounds)
-        print(f"{name}: done", file=sys.stderr)
-    table.show(rows, f"2 ranks × {given.size} MiB", given.rounds)
-    return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+SECTIONS = {"local": local, "remote": remote, "drain": draining, "elsewhere": elsewhere}

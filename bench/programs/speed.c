@@ -1,4 +1,4 @@
-/* Millpond's timings from C. docs/benchmarks.md gives the method. */
+/* Millpond's timings from C. docs/benchmarks-method.md gives the method. */
 #include <signal.h>
 
 #include "store.h"

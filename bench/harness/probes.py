@@ -1,23 +1,28 @@
-"""Measures from outside Millpond: the link, the disk, and the memory of processes."""
+"""Measures from outside Millpond: the link, the disk, and the time and memory of processes."""
 
-import socket
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from cluster_launch import LOOPBACK, Host, Process, json_of, next_line, require, started
-
-POLL_SECONDS = 0.002
+from harness.launch import (
+    LOOPBACK,
+    Process,
+    free_port,
+    json_of,
+    next_line,
+    started,
+)
+from harness.plan import Plan, require
 
 
 def iperf3(
     prefix: Sequence[object] = (), here: str = LOOPBACK, there: str = LOOPBACK, streams: int = 1
 ) -> float:
     """Bytes a second that TCP delivers, without pacing, as Millpond's streams do. `there` leads to `here`."""
-    with socket.create_server((LOOPBACK, 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     with started(
         [*prefix, "iperf3", "--server", "--one-off", "--forceflush", "-B", here, "-p", port]
     ) as server:
@@ -35,10 +40,10 @@ def iperf3(
     return float(report["end"]["sum_received"]["bits_per_second"]) / 8
 
 
-def fio(host: Host, size: int) -> float:
+def fio(plan: Plan, size: int) -> float:
     """Bytes a second of a sequential write to a new file, past the page cache and synced."""
     options = ["--rw=write", "--bs=1M", "--direct=1", "--ioengine=libaio", "--iodepth=16", "--end_fsync=1"]
-    with host.scratch() as folder:
+    with plan.scratch() as folder:
         directory = str(folder).replace(":", r"\:")
         where = ["--name=sequential", f"--directory={directory}", f"--size={size}"]
         written = json_of(["fio", "--output-format=json", *where, *options])["jobs"][0]["write"]
@@ -46,10 +51,15 @@ def fio(host: Host, size: int) -> float:
     return float(written["bw_bytes"])
 
 
-def private_bytes(process: Process) -> int:
+def processor_seconds(process: Process) -> float:
+    """Of all its threads, to the nanosecond. The clock is the one that `clock_getcpuclockid` names."""
+    return time.clock_gettime(~process.pid << 3 | 2)
+
+
+def private_bytes(process: Process, kinds: tuple[str, ...] = ("RssAnon:", "VmPTE:")) -> int:
     """Resident memory that is neither shared memory nor a file's, and page tables."""
     lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-    return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(("RssAnon:", "VmPTE:")))
+    return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(kinds))
 
 
 def allocated_bytes(folder: Path) -> int:
@@ -61,12 +71,12 @@ def allocated_bytes(folder: Path) -> int:
 
 
 @contextmanager
-def peaks(gauges: Sequence[Callable[[], int]]) -> Iterator[list[int]]:
+def peaks(gauges: Sequence[Callable[[], int]], seconds: float = 0.002) -> Iterator[list[int]]:
     """The highest reading of each gauge while the block runs."""
     highest, over = [gauge() for gauge in gauges], threading.Event()
 
     def poll() -> None:
-        while not over.wait(POLL_SECONDS):
+        while not over.wait(seconds):
             highest[:] = [max(peak, gauge()) for peak, gauge in zip(highest, gauges, strict=True)]
 
     with ThreadPoolExecutor(1) as pool:

@@ -1,13 +1,12 @@
 """Time blocked per checkpoint of a sharded GPT and its optimizer, beside a warm copy and PyTorch's files."""
 
-import argparse
 import copy
 import functools
 import gc
 import os
+import pickle
 import shutil
 import sys
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,15 +17,16 @@ from typing import Any
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from table import Row, show
 from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
 from torch.distributed.checkpoint.state_dict import get_state_dict
 from torch.distributed.tensor import DTensor
 
 import millpond
 import millpond.torch
+from harness.plan import Plan, folder_in, touch
+from harness.rows import Row
 
-sys.path.append(str(Path(__file__).resolve().parent.parent / "examples/training"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "examples/training"))
 from model import CONTEXT, sharded
 
 RANKS = 2
@@ -130,11 +130,11 @@ class Rank:
         return samples, copies
 
 
-def run(rank: int, folder: Path, args: argparse.Namespace) -> None:
+def run(rank: int, folder: Path, plan: Plan) -> None:
     cores = sorted(os.sched_getaffinity(0))
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=RANKS)
-    state = trained_state(args.layers, args.width)
+    state = trained_state(plan.layers, plan.width)
     # A full collection over PyTorch's own objects would take longer than the copy, wherever it fell.
     gc.freeze()
     with millpond.open(folder / "store", group="bench", rank=rank, size=RANKS) as store, torch.no_grad():
@@ -150,7 +150,7 @@ def run(rank: int, folder: Path, args: argparse.Namespace) -> None:
             "`async_save` to files": lambda: me.to_files(None),
             "`async_save` to files, one stager for all": lambda: me.to_files(stager),
         }
-        samples, copies = me.measure(targeted | others, args.rounds)
+        samples, copies = me.measure(targeted | others, plan.rounds)
         os.sched_setaffinity(0, cores)
     if rank == 0:
         rows = {
@@ -159,27 +159,17 @@ def run(rank: int, folder: Path, args: argparse.Namespace) -> None:
         for name in targeted:
             rows[name].ratio_at_most(TARGET)
         mebibytes = sum(tensor.nbytes for tensor, _ in me.pairs) >> 20
-        title = f"Time blocked, {RANKS} ranks × {mebibytes} MiB in {len(me.pairs)} tensors"
-        show([Row.of("A warm copy", copies), *rows.values()], title, args.rounds)
+        warm = Row.of(f"A warm copy, {RANKS} ranks × {mebibytes} MiB in {len(me.pairs)} tensors", copies)
+        (folder / "rows").write_bytes(pickle.dumps([warm, *rows.values()]))
     dist.destroy_process_group()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--disk", type=Path, required=True, help="a folder on the disk to write to")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--layers", type=int, default=6)
-    parser.add_argument("--width", type=int, default=768)
-    args = parser.parse_args()
-    if args.rounds < 1:
-        parser.error("--rounds must be 1 or more")
+def blocked(plan: Plan) -> list[Row]:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    # Pages that a virtual machine has never touched are slow, for whoever gets them first.
-    bytearray(b"\1") * (args.layers * args.width**2 * 1000)
-    args.disk.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="torch-", dir=args.disk) as folder:
-        torch.multiprocessing.start_processes(run, (Path(folder).resolve(), args), RANKS, start_method="fork")
+    touch(plan.layers * plan.width**2 * 1000)
+    with folder_in(plan.disk) as folder:
+        torch.multiprocessing.start_processes(run, (folder, plan), RANKS, start_method="fork")
+        return pickle.loads((folder / "rows").read_bytes())
 
 
-if __name__ == "__main__":
-    main()
+SECTIONS = {"blocked": blocked}

@@ -1,5 +1,5 @@
 /* What the benchmark's programs share: two ranks, a barrier, a clock, their data, and samples.
- * Each is started as: PROGRAM BARRIER_FILE RANK MODE DIRECTORY. ranks.py is the same for Python. */
+ * Each is started as: PROGRAM BARRIER_FILE RANK MODE DIRECTORY. speed.py is the same for Python. */
 #ifndef BENCH_RANKS_H
 #define BENCH_RANKS_H
 

@@ -3,13 +3,17 @@
 import re
 import socket
 import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cluster_launch import LOOPBACK, Process, require
+from harness.launch import (
+    LOOPBACK,
+    Process,
+    free_port,
+)
+from harness.plan import folder_in, require
 
 CASSANDRA_VERSION = "5.0.5"
 START_SECONDS_MAX = 180
@@ -26,11 +30,6 @@ JAVA_PACKAGES = {
     "java.rmi": "sun.rmi.registry sun.rmi.server",
     "jdk.management": "com.sun.management.internal",
 }
-
-
-def free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as listener:
-        return int(listener.getsockname()[1])
 
 
 @contextmanager
@@ -52,12 +51,6 @@ def serving(command: list[str], port: int, folder: Path) -> Iterator[str]:
     finally:
         process.kill()
         process.wait()
-
-
-@contextmanager
-def folder_in(tmpfs: Path) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="bench-", dir=tmpfs) as folder:
-        yield Path(folder)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The benchmark of `forward`, over a limited link in a network namespace of its own."""
+"""The staging suite's section `forward`, over a limited link in a network namespace of its own."""
 
 import os
 import subprocess
@@ -6,11 +6,19 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-import cluster_probes as probes
-from cluster_launch import LOOPBACK, Cluster, Host, Process, clients, next_line, started
-from table import Row
+from harness import probes
+from harness.launch import (
+    LOOPBACK,
+    Cluster,
+    Process,
+    clients,
+    new_cluster,
+    next_line,
+    started,
+)
+from harness.plan import MIB, Plan
+from harness.rows import Row
 
-MIB = 1 << 20
 LINK_BITS = 5 * 10**9
 STEP_BYTES, STEPS = 64 * MIB, 16
 CONNECTIONS = 4
@@ -26,7 +34,7 @@ class Link:
 
 
 @contextmanager
-def limited_link(host: Host, delay_ms: int) -> Iterator[Link]:
+def limited_link(plan: Plan, delay_ms: int) -> Iterator[Link]:
     is_root = os.geteuid() == 0
     unshare = ["unshare", "--net", *([] if is_root else ["--map-root-user"])]
     with ExitStack() as stack:
@@ -36,7 +44,7 @@ def limited_link(host: Host, delay_ms: int) -> Iterator[Link]:
         prefix += [] if is_root else ["--user", "--preserve-credentials"]
         link, device, commands = Link(prefix, LOOPBACK, LOOPBACK), "lo", ["ip link set lo up"]
         if delay_ms:
-            delay = [*prefix, host.rank_program.with_name("delay"), delay_ms / 2]
+            delay = [*prefix, plan.programs / "delay", delay_ms / 2]
             next_line(stack.enter_context(started(delay)), "the delay")
             link, device = Link(prefix, "10.9.0.1", "10.9.0.2"), "tun0"
             commands += ["ip address add 10.9.0.1/24 dev tun0", "ip link set tun0 up mtu 65000"]
@@ -55,7 +63,7 @@ def await_line(process: Process, text: str) -> str:
 @contextmanager
 def forwarding(sending: Cluster, receiving: Cluster, link: Link) -> Iterator[None]:
     def command(cluster: Cluster, verb: str, *words: object) -> list[object]:
-        return [*link.prefix, cluster.host.command, verb, cluster.directory, *words]
+        return [*link.prefix, cluster.plan.command, verb, cluster.directory, *words]
 
     def key(cluster: Cluster) -> str:
         return subprocess.check_output(list(map(str, command(cluster, "key"))), text=True).strip()
@@ -70,12 +78,12 @@ def forwarding(sending: Cluster, receiving: Cluster, link: Link) -> Iterator[Non
             yield
 
 
-def rates(host: Host, link: Link, rounds: int) -> tuple[list[float], list[float]]:
+def rates(plan: Plan, link: Link) -> tuple[list[float], list[float]]:
     """Bytes a second from the first write here until a follower there has the last step, and of iperf3."""
     ours, plain = [], []
     with (
-        host.cluster(1, memory=(STEPS + 4) * STEP_BYTES, spill=0) as sending,
-        host.cluster(1, memory=8 * STEP_BYTES, spill=0) as receiving,
+        new_cluster(plan, 1, memory=(STEPS + 4) * STEP_BYTES, spill=0) as sending,
+        new_cluster(plan, 1, memory=8 * STEP_BYTES, spill=0) as receiving,
         clients(sending, 1, STEP_BYTES) as writer,
         clients(receiving, 1, STEP_BYTES) as reader,
     ):
@@ -83,21 +91,22 @@ def rates(host: Host, link: Link, rounds: int) -> tuple[list[float], list[float]
         reader.do("open")
         reader.do("subscribe")
         with forwarding(sending, receiving, link):
-            for _ in range(1 + rounds):
+            for round_ in range(1 + plan.rounds):
                 reader.send("await", STEPS)
                 began, done = writer.do("stream", STEPS).began, reader.receive("following").done
                 reader.do("check-last")
-                ours.append(STEPS * STEP_BYTES / (done - began))
-                plain.append(probes.iperf3(link.prefix, link.here, link.there, CONNECTIONS))
+                if round_:
+                    ours.append(STEPS * STEP_BYTES / (done - began))
+                    plain.append(probes.iperf3(link.prefix, link.here, link.there, CONNECTIONS))
             receiving.require_buffered(STEP_BYTES)
-    return ours[1:], plain[1:]
+    return ours, plain
 
 
-def forward(host: Host, rounds: int) -> list[Row]:
+def forward(plan: Plan) -> list[Row]:
     rows = []
     for delay_ms in (0, 20):
-        with limited_link(host, delay_ms) as link:
-            ours, plain = rates(host, link, rounds)
+        with limited_link(plan, delay_ms) as link:
+            ours, plain = rates(plan, link)
         row = Row.of(f"Forwarding over 5 Gbit/s, {delay_ms} ms of delay", ours, "MiB/s")
         row.beside("the link", LINK_BITS / 8)
         rows += [

@@ -1,60 +1,57 @@
-"""Runs the benchmarks of staging nodes and streaming. docs/benchmarks.md gives the method."""
+"""Staging nodes and streaming, beside iperf3 and ADIOS2's SST."""
 
-import argparse
-import resource
-import sys
 import time
 from statistics import median
 
-import cluster_probes as probes
-import options
-import table
-from cluster_launch import Host, Ranks, clients, host_of, started
-from forwarding import forward
-from table import Row
+from harness import probes
+from harness.launch import Ranks, allow_many_files, clients, new_cluster, started
+from harness.plan import KIB, MIB, Plan
+from harness.rows import Row
+from suites.forwarding import forward
 
-KIB, MIB = 1 << 10, 1 << 20
 WARM_UP_STEPS = 4
 CLIENTS_PER_PROCESS = 128
 CROWD_BYTES = 512 * MIB
 REMOTE_PERIOD_SECONDS = 2
 
 
-def sweep(host: Host, rounds: int) -> list[Row]:
+def sweep(plan: Plan) -> list[Row]:
     link, rows = [], []
     for mib in (1, 4, 16, 40, 100):
         count, rates = 800 // mib, []
         with (
-            host.cluster(1, memory="1G", spill=0, transport="tcp", pool="256M") as cluster,
+            new_cluster(plan, 1, memory="1G", spill=0, transport="tcp", pool="256M") as cluster,
             clients(cluster, 1, mib * MIB) as rank,
         ):
             rank.do("open")
             rank.do("stream", count)
-            for _ in range(rounds):
+            for _ in range(plan.rounds):
                 link.append(probes.iperf3())
                 rates.append(count * mib * MIB / rank.do("stream", count).seconds)
                 rank.do("check-last")
             cluster.require_buffered(mib * MIB)
         row = Row.of(f"Client to server, blocks of {mib} MiB", rates, "MiB/s").beside(
-            "iperf3", median(link[-rounds:])
+            "iperf3", median(link[-plan.rounds :])
         )
         rows.append(row.ratio_at_least(0.9) if mib >= 4 else row)
     return rows
 
 
-def crowd(host: Host, rounds: int) -> list[Row]:
+def crowd(plan: Plan) -> list[Row]:
     rows = []
     for count in (128, 2048):
         size = CROWD_BYTES // count
         with (
-            host.cluster(1, memory=3 * CROWD_BYTES, spill=0, transport="tcp", pool=max(size, MIB)) as cluster,
+            new_cluster(
+                plan, 1, memory=3 * CROWD_BYTES, spill=0, transport="tcp", pool=max(size, MIB)
+            ) as cluster,
             clients(cluster, CLIENTS_PER_PROCESS, size, count // CLIENTS_PER_PROCESS) as ranks,
         ):
             ranks.do("open")
             ranks.do("stream", 2)
             for interval in (0.1, 2):
                 copying, waiting = [], []
-                for _ in range(rounds):
+                for _ in range(plan.rounds):
                     copying.append(ranks.do("put").seconds / count)
                     time.sleep(interval)
                     waiting.append(ranks.do("settle").seconds)
@@ -65,9 +62,9 @@ def crowd(host: Host, rounds: int) -> list[Row]:
     return rows
 
 
-def remote(host: Host, rounds: int) -> list[Row]:
+def remote(plan: Plan) -> list[Row]:
     with (
-        host.cluster(1, memory="256M", spill=0, transport="tcp", pool="128M") as cluster,
+        new_cluster(plan, 1, memory="256M", spill=0, transport="tcp", pool="128M") as cluster,
         clients(cluster, 1, 40 * MIB) as rank,
     ):
         rank.do("open")
@@ -76,7 +73,7 @@ def remote(host: Host, rounds: int) -> list[Row]:
         work = int(10**8 * REMOTE_PERIOD_SECONDS / rank.do("compute", 10**8).seconds)
         rank.do("warm-copy")
         alone, copies, times = [], [], {"put": [], "put-later": []}
-        for _ in range(rounds):
+        for _ in range(plan.rounds):
             alone.append(rank.do("compute", work).seconds)
             copies.append(rank.do("memcpy").seconds / REMOTE_PERIOD_SECONDS)
             for command, own in times.items():
@@ -96,18 +93,18 @@ def remote(host: Host, rounds: int) -> list[Row]:
     return rows
 
 
-def small(host: Host, rounds: int) -> list[Row]:
+def small(plan: Plan) -> list[Row]:
     with (
-        host.cluster(1, memory="1G", spill=0, transport="tcp", pool="256M") as cluster,
+        new_cluster(plan, 1, memory="1G", spill=0, transport="tcp", pool="256M") as cluster,
         clients(cluster, 1, KIB) as light,
         clients(cluster, 1, 64 * MIB) as bulk,
     ):
         for ranks in (light, bulk):
             ranks.do("open")
-        idle = [light.do("lone-slowest", number).blocked for number in range(rounds)]
+        idle = [light.do("lone-slowest", number).blocked for number in range(plan.rounds)]
         bulk.do("stream", 16)
         bulk.send("stream", 10**9)
-        busy = [light.do("lone-slowest", rounds + number).blocked for number in range(rounds)]
+        busy = [light.do("lone-slowest", plan.rounds + number).blocked for number in range(plan.rounds)]
         cluster.require_buffered(64 * MIB)
     name = "A 1 KiB stream's delay, 99th percentile"
     return [Row.of(f"{name}, alone", idle), Row.of("… beside a bulk stream", busy).at_most(5)]
@@ -122,9 +119,9 @@ def steps_a_second(writer: Ranks, reader: Ranks, count: int) -> float:
     return count / (done - began)
 
 
-def by_millpond(host: Host, size: int, count: int) -> float:
+def by_millpond(plan: Plan, size: int, count: int) -> float:
     with (
-        host.cluster(1, memory=64 * MIB + 2 * count * size, spill=0) as cluster,
+        new_cluster(plan, 1, memory=64 * MIB + 2 * count * size, spill=0) as cluster,
         clients(cluster, 1, size) as writer,
         clients(cluster, 1, size) as reader,
     ):
@@ -134,35 +131,26 @@ def by_millpond(host: Host, size: int, count: int) -> float:
         return steps_a_second(writer, reader, count)
 
 
-def by_sst(host: Host, size: int, count: int) -> float:
-    with host.scratch() as folder:
-        command = [host.rank_program.with_name("sst"), folder / "stream", size]
+def by_sst(plan: Plan, size: int, count: int) -> float:
+    with plan.scratch() as folder:
+        command = [plan.programs / "sst", folder / "stream", size]
         with started([*command, "write"]) as writing, started([*command, "read"]) as reading:
             Ranks([writing, reading]).do("open")
             return steps_a_second(Ranks([writing]), Ranks([reading]), count)
 
 
-def follow(host: Host, rounds: int) -> list[Row]:
+def follow(plan: Plan) -> list[Row]:
     rows = []
     for name, size, count, target in (("64 MiB", 64 * MIB, 12, 5), ("1 KiB", KIB, 4000, 1)):
-        pairs = [(by_millpond(host, size, count), by_sst(host, size, count)) for _ in range(rounds)]
+        pairs = [(by_millpond(plan, size, count), by_sst(plan, size, count)) for _ in range(plan.rounds)]
         ours, theirs = zip(*pairs, strict=True)
         row = Row.of(f"Writer to live reader, steps of {name}", ours, "steps/s")
         rows.append(row.beside("SST", median(theirs)).ratio_at_least(target))
     return rows
 
 
-def main() -> None:
-    sections = {each.__name__: each for each in (sweep, forward, crowd, remote, small, follow)}
-    given = options.parse(argparse.ArgumentParser(description=__doc__), list(sections))
-    host, rows = host_of(given, "clients"), []
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    for name in given.only:
-        rows += sections[name](host, given.rounds)
-        print(f"{name}: done", file=sys.stderr)
-    table.show(rows, "Staging and streaming", given.rounds)
+def prepare(_plan: Plan) -> None:
+    allow_many_files()
 
 
-if __name__ == "__main__":
-    main()
+SECTIONS = {each.__name__: each for each in (sweep, forward, crowd, remote, small, follow)}

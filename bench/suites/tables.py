@@ -1,6 +1,5 @@
-"""Runs the table benchmarks and prints their tables. docs/benchmarks.md gives the method."""
+"""Tables, beside Redis, Cassandra and RocksDB."""
 
-import argparse
 import os
 import select
 import sys
@@ -8,16 +7,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
-from pathlib import Path
 from statistics import median
 
-import options
-import table
-import table_peers
-from cluster_launch import Cluster, Host, Process, host_of, next_line, require, started
-from table import Row
+from harness import probes
+from harness.launch import Cluster, Process, new_cluster, next_line, started
+from harness.plan import MIB, Plan, folder_in, require
+from harness.rows import Row
+from suites import table_peers
 
-MIB = 1 << 20
 RECORDS = 100_000
 BULK_RECORDS = 500_000
 THREADS = 16
@@ -28,6 +25,14 @@ COMMAND_SECONDS_MAX = 900
 CASES = list(product("ABCFDE", ("uniform", "zipfian")))
 TABLE_MEMORY = 256 * MIB
 WAYS = {"node": "on the node", "tcp": "over TCP", "fabric": "over libfabric"}
+# For each way and number of threads, its peers, and the ratios to reach.
+TARGETS: dict[tuple[str, int], dict[str, float | None]] = {
+    ("node", 1): {"Redis": 3, "RocksDB": None},
+    ("tcp", 1): {"Redis": 1},
+    ("tcp", THREADS): {"Redis": 1, "Cassandra": 10},
+    ("fabric", 1): {},
+    ("fabric", THREADS): {},
+}
 
 
 @dataclass(frozen=True)
@@ -48,19 +53,21 @@ class Driver:
 
 @contextmanager
 def driving(
-    host: Host, kind: str, place: object, environment: dict[str, str] | None = None
+    plan: Plan, kind: str, place: object, environment: dict[str, str] | None = None
 ) -> Iterator[Driver]:
-    with started([host.rank_program, kind, place], environment) as process:
+    with started([plan.programs / "ycsb", kind, place], environment) as process:
         yield Driver(process)
 
 
 @contextmanager
 def millpond(
-    host: Host, servers: int = 1, transport: str = "auto", **settings: object
+    plan: Plan, servers: int = 1, transport: str = "auto", **settings: object
 ) -> Iterator[tuple[Driver, Cluster]]:
     with (
-        host.cluster(servers, spill="8G", transport=transport, **settings) as cluster,
-        driving(host, "millpond", cluster.directory, cluster.environment(0)) as driver,
+        new_cluster(
+            replace(plan, disk=plan.tmpfs), servers, spill="8G", transport=transport, **settings
+        ) as cluster,
+        driving(plan, "millpond", cluster.directory, cluster.environment(0)) as driver,
     ):
         yield driver, cluster
 
@@ -92,55 +99,50 @@ def require_fabric(cluster: Cluster, rates: dict[tuple[int, tuple[str, str]], li
     require(server["fabric_calls"] >= 0.99 * operations, "calls have gone over TCP instead of libfabric")
 
 
-def ycsb(host: Host, rounds: int) -> list[Row]:
+def ycsb(plan: Plan) -> list[Row]:
     rates = {}
     for name in (*WAYS, "Redis", "Cassandra", "RocksDB"):
         with ExitStack() as stack:
             if name in WAYS:
                 driver, cluster = stack.enter_context(
-                    millpond(host, transport="auto" if name == "node" else name)
+                    millpond(plan, transport="auto" if name == "node" else name)
                 )
             else:
                 place: object = stack.enter_context(
                     {
-                        "Redis": table_peers.redis(host.tmpfs),
-                        "Cassandra": table_peers.cassandra(host.tmpfs, host.rank_program.parent),
-                        "RocksDB": table_peers.folder_in(host.tmpfs),
+                        "Redis": table_peers.redis(plan.tmpfs),
+                        "Cassandra": table_peers.cassandra(plan.tmpfs, plan.programs),
+                        "RocksDB": folder_in(plan.tmpfs),
                     }[name]
                 )
-                driver = stack.enter_context(driving(host, name.lower(), place))
+                driver = stack.enter_context(driving(plan, name.lower(), place))
             driver.ask("load", RECORDS, THREADS)
             if name == "Cassandra":
                 warm_up(driver)
             counts = {"node": (1,), "RocksDB": (1,), "Cassandra": (THREADS,)}.get(name, (1, THREADS))
-            rates[name] = measure(driver, counts, rounds)
+            rates[name] = measure(driver, counts, plan.rounds)
             if name == "fabric":
                 require_fabric(cluster, rates[name])
         print(f"{name}: done", file=sys.stderr)
 
     rows = []
-    comparisons = [
-        ("node", 1, "Redis", 3),
-        ("node", 1, "RocksDB", 0),
-        ("tcp", 1, "Redis", 1),
-        ("tcp", THREADS, "Redis", 1),
-        ("tcp", THREADS, "Cassandra", 10),
-        ("fabric", 1, "Redis", 0),
-        ("fabric", THREADS, "Redis", 0),
-    ]
-    for (way, threads, peer, target), case in product(comparisons, sorted(CASES)):
-        title = f"{' '.join(case)}, {threads} {WAYS[way]}"
-        row = Row.of(title, rates[way][threads, case], "k/s").beside(peer, median(rates[peer][threads, case]))
-        rows.append(row.ratio_at_least(target) if target else row)
+    for case, ((way, threads), peers) in product(sorted(CASES), TARGETS.items()):
+        name, column, ours = " ".join(case), f"{threads} {WAYS[way]}", rates[way][threads, case]
+        rows.append(Row.of(name, ours, "k/s", column))
+        for peer, target in peers.items():
+            row = Row.of(name, ours, "k/s", f"{column} to {peer}").beside(
+                peer, median(rates[peer][threads, case])
+            )
+            rows.append(row.ratio_at_least(target) if target else row)
     return rows
 
 
-def bulk(host: Host, rounds: int) -> list[Row]:
+def bulk(plan: Plan) -> list[Row]:
     ours, theirs = [], []
-    for _ in range(rounds):
-        with millpond(host) as (driver, _):
+    for _ in range(plan.rounds):
+        with millpond(plan) as (driver, _):
             ours.append((driver.ask("bulk-put", BULK_RECORDS), driver.ask("bulk-get", BULK_RECORDS)))
-        theirs.append(table_peers.db_bench(host.tmpfs, BULK_RECORDS))
+        theirs.append(table_peers.db_bench(plan.tmpfs, BULK_RECORDS))
     return [
         Row.of(f"{call} of {BULK_RECORDS:,}", [own[column] for own in ours], "k/s")
         .beside("db_bench", median(peer[column] for peer in theirs))
@@ -151,19 +153,18 @@ def bulk(host: Host, rounds: int) -> list[Row]:
 
 def memory_of(cluster: Cluster) -> int:
     """The server's own memory, and the files of its tables in the memory folder."""
-    status = Path(f"/proc/{cluster.servers[0].pid}/status").read_text().splitlines()
-    own = next(int(line.split()[1]) << 10 for line in status if line.startswith("RssAnon"))
+    own = probes.private_bytes(cluster.servers[0], ("RssAnon:",))
     files = [entry for folder in cluster.memory_dir.iterdir() for entry in os.scandir(folder)]
     return own + sum(entry.stat().st_blocks * 512 for entry in files if entry.name.startswith("table-"))
 
 
-def growth(host: Host, rounds: int) -> list[Row]:
+def growth(plan: Plan) -> list[Row]:
     cases, rates, memory = [(name, spread) for name, spread in CASES if name in "AC"], {}, []
     for records in (RECORDS, 10 * RECORDS):
-        with millpond(host, table_memory=TABLE_MEMORY) as (driver, cluster):
+        with millpond(plan, table_memory=TABLE_MEMORY) as (driver, cluster):
             driver.ask("load", records, THREADS)
             for case in cases:
-                rates[records, case] = driver.rates(case, 1, 4 * rounds)
+                rates[records, case] = driver.rates(case, 1, 4 * plan.rounds)
                 memory.append(float(memory_of(cluster)))
     rows = [
         Row.of(f"{' '.join(case)}, {10 * RECORDS:,} records", rates[10 * RECORDS, case], "k/s")
@@ -171,39 +172,28 @@ def growth(host: Host, rounds: int) -> list[Row]:
         .ratio_at_least(0.7)
         for case in cases
     ]
-    return [*rows, Row("The server's most memory", max(memory), "MiB", memory).at_most(TABLE_MEMORY // MIB)]
+    return [*rows, Row.highest("The server's most memory", memory, "MiB").at_most(TABLE_MEMORY // MIB)]
 
 
-def scaling(host: Host, rounds: int) -> list[Row]:
-    rows: list[Row] = []
+def scaling(plan: Plan) -> list[Row]:
+    rows, shares = [], []
     for kind, servers in product(("Strong", "Weak"), (1, 2, 4, 8)):
         records, threads = (RECORDS, THREADS) if kind == "Strong" else (RECORDS // 4 * servers, 2 * servers)
-        with millpond(host, servers, "tcp") as (driver, cluster):
+        with millpond(plan, servers, "tcp") as (driver, cluster):
             driver.ask("load", records, threads)
             driver.ask("run", "C", "uniform", threads, 2)
             cluster.await_steady()
             row = Row.of(
-                f"{kind}, {servers}: A uniform", driver.rates(("A", "uniform"), threads, rounds), "k/s"
+                f"{kind}, {servers}: A uniform", driver.rates(("A", "uniform"), threads, plan.rounds), "k/s"
             )
             require(len(cluster.serving()) == servers, "the servers changed during the run")
             if servers == 1:
                 alone = row.value
                 rows.append(row)
             else:
-                share = Row.of(f"{kind}, {servers}: largest share", [driver.ask("share", servers)], "")
-                rows += [row.beside("1 server", alone), share.at_most(1.25)]
-    return rows
+                rows.append(row.beside("1 server", alone))
+                shares.append(driver.ask("share", servers))
+    return [*rows, Row.highest("The fullest server's records, over the mean", shares, "").at_most(1.25)]
 
 
-def main() -> int:
-    sections = {"ycsb": ycsb, "bulk": bulk, "growth": growth, "scaling": scaling}
-    given = options.parse(argparse.ArgumentParser(description=__doc__), list(sections))
-    host = replace(host_of(given, "ycsb"), disk=given.tmpfs)
-    table.show(
-        [row for name in given.only for row in sections[name](host, given.rounds)], "Tables", given.rounds
-    )
-    return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+SECTIONS = {each.__name__: each for each in (ycsb, bulk, growth, scaling)}

@@ -1,4 +1,4 @@
-/* One rank of the cluster benchmarks. It obeys a line at a time from cluster_launch.py, and answers with three
+/* One rank of the cluster benchmarks. It obeys a line at a time from launch.py, and answers with three
  * times on the host's monotonic clock: when it began, when its calls returned, and when their work was done.
  * Started as: PROGRAM DIRECTORY RANK RANKS BYTES PUT_BYTES STREAM_OPTIONS */
 #include <inttypes.h>

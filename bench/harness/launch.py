@@ -1,18 +1,18 @@
-"""Starts the servers and ranks of a cluster benchmark, each node under a name of its own, all on loopback."""
+"""Starts servers, and ranks that obey commands. Each node has a name of its own, and all are on loopback."""
 
-import argparse
 import json
-import os
+import resource
 import select
-import signal
+import socket
 import subprocess
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from harness.plan import Failure, Plan, environment_with, folder_in, require
 
 LOOPBACK = "127.0.0.1"
 WAIT_SECONDS_MAX = 60
@@ -21,13 +21,14 @@ Process = subprocess.Popen[bytes]
 Status = dict[str, Any]
 
 
-class Failure(Exception):
-    """A benchmark has no figure."""
+def allow_many_files() -> None:
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
-def require(condition: object, why: str) -> None:
-    if not condition:
-        raise Failure(why)
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        return int(listener.getsockname()[1])
 
 
 @contextmanager
@@ -77,7 +78,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class Ranks:
-    """Processes of cluster_rank.c, which has the commands."""
+    """Processes that read a command and a number, and answer with a `Timing`'s three times."""
 
     processes: list[Process]
 
@@ -107,68 +108,27 @@ class Ranks:
         return timing
 
 
-@dataclass(frozen=True)
-class Host:
-    command: Path
-    rank_program: Path
-    disk: Path
-    tmpfs: Path
-
-    @contextmanager
-    def scratch(self) -> Iterator[Path]:
-        """A new folder on the disk, whose removal is over before the next benchmark begins."""
-        with tempfile.TemporaryDirectory(prefix="bench-", dir=self.disk) as folder:
-            yield Path(folder).resolve()
-        os.sync()
-
-    @contextmanager
-    def ranks(
-        self, path: Path, environments: Sequence[dict[str, str]], size: int, put: int, options: str = ""
-    ) -> Iterator[Ranks]:
-        """A rank for each environment. Each holds `size` bytes, and writes them `put` at a time."""
-        with ExitStack() as stack:
-            shared = [len(environments), size, put, options]
-            ranks = Ranks(
-                [
-                    stack.enter_context(started([self.rank_program, path, rank, *shared], environment))
-                    for rank, environment in enumerate(environments)
-                ]
-            )
-            ranks.do("fill")
-            yield ranks
-
-    @contextmanager
-    def cluster(self, servers: int, **settings: object) -> Iterator["Cluster"]:
-        with ExitStack() as stack:
-            folder = stack.enter_context(self.scratch())
-            memory_dir = stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=self.tmpfs))
-            settings |= {"listen": LOOPBACK, "memory_dir": memory_dir, "spill_dir": folder / "spill"}
-            cluster = Cluster(self, folder / "store", Path(memory_dir), settings, [])
-            for node in range(servers):
-                command = [self.command, "serve", cluster.directory]
-                cluster.servers.append(stack.enter_context(started(command, cluster.environment(node))))
-                next_line(cluster.servers[-1], f"server {node}'s start")
-            # Or each would warn of those that are killed before it.
-            stack.callback(lambda: [server.kill() for server in cluster.servers])
-            cluster.await_steady()
-            yield cluster
+@contextmanager
+def new_ranks(
+    commands: Sequence[Sequence[object]], environments: Sequence[dict[str, str]]
+) -> Iterator[Ranks]:
+    with ExitStack() as stack:
+        yield Ranks([stack.enter_context(started(*it)) for it in zip(commands, environments, strict=True)])
 
 
 @dataclass(frozen=True)
 class Cluster:
-    host: Host
+    plan: Plan
     directory: Path
     memory_dir: Path
     settings: dict[str, object]
     servers: list[Process]
 
     def environment(self, node: int) -> dict[str, str]:
-        plain = {name: value for name, value in os.environ.items() if not name.startswith("MILLPOND_")}
-        settings = self.settings | {"node": f"n{node}"}
-        return plain | {f"MILLPOND_{name.upper()}": str(value) for name, value in settings.items()}
+        return environment_with(**self.settings, node=f"n{node}")
 
     def status(self) -> Status:
-        status: Status = json_of([self.host.command, "status", self.directory, "--json"], self.environment(0))
+        status: Status = json_of([self.plan.command, "status", self.directory, "--json"], self.environment(0))
         return status
 
     def serving(self) -> list[Status]:
@@ -189,31 +149,25 @@ class Cluster:
         require(undrained >= size, f"only {undrained} of {size} bytes were left undrained")
         return up
 
-    @contextmanager
-    def ranks(self, count: int, size: int, put: int, keep: object = "all") -> Iterator[Ranks]:
-        """Dealt out to the nodes in turn, and yet to `open`. Their steps stay in the buffer."""
-        environments = [self.environment(rank % len(self.servers)) for rank in range(count)]
-        with self.host.ranks(self.directory, environments, size, put, f"keep={keep} drain=lazy") as ranks:
-            yield ranks
-            ranks.do("close")
-
 
 @contextmanager
-def clients(cluster: Cluster, per_server: int, size: int, servers: int = 0) -> Iterator[Ranks]:
+def new_cluster(plan: Plan, servers: int, **settings: object) -> Iterator[Cluster]:
+    with plan.scratch() as folder, folder_in(plan.tmpfs) as memory_dir, ExitStack() as stack:
+        settings |= {"listen": LOOPBACK, "memory_dir": memory_dir, "spill_dir": folder / "spill"}
+        cluster = Cluster(plan, folder / "store", memory_dir, settings, [])
+        for node in range(servers):
+            command = [plan.command, "serve", cluster.directory]
+            cluster.servers.append(stack.enter_context(started(command, cluster.environment(node))))
+            next_line(cluster.servers[-1], f"server {node}'s start")
+        # Or each would warn of those that are killed before it.
+        stack.callback(lambda: [server.kill() for server in cluster.servers])
+        cluster.await_steady()
+        yield cluster
+
+
+def clients(cluster: Cluster, per_server: int, size: int, servers: int = 0) -> AbstractContextManager[Ranks]:
     """A process on each server's node, or on so many nodes. Each of its clients writes `size` bytes."""
     nodes = range(servers or len(cluster.servers))
-    with ExitStack() as stack:
-        shared = [per_server, per_server * len(nodes), size]
-        program = [cluster.host.rank_program, cluster.directory]
-        processes = [
-            stack.enter_context(started([*program, node * per_server, *shared], cluster.environment(node)))
-            for node in nodes
-        ]
-        yield Ranks(processes)
-
-
-def host_of(given: argparse.Namespace, rank_program: str) -> Host:
-    # Unwinding ends the servers and removes their folders.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    programs = given.programs.resolve()
-    return Host(programs / "prefix/bin/millpond", programs / rank_program, given.disk, given.tmpfs)
+    program, shared = cluster.plan.programs / "clients", [per_server, per_server * len(nodes), size]
+    commands = [[program, cluster.directory, node * per_server, *shared] for node in nodes]
+    return new_ranks(commands, [cluster.environment(node) for node in nodes])
