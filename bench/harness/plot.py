@@ -51,7 +51,7 @@ def draw(rows: Sequence[Row], path: Path) -> None:
         axes.set_xticks(
             [1 / REACH, 1 / 4, 1 / 2, 1, 2, 4, REACH], ["≥16×", "4×", "2×", "target", "2×", "4×", "≥16×"]
         )
-        axes.set_xlabel("← worse than the target          better than the target →")
+        axes.set_xlabel("← worse than the target | better than the target →")
         axes.set_ylim(len(lines) - 0.5, -0.5)
         axes.set_yticks(range(len(lines)), list(lines))
         axes.minorticks_off()

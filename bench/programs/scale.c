@@ -88,7 +88,7 @@ static void obey(int64_t number)
 {
     if (is_mode("open"))
         for (int64_t i = 0; i < count; i++) {
-            OK(millpond_open_group(directory, "bench", first + i, ranks, NULL, &clients[i].store));
+            OK(millpond_open_group(directory, "bench", first + i, ranks, "run=0", &clients[i].store));
             OK(millpond_stream_open(clients[i].store, "steps", "drain=lazy", &clients[i].stream));
         }
     else if (is_mode("write"))

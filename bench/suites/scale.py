@@ -117,12 +117,12 @@ def prepare(_plan: Plan) -> None:
 
 
 SECTIONS = {
-    "ranks": partial(growth, "ranks", 200, lambda n: Work(processes=n // 100, clients_each=100, steps=10)),
+    "ranks": partial(growth, "ranks", 200, lambda n: Work(processes=n // 100, clients_each=100, steps=5)),
     "variables": partial(growth, "variables", 2000, lambda n: Work(variables=n, steps=2)),
     "steps": partial(growth, "kept steps", 1000, lambda n: Work(steps=n, steps_read=n, batch=1000)),
     # A lazy stream drains by itself from 4,096 steps.
     "backlog": partial(growth, "undrained steps", 400, lambda n: Work(steps=n, steps_read=n)),
     "servers": partial(
-        growth, "servers", 3, lambda n: Work(servers=n, processes=n, clients_each=8, steps=30)
+        growth, "servers", 3, lambda n: Work(servers=n, processes=n, clients_each=8, steps=10)
     ),
 }
