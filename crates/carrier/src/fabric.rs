@@ -4,6 +4,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::{Mutex, MutexGuard, OnceLock, PoisonError},
+    time::{Duration, Instant},
 };
 
 use millpond_fabric::{Addressee, Delivery, Messenger, Providers, Slots, has_rdma_device};
@@ -170,7 +171,7 @@ impl Fabric {
         endpoint.is_broken |= met.is_err();
         let to = met.ok()?;
         endpoint.outflows.insert(token, false);
-        Some(Outflow { fabric: self, token, to, sent: 0, allowed: WINDOW_BYTES })
+        Some(Outflow { fabric: self, token, to, sent: 0, allowed: WINDOW_BYTES, refused_at: None })
     }
 }
 
@@ -181,12 +182,17 @@ pub struct Outflow {
     to: Addressee,
     sent: u64,
     allowed: u64,
+    /// When the provider first refused its first message, until it takes that.
+    refused_at: Option<Instant>,
 }
 
 impl Outflow {
-    pub fn has_failed(&self) -> bool {
+    /// A provider that cannot connect may only ever say "try again".
+    pub fn has_failed(&self, patience: Duration) -> bool {
         let endpoint = self.fabric.endpoint();
-        endpoint.is_broken || endpoint.outflows[&self.token]
+        endpoint.is_broken
+            || endpoint.outflows[&self.token]
+            || self.refused_at.is_some_and(|at| at.elapsed() > patience)
     }
 
     /// Each byte that comes back is one credit. False if the connection has ended.
@@ -218,6 +224,7 @@ impl Outflow {
             && endpoint.messenger.send(self.to, label, [header.as_flattened(), bytes]);
         endpoint.advance();
         self.sent += if is_sent { bytes.len() as u64 } else { 0 };
+        self.refused_at = (self.sent == 0).then(|| self.refused_at.unwrap_or_else(Instant::now));
         if is_sent { Ok(bytes.len()) } else { Err(Errno::AGAIN) }
     }
 }

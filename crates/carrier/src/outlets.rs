@@ -235,6 +235,15 @@ struct Dial {
     connection: Option<Connection>,
     attempts: u32,
     due: Instant,
+    /// The last connection's flow has failed, so each address is first tried for TCP alone. If those tries fail too,
+    /// the receiver has died, and the fabric may serve its successor.
+    shuns_fabric: bool,
+}
+
+impl Dial {
+    fn new(shuns_fabric: bool) -> Self {
+        Self { connection: None, attempts: 0, due: Instant::now(), shuns_fabric }
+    }
 }
 
 struct Dialler {
@@ -268,8 +277,7 @@ impl Dialler {
     }
 
     fn dial(&mut self, to: u32) {
-        let new = || Dial { connection: None, attempts: 0, due: Instant::now() };
-        let dial = self.dials.entry(to).or_insert_with(new);
+        let dial = self.dials.entry(to).or_insert_with(|| Dial::new(false));
         if dial.connection.is_none() && dial.due <= Instant::now() {
             dial.connection = (self.locate)(to).and_then(|address| {
                 let ips = foreign_ips(&address);
@@ -277,7 +285,8 @@ impl Dialler {
                 let mut connection =
                     Connection::dial((ip, address.port()).into(), &self.site.plan.key()).ok()?;
                 connection.limit_silence(self.site.plan.failure_timeout);
-                let provider = self.shared.fabric().and_then(Fabric::provider);
+                let is_plain = dial.shuns_fabric && (dial.attempts as usize) < ips.len();
+                let provider = self.shared.fabric().filter(|_| !is_plain).and_then(Fabric::provider);
                 connection.send(&encode(&Greeting { from: self.rank, to, provider }));
                 Some(connection)
             });
@@ -312,7 +321,7 @@ impl Dialler {
     }
 
     /// A receiver sends nothing but a flow's credit, so any other connection that can be read has ended.
-    fn wait(&self) {
+    fn wait(&mut self) {
         let flags = |writes| if writes { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN };
         let (mut streams, mut is_busy) = (Vec::new(), self.shared.fabric().is_some_and(Fabric::advance));
         for (&to, stream) in self.shared.streams().iter().filter_map(|(to, slot)| Some((to, slot.as_ref()?)))
@@ -332,10 +341,15 @@ impl Dialler {
             patience.chain(self.shared.fabric().map(|_| FABRIC_PERIODS[usize::from(!is_busy)])).min();
         let _ = poll(&mut watched, Timespec::try_from(patience.unwrap_or(PATIENCE.end)).ok().as_ref());
         let _ = rustix::io::read(&self.shared.wake, &mut [0; 8]);
-        for ((to, socket, _), watched) in streams.iter().zip(&watched) {
-            let is_stirred = !watched.revents().difference(PollFlags::OUT).is_empty();
+        let stirred: Vec<_> =
+            watched.iter().map(|it| !it.revents().difference(PollFlags::OUT).is_empty()).collect();
+        for ((to, socket, _), is_stirred) in streams.iter().zip(stirred) {
             self.shared.streams().entry(*to).or_default().take_if(|stream| match &mut stream.flow {
-                Some(flow) => flow.has_failed() || is_stirred && !flow.take_credit(socket),
+                Some(flow) if flow.has_failed(self.site.plan.failure_timeout) => {
+                    self.dials.insert(*to, Dial::new(true));
+                    true
+                }
+                Some(flow) => is_stirred && !flow.take_credit(socket),
                 None => is_stirred,
             });
         }
