@@ -1,8 +1,6 @@
 /* The collectives' entry points: blocking and non-blocking, each also with large counts. */
 #include "reduce.h"
 
-#define SPREAD(...) __VA_ARGS__
-
 /* PARAMETERS takes the types of a count and of a displacement, and gives the parameters before the communicator.
  * The arguments after `function` are what it takes before the communicator and the request. */
 #define BOTH(name, started, parameters, arguments, function, ...) \

@@ -34,6 +34,12 @@ static int combiner_of(MPI_Datatype handle) {
     return combiner;
 }
 
+bool type_is_predefined(MPI_Datatype handle) {
+    int combiner = combiner_of(handle);
+    return combiner == MPI_COMBINER_NAMED || combiner == MPI_COMBINER_F90_REAL ||
+           combiner == MPI_COMBINER_F90_COMPLEX || combiner == MPI_COMBINER_F90_INTEGER;
+}
+
 /* What a contiguous or duplicated datatype was made of. */
 static MPI_Datatype part_of(MPI_Datatype handle) {
     int integer;
@@ -82,10 +88,7 @@ static bool is_dense(const struct datatype *type) {
 
     struct datatype part = measure(part_of(type->handle));
     bool dense = is_dense(&part);
-    combiner = combiner_of(part.handle);
-    bool predefined = combiner == MPI_COMBINER_NAMED || combiner == MPI_COMBINER_F90_REAL ||
-                      combiner == MPI_COMBINER_F90_COMPLEX || combiner == MPI_COMBINER_F90_INTEGER;
-    if (!predefined) REAL(Type_free)(&part.handle);
+    if (!type_is_predefined(part.handle)) REAL(Type_free)(&part.handle);
     return dense;
 }
 

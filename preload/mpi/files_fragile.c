@@ -1,8 +1,9 @@
-/* Where a write that has returned may still be lost. */
+/* Where a write that has returned may still be lost, or be undone by another node's. */
 #define _GNU_SOURCE
 #include "files_fragile.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdint.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
@@ -19,4 +20,11 @@ bool files_is_fragile(int fd) {
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
         if ((uint32_t)system.f_type == kinds[i]) return true;
     return false;
+}
+
+void files_bypass_nfs_cache(int fd) {
+    struct statfs system;
+    if (fstatfs(fd, &system) != 0 || system.f_type != NFS_SUPER_MAGIC) return;
+    /* NFS asks for no alignment. The kernel refuses this for a descriptor that the buffer serves. */
+    syscall(SYS_fcntl, fd, F_SETFL, syscall(SYS_fcntl, fd, F_GETFL) | O_DIRECT);
 }

@@ -22,7 +22,6 @@ struct runs {
 
 /* In the order of packing. The caller frees `at`. */
 struct runs runs_of(MPI_Datatype type);
-bool type_is_predefined(MPI_Datatype type);
 
 /* ---- Views (io_view.c) ---- */
 

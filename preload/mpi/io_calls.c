@@ -11,7 +11,6 @@
 #define NEXT_ARGUMENTS file
 #define NEXT_ACCESS(how) file, how, 0
 
-#define SPREAD(...) __VA_ARGS__
 #define WITH_COUNT(name, Count, way, where, how, function, parameters, arguments) \
     SERVE_AS(name, (where##_PARAMETERS, way##_BUFFER buffer, Count count, MPI_Datatype type SPREAD parameters), \
              (where##_ARGUMENTS, buffer, count, type SPREAD arguments), \

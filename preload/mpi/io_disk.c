@@ -46,6 +46,7 @@ static int64_t open_with(struct disk_file *file, int more_flags) {
     while (file->fd < 0 && errno == EINTR);
     if (file->fd < 0) return -errno;
     file->is_fragile = files_is_fragile(file->fd);
+    files_bypass_nfs_cache(file->fd);
     return 0;
 }
 
@@ -88,10 +89,8 @@ int64_t disk_delete(const char *path) {
     return answer(result == -ENOENT && existed && perhaps_again ? 0 : result);
 }
 
-int64_t disk_size(struct disk_file *file) {
-    struct stat status;
-    return ON_OPEN(file, or_errno(fstat(file->fd, &status)) ?: status.st_size);
-}
+/* On NFS, fstat would answer from the cache. */
+int64_t disk_size(struct disk_file *file) { return ON_OPEN(file, or_errno(lseek(file->fd, 0, SEEK_END))); }
 
 int64_t disk_resize(struct disk_file *file, int64_t bytes) {
     return ON_OPEN(file, or_errno(ftruncate(file->fd, bytes)));

@@ -28,12 +28,6 @@ static struct envelope envelope_of(MPI_Datatype type) {
     return sizes;
 }
 
-bool type_is_predefined(MPI_Datatype type) {
-    int combiner = envelope_of(type).combiner;
-    return combiner == MPI_COMBINER_NAMED || combiner == MPI_COMBINER_F90_REAL ||
-           combiner == MPI_COMBINER_F90_COMPLEX || combiner == MPI_COMBINER_F90_INTEGER;
-}
-
 static struct recipe recipe_of(MPI_Datatype type) {
     struct envelope sizes = envelope_of(type);
     int *integers = layer_allocate(sizes.integers * sizeof *integers);

@@ -38,6 +38,7 @@ uint64_t millpond_mpi_active_requests(void);
 #define HAS_MPI_4_1_CALLS (MPI_VERSION * 10 + MPI_SUBVERSION >= 41)
 
 #define EXPORT __attribute__((visibility("default")))
+#define SPREAD(...) __VA_ARGS__
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 /* Returns from the calling function unless `call` gives MPI_SUCCESS. */
 #define TRY(call) \
@@ -230,6 +231,8 @@ struct datatype {
 
 extern struct table datatype_table;
 struct datatype *datatype_learn(MPI_Datatype handle);
+/* Such a datatype is never freed. */
+bool type_is_predefined(MPI_Datatype handle);
 
 /* NULL for a datatype that is null or not committed. Only the first use of a datatype asks the real MPI. */
 static inline struct datatype *datatype_find(MPI_Datatype handle) {

@@ -37,10 +37,11 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return 0;
 }
 
-/* Open MPI 5 makes folders that a singleton never uses and does not remove, so it gets one that goes at once. */
+/* Open MPI 5 makes folders that a singleton never uses and does not remove, so it gets one that goes at once.
+ * That is in the site's folder, which is removed even if this process is killed first. */
 static int initialize(int *argc, char ***argv, int required, int *provided) {
     char folder[PATH_MAX], *former = getenv("TMPDIR");
-    snprintf(folder, sizeof folder, "%s/millpond-mpi-XXXXXX", former && *former ? former : "/tmp");
+    snprintf(folder, sizeof folder, "%s/mpi-XXXXXX", getenv("MILLPOND_REPLAY_SITE") ?: "/tmp");
     if (!mkdtemp(folder)) return REAL(Init_thread)(argc, argv, required, provided);
     former = former ? strdup(former) : NULL;
     setenv("TMPDIR", folder, 1);
