@@ -1,14 +1,14 @@
 """Hosts in network namespaces of their own."""
 
+import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from support import DEADLINE_SECONDS, wait_for
+from support import DEADLINE_SECONDS, kill, wait_for, wipe
 
 
 class Network:
@@ -79,6 +79,11 @@ class Machine:
         assert not check or done.returncode == 0, done.stderr
         return done.stdout
 
+    def servers(self):
+        """The status of each server of `out` that answers, by node."""
+        listed = json.loads(self.output("millpond", "status", "out", "--json"))["servers"]
+        return {server["node"]: server for server in listed if server["state"] != "unreachable"}
+
     def processes(self):
         """Their ids. Only this test has entered the namespace."""
         found = []
@@ -99,9 +104,6 @@ class Machine:
     @staticmethod
     def strike(pids, folders=()):
         """Kills them so that none sees another die, and removes the folders."""
-        for number in (signal.SIGSTOP, signal.SIGKILL):
-            for pid in pids:
-                with suppress(ProcessLookupError):
-                    os.kill(pid, number)
-        for folder in map(Path, folders):
-            wait_for(lambda at=folder: shutil.rmtree(at, ignore_errors=True) or not at.exists(), "it to go")
+        kill(*pids, number=signal.SIGSTOP)
+        kill(*pids)
+        wipe(*folders)

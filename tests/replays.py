@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import time
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, cli, process_stat, wait_for
+from support import ROOT, cli, kill, process_stat, wait_for, wipe
 
 PROGRAMS = ROOT / "tests/programs/mpi"
 DEBIAN = ["openmpi", "mpich"]
@@ -140,12 +139,6 @@ def programs(job):
     return {int(rank): pid for pid, rank in ranks.items() if rank and job.running()}
 
 
-def kill(*pids, number=signal.SIGKILL):
-    for pid in pids:
-        with suppress(ProcessLookupError):
-            os.kill(pid, number)
-
-
 def draw_victims(draw, size):
     """Rounds of kills: rank 0, two ranks at once, and one twice in a row, so also in its replay."""
     twice = draw.randrange(size)
@@ -182,8 +175,7 @@ def lose_node(job, node, servers, delay):
     kill(*victims, number=signal.SIGCONT)
     time.sleep(delay)
     kill(*supervisors, *victims, server["pid"])
-    for folder in folders:
-        wait_for(lambda at=folder: shutil.rmtree(at, ignore_errors=True) or not Path(at).exists(), "it to go")
+    wipe(*folders)
     return victims
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -19,6 +20,18 @@ def wait_for(condition, what="the condition", timeout=DEADLINE_SECONDS):
         assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
         time.sleep(0.01)
     return value
+
+
+def kill(*pids, number=signal.SIGKILL):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def wipe(*folders):
+    """Removes them, even while a dying process still makes files there."""
+    for folder in map(Path, folders):
+        wait_for(lambda at=folder: shutil.rmtree(at, ignore_errors=True) or not at.exists(), "it to go")
 
 
 def cli(*args, check=True):
@@ -95,9 +108,7 @@ class Process:
 
         def all_dead():
             members = self._session()
-            for pid in members:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+            kill(*members)
             return not members
 
         wait_for(all_dead, f"{self.argv} to die")

@@ -25,11 +25,6 @@ exit $failed
 """
 
 
-def servers(hosts, path="out"):
-    listed = json.loads(hosts.output("millpond", "status", path, "--json"))["servers"]
-    return {server["node"]: server for server in listed if server["state"] == "up"}
-
-
 def assert_nothing_is_left(hosts, memory_dir):
     wait_for(lambda: not hosts.tasks() and not hosts.launchers(), "the hosts' processes to end")
     assert not list(memory_dir.iterdir())
@@ -58,7 +53,7 @@ def test_a_job_goes_on_without_a_lost_host(hosts, memory_dir, spare, before, aft
     job = hosts.start("millpond", "run", "out", *flags, "--", "sh", "-c", RANKS, "sh", "--stall")
     job.wait_for_output("stalled")
     assert not drained_steps("out", "s")
-    hosts.lose("n01", servers(hosts)["n01"]["paths"])
+    hosts.lose("n01", hosts.servers()["n01"]["paths"])
     Path("give-up").touch()
     output = job.finish()
     assert [output.count(f"attempt {attempt}: ") for attempt in (0, 1)] == [before, after]
@@ -72,12 +67,14 @@ def test_a_killed_server_starts_again_on_its_buffer_and_all_drain_when_run_is_ki
         "millpond", "run", "out", "--hosts=n01,n02", "--copies=1", "--", "sh", "-c", RANKS, "sh", "--stall"
     )
     job.wait_for_output("stalled")
-    first = servers(hosts)["n02"]
+    first = hosts.servers()["n02"]
     os.kill(first["pid"], signal.SIGKILL)
-    second = wait_for(
-        lambda: (now := servers(hosts).get("n02")) and now["pid"] != first["pid"] and now, "a server"
-    )
-    assert second["paths"] == first["paths"]
+
+    def successor():
+        now = hosts.servers().get("n02")
+        return now and now["state"] == "up" and now["pid"] != first["pid"] and now
+
+    assert wait_for(successor, "a server")["paths"] == first["paths"]
     job.kill()
     assert_nothing_is_left(hosts, memory_dir)
     assert drained_steps("out", "s") == whole_steps() == [1, 2]
@@ -87,7 +84,7 @@ def test_up_leaves_servers_that_outlive_its_connections(hosts, memory_dir):
     assert "is up, served by n0" in hosts.output("millpond", "up", "out", "--hosts=n01 n02", "--servers=3")
     hosts.strike(hosts.launchers())
     assert "is already up" in hosts.output("millpond", "up", "out", "--hosts=n01")
-    assert sorted(servers(hosts)) == ["n01", "n02", "n02#1"]
+    assert sorted(hosts.servers()) == ["n01", "n02", "n02#1"]
     hosts.output(SIMULATE)
     hosts.output("millpond", "down", "out")
     assert drained_steps("out", "s") == [4, 5]

@@ -1,5 +1,6 @@
 """`run --log-messages` as users meet it: its report, its streams, and the ways in which a job must end."""
 
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -88,6 +89,34 @@ def test_sigterm_ends_the_ranks_and_restarts_none(logged, mpi, memory_dir):
     assert job.wait() != 0
     wait_for(lambda: not processes(), "its processes to end")
     assert "starts again" not in job.stderr and not list(memory_dir.iterdir())
+
+
+def test_what_a_killed_job_leaves_goes_with_its_servers_or_by_clean(logged, open_mpi, memory_dir, tmp_path):
+    def sites():
+        return list(memory_dir.glob("millpond-replay-*"))
+
+    cli("up", "out", "--memory=32M")
+    try:
+        job = logged(open_mpi, 2, open_mpi.build("workers.c"), 10**9, 1000)
+        job.wait_for_output("20 done")
+        cli("clean", "out")
+        (site,) = sites()
+        job.kill()
+        cli("clean", "another")
+        shutil.copytree(site, tmp_path / "site", ignore=shutil.ignore_patterns("*.socket"))
+        assert f"removed {site}" in cli("clean", "out").stdout and not sites()
+        shutil.move(tmp_path / "site", site)
+    finally:
+        cli("down", "out")
+    wait_for(lambda: not sites(), "the server to remove the logs")
+
+
+def test_a_shell_that_srun_started_is_no_rank_and_the_program_keeps_its_own_variables(logged, open_mpi):
+    shell = {"PMIX_RANK": 0, "SLURM_STEP_NUM_TASKS": 1, "HYDRO_MESH": "fine", "PMIN": 3}
+    script = 'echo "$HYDRO_MESH $PMIN"; exec "$0" none'
+    job = logged(open_mpi, 2, "sh", "-c", script, open_mpi.build("misfits.c"), env=shell)
+    assert sorted(job.finish().splitlines()) == ["fine 3", "fine 3", "number 10"]
+    assert report(job)["ranks"] == 2
 
 
 def test_one_run_may_start_several_launchers(logged, open_mpi):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from replays import PROGRAMS, draw_victims, kill, kill_rank, lose_node, parent_of, processes, programs, report
-from support import ROOT, wait_for
+from replays import PROGRAMS, draw_victims, kill_rank, lose_node, parent_of, processes, programs, report
+from support import ROOT, kill, wait_for
 
 pytest_plugins = ["replays"]
 

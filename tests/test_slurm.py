@@ -1,6 +1,5 @@
 """`millpond run` and `up` in Slurm jobs. The scripts of docs/slurm.md run as they are."""
 
-import json
 import os
 import re
 import shutil
@@ -29,11 +28,6 @@ def settings(monkeypatch):
     os.symlink(ROOT / "tests/programs/simulate.py", "simulate")
 
 
-def servers(cluster):
-    listed = json.loads(cluster.output("millpond", "status", "out", "--json"))["servers"]
-    return {server["node"]: server for server in listed if server["state"] != "unreachable"}
-
-
 def placed(log, attempt):
     """The nodes of the attempt's ranks, in rank order."""
     return [node for _, node in sorted(re.findall(rf"attempt {attempt}: rank (\d+) on (\w+)", log))]
@@ -55,7 +49,7 @@ def test_lammps_loses_one_of_three_nodes_and_finishes_with_the_right_result(slur
     job = cluster.submit(LAMMPS_SCRIPT)
     job.wait_for_output("saving step 300: 2016 atoms on 3 ranks")
     wait_for(lambda: re.search(r"\b300\b", cluster.output("millpond", "ls", "out", "atoms")), "the commit")
-    before = servers(cluster)
+    before = cluster.servers()
     assert sorted(before) == ["n1", "n2", "n3"] and not drained_steps("out", "atoms")
     os.rename("saving.400.dump", "fifo")
     cluster.lose("n2", before["n2"]["paths"])
@@ -79,7 +73,7 @@ def test_a_spare_stands_in_for_a_node_that_slurm_has_not_yet_missed(slurm):
     script = f"exec millpond run out --spare 1 --retries 1 -- {command}"
     job = cluster.submit(script, "-N3", "--ntasks-per-node=2", "--no-kill")
     job.wait_for_output("stalled")
-    cluster.lose("n2", servers(cluster)["n2"]["paths"], is_noticed=False)
+    cluster.lose("n2", cluster.servers()["n2"]["paths"], is_noticed=False)
     Path("give-up").touch()
     cluster.strike([int(Path("srun.pid").read_text())])
     job.wait_for_output("resumed")
@@ -102,7 +96,7 @@ def test_a_spare_stands_in_for_a_chosen_staging_node(slurm, monkeypatch):
     flags = "--hosts 'n[2-3]' --staging --spare 1 --retries 1"
     job = cluster.submit(f"exec millpond run out {flags} -- srun ./simulate --stall", "-N4", "--no-kill")
     job.wait_for_output("stalled")
-    cluster.lose("n3", servers(cluster)["n3"]["paths"])
+    cluster.lose("n3", cluster.servers()["n3"]["paths"])
     cluster.strike([int(re.search(r"stalled as (\d+)", job.log)[1])])
     log = job.finish()
     assert re.findall(r"servers on (.*)", log) == ["n2 n3", "n2 n4"]
@@ -179,3 +173,17 @@ def test_a_rank_restarts_alone_under_srun(slurm, open_mpi, monkeypatch):
     log = job.finish()
     assert "restarts: 1," in log and log.count("checksum") == 1
     assert [len(Path(f"resumed.{rank}").read_text().split()) for rank in range(3)] == [1, 2, 1]
+
+
+def test_what_a_script_sets_for_its_own_steps_does_not_reach_the_servers(slurm):
+    theirs = "SLURM_DEBUG=1 SLURM_STDOUTMODE=step.log SLURM_GPUS_PER_SOCKET=1 SLURM_SRUN_MULTI=set"
+    log = slurm(2).submit(f"{theirs} exec millpond run out -- printenv SLURM_DEBUG", "-N2").finish()
+    assert log.startswith("1\n") and "on 2 servers" in log
+
+
+def test_a_launchers_daemon_that_srun_starts_is_not_taken_for_a_rank(slurm, mpis, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(ROOT / "build/cache"))
+    ranks = f"mpirun.mpich -localhost 127.0.0.1 -n 2 {mpis('mpich').build('misfits.c')} none"
+    script = f"exec millpond run out --log-messages --message-memory=4M -- {ranks}"
+    log = slurm(2).submit(script, "-N2").finish()
+    assert "number 10\n" in log and "ranks: 2, restarts: 0" in log

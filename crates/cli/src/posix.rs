@@ -45,8 +45,7 @@ fn alias(dir: &Path, root: &Path) -> Option<PathBuf> {
 
 /// How often a file has been opened to write, if the store's root says.
 pub fn files_written(store: &Target) -> Option<u64> {
-    let servers = admin::status(&store.dir, store.settings()).ok()?.servers;
-    servers.iter().find(|server| server.root).map(|root| root.files_written)
+    store.servers().iter().find(|server| server.root).map(|root| root.files_written)
 }
 
 pub fn warn_if_unused(store: &Target, written_before: Option<u64>) {

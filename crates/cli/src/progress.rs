@@ -6,7 +6,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
-use millpond::admin::{self, ServerStatus, units::format_bytes};
+use millpond::admin::{ServerStatus, units::format_bytes};
 
 use crate::{args::Target, odometer::Odometer, output, serve::spawn};
 
@@ -45,14 +45,14 @@ pub fn aside(print: impl FnOnce()) {
 
 fn watch(store: &Target, ended: &mpsc::Receiver<()>) {
     let lasts = |time| ended.recv_timeout(time) == Err(mpsc::RecvTimeoutError::Timeout);
-    let look = || admin::servers(&store.dir, store.settings()).unwrap_or_default();
     let (began, on_terminal) = (Instant::now(), output::is_terminal(std::io::stderr()));
     if !lasts(FIRST_LOOK) {
         return;
     }
-    let (mut odometer, mut drain, mut line_due) = (Odometer::new(&look()), Drain::default(), LINE_AFTER);
+    let (mut odometer, mut drain, mut line_due) =
+        (Odometer::new(&store.servers()), Drain::default(), LINE_AFTER);
     while lasts(LOOK_PERIOD) {
-        let servers = look();
+        let servers = store.servers();
         odometer.advance(&servers);
         drain.update(&odometer, ServerStatus::root_among(&servers));
         let (mut bar, time) = (bar(), began.elapsed());

@@ -37,6 +37,7 @@ pub fn serve(serve: Serve, this_command: &[OsString]) -> Result<()> {
             format!("serving {} as process {}; Ctrl-C drains and stops", store.dir.display(), process::id())
         }
     };
+    let own = store.clone();
     let (lifeline, cut) = mpsc::channel::<()>();
     let lingers = launched_by == Some(Launcher::Run) && slurm::Job::current().is_some();
     if launched_by == Some(Launcher::Run) {
@@ -66,7 +67,10 @@ pub fn serve(serve: Serve, this_command: &[OsString]) -> Result<()> {
         }
     })?;
     output::print(greeting)?;
-    server.wait()
+    let stopped = server.wait();
+    // `run` removes ranks' logs only on its own node.
+    let _ = millpond_supervisor::remove_deserted_sites(&own.dir, own.settings());
+    stopped
 }
 
 /// Starts a thread that ends with the process at the latest.

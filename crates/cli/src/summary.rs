@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Instant};
 
-use millpond::admin::{self, ServerStatus, units::format_bytes};
+use millpond::admin::{ServerStatus, units::format_bytes};
 
 use crate::{args::Target, odometer::Odometer, output};
 
@@ -17,14 +17,10 @@ pub struct Summary {
     undrained_bytes: Option<u64>,
 }
 
-fn look(store: &Target) -> Vec<ServerStatus> {
-    admin::servers(&store.dir, store.settings()).unwrap_or_default()
-}
-
 impl Summary {
     /// Call it once the servers are up. What they, or the buffers that they took over, have done so far is left out.
     pub fn begin(store: &Target) -> Self {
-        let (began, servers) = (Instant::now(), look(store));
+        let (began, servers) = (Instant::now(), store.servers());
         let (odometer, (seen, present, servers_max, undrained_bytes)) =
             (Odometer::new(&servers), Default::default());
         let mut summary = Self { began, odometer, seen, present, servers_max, undrained_bytes };
@@ -34,7 +30,7 @@ impl Summary {
 
     /// Looks at the servers. The last call comes just before they drain and stop.
     pub fn note(&mut self, store: &Target) {
-        self.take(&look(store));
+        self.take(&store.servers());
     }
 
     fn take(&mut self, servers: &[ServerStatus]) {

@@ -45,7 +45,11 @@ pub fn remove(store: &Target, stream: &str, step: Option<u64>) -> Result<()> {
 
 pub fn clean(store: &Target, force: bool) -> Result<()> {
     let buffers = admin::clean(&store.dir, store.settings(), force)?;
-    if buffers.is_empty() {
+    let logs = millpond_supervisor::remove_deserted_sites(&store.dir, store.settings())?;
+    for path in &logs {
+        output::print(format_args!("removed {}, with the logs of MPI ranks", path.display()))?;
+    }
+    if buffers.is_empty() && logs.is_empty() {
         return output::print(format_args!("{} has left nothing on this node", store.dir.display()));
     }
     for Cleaned { leftover, removed } in &buffers {

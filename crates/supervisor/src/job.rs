@@ -16,6 +16,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Report, Vigil};
 
+pub(crate) const NAME_START: &str = "millpond-replay-";
+
+pub(crate) fn overflow_dir(store: &Path) -> PathBuf {
+    store.join(".millpond/replay")
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Job {
     pub(crate) id: u64,
@@ -74,11 +80,11 @@ impl Job {
 
     /// Of its table, and the start of its folders' names.
     pub(crate) fn name(&self) -> String {
-        format!("millpond-replay-{:x}", self.id)
+        format!("{NAME_START}{:x}", self.id)
     }
 
     pub(crate) fn overflow_dir(&self) -> PathBuf {
-        Path::new(&self.store).join(".millpond/replay")
+        overflow_dir(self.store.as_ref())
     }
 
     fn open(&self, settings: &Settings) -> Result<Store> {

@@ -130,7 +130,9 @@ fn enrol(job: &Job, records: &Records, rank: u32, command: Vec<OsString>) -> Res
     let Some(roster) = await_some(records, "rank 0 to start", || records.get::<Roster>(ONLY))? else {
         return Ok(None);
     };
-    let site = roster.sites[rank as usize];
+    let Some(&site) = roster.sites.get(rank as usize) else {
+        bail!(Invalid, "the launch has only {} ranks; is one launcher inside another?", roster.sites.len());
+    };
     let (path, plan) = plan(job, records, &roster, (site, 0), roster.crowds[rank as usize])?;
     if rank == site {
         Site::create(&path, plan)?.publish()?;

@@ -5,6 +5,7 @@ mod adoption;
 mod cuts;
 mod job;
 mod joining;
+mod litter;
 mod lives;
 mod post;
 mod records;
@@ -15,6 +16,7 @@ mod vigil;
 mod warden;
 
 pub use job::Job;
+pub use litter::remove_deserted_sites;
 pub use report::Report;
 pub use vigil::Vigil;
 

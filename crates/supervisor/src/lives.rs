@@ -24,6 +24,7 @@ use rustix::{
 };
 
 use crate::{
+    adoption,
     joining::is_identity,
     post::{FAILURE, Post, lock, locked, note},
     records::{Joined, Kept, Listening, ONLY},
@@ -37,8 +38,9 @@ const GRACE: Duration = Duration::from_secs(2);
 /// In a row: deaths at one call, and deaths that got no further than an earlier life.
 const DEATHS_AT_A_POINT_MAX: u32 = 4;
 const DEATHS_IN_VAIN_MAX: u32 = 20;
-/// The launcher's variables begin so.
-const LAUNCHERS: [&str; 6] = ["PMI", "OMPI_", "PRTE", "HYD", "MPI_LOCAL", "SLURM_STEP"];
+/// The launcher's variables begin so, and a program's own, such as `HYDRO_MESH`, must not.
+const LAUNCHERS: [&str; 10] =
+    ["PMI_", "PMI2_", "PMIX_", "OMPI_", "PRTE", "HYD_", "HYDI_", "HYDRA_", "MPI_LOCAL", "SLURM_STEP"];
 
 pub fn run(post: Arc<Post>) -> u8 {
     let (is_supervising, supervision) = mpsc::channel();
@@ -48,9 +50,9 @@ pub fn run(post: Arc<Post>) -> u8 {
     supervised.unwrap_or_else(|error| post.fail_or_abandon(error));
     drop(is_supervising);
     let _ = lock(&post.presence, FlockOperation::Unlock);
-    warden::await_adopted();
+    adoption::await_adopted();
     together::take_leave(&post);
-    if post.site.plan.ranks().all(|rank| !warden::is_present(&post.site, rank)) {
+    if !warden::is_attended(&post.site) {
         post.site.remove();
     }
     post.site.board.status().unwrap_or(FAILURE)

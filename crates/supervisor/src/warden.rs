@@ -11,7 +11,6 @@ use millpond_carrier::{Site, Stage};
 use millpond_model::{Result, bail};
 use rustix::fs::FlockOperation;
 
-pub use crate::adoption::await_adopted;
 use crate::{
     adoption,
     post::{FAILURE, Post, lock},
@@ -26,7 +25,12 @@ const SILENT_TIMEOUTS: u32 = 2;
 /// When a node fails, its supervisors do not all die at the same moment.
 const ABSENCE: Duration = Duration::from_secs(1);
 
-pub fn is_present(site: &Site, rank: u32) -> bool {
+/// Whether any of its supervisors lives.
+pub fn is_attended(site: &Site) -> bool {
+    site.plan.ranks().any(|rank| is_present(site, rank))
+}
+
+fn is_present(site: &Site, rank: u32) -> bool {
     let presence = site.open_file(&format!("{rank}.presence"));
     presence.and_then(|file| lock(&file, FlockOperation::NonBlockingLockShared)).is_ok_and(|is_free| !is_free)
 }

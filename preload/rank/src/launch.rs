@@ -13,6 +13,8 @@ use millpond_carrier::{LAUNCH_VARIABLE, LAUNCHER_RANKS, SUPERVISOR_VARIABLE};
 use crate::stand_in;
 
 const LAUNCHERS: [&str; 5] = ["mpirun", "mpiexec", "orterun", "prterun", "srun"];
+/// In a Slurm job a launcher starts these by srun, which may give them ranks of its own.
+const DAEMONS: [&str; 4] = ["hydra_pmi_proxy", "hydra_bstrap_proxy", "orted", "prted"];
 
 /// glibc passes `main`'s arguments to these.
 #[used]
@@ -24,10 +26,13 @@ unsafe extern "C" fn at_load(count: c_int, words: *const *const c_char) {
     // SAFETY: these are the process's arguments.
     let word = |at| OsStr::from_bytes(unsafe { CStr::from_ptr(*words.add(at)) }.to_bytes());
     let words: Vec<_> = (0..count as usize).map(word).collect();
-    if LAUNCHER_RANKS.iter().any(|name| env::var_os(name).is_some()) {
+    let name = Path::new(words[0]).file_name().unwrap_or_default().as_bytes();
+    if DAEMONS.iter().any(|daemon| name == daemon.as_bytes()) {
+        // SAFETY: `main` has not begun, so no thread of the program's reads the environment.
+        LAUNCHER_RANKS.iter().for_each(|name| unsafe { env::remove_var(name) });
+    } else if LAUNCHER_RANKS.iter().any(|name| env::var_os(name).is_some()) {
         become_supervisor(&supervisor, &words);
     }
-    let name = Path::new(words[0]).file_name().unwrap_or_default().as_bytes();
     let is_launcher = LAUNCHERS.iter().any(|launcher| name.starts_with(launcher.as_bytes()));
     // One launcher may start its daemons through another.
     if is_launcher && env::var_os(LAUNCH_VARIABLE).is_none_or(|launch| launch.is_empty()) {

@@ -6,7 +6,7 @@ mod watching;
 use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, Parser, Subcommand};
-use millpond::admin::{Settings, settings::KNOWN};
+use millpond::admin::{self, ServerStatus, Settings, settings::KNOWN};
 use millpond_forward::{CONNECTIONS_MAX, Peer};
 pub use serving::*;
 pub use watching::*;
@@ -98,7 +98,7 @@ pub enum Action {
         /// Check only this stream or table
         stream: Option<String>,
     },
-    /// Remove buffers that were left on this node
+    /// Remove buffers, and logs of MPI ranks, that were left on this node
     Clean {
         /// Also remove those with steps that have not drained, which are then lost
         #[arg(long)]
@@ -197,6 +197,16 @@ pub struct Target {
 impl Target {
     pub fn settings(&self) -> &Settings {
         &self.flags.settings
+    }
+
+    /// With those from variables. Whatever uses the store reports a bad one.
+    pub fn full_settings(&self) -> Settings {
+        admin::full_settings(self.settings()).unwrap_or_else(|_| self.settings().clone())
+    }
+
+    /// None if they cannot be looked for. Whatever uses the store then says why.
+    pub fn servers(&self) -> Vec<ServerStatus> {
+        admin::servers(&self.dir, self.settings()).unwrap_or_default()
     }
 }
 

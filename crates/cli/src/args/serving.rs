@@ -7,8 +7,6 @@ use clap::{
     builder::{OsStringValueParser, TypedValueParser},
 };
 
-use millpond::admin::Settings;
-
 use super::Target;
 use crate::launch::hosts::HOSTS_MAX;
 
@@ -142,14 +140,4 @@ pub struct Sharing {
     /// Keep the program off this many hosts, until others are lost
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub spare: u32,
-}
-
-impl Target {
-    /// With those from variables. Whatever uses the store reports a bad one.
-    pub fn full_settings(&self) -> Settings {
-        let mut settings = self.settings().clone();
-        let text = |text: OsString| text.to_string_lossy().into_owned();
-        let _ = settings.fill_from(std::env::vars_os().map(|(name, value)| (text(name), text(value))));
-        settings
-    }
 }

@@ -136,10 +136,8 @@ pub fn up(store: &Target, servers: &Servers, this_command: &[OsString]) -> Resul
     })
 }
 
-/// Whatever keeps the status from being known also keeps a server from starting, which then says why.
 pub fn running(store: &Target) -> Vec<ServerStatus> {
-    let servers = admin::status(&store.dir, store.settings()).map(|status| status.servers);
-    servers.into_iter().flatten().filter(ServerStatus::is_reached).collect()
+    store.servers().into_iter().filter(ServerStatus::is_reached).collect()
 }
 
 /// Without the number that tells a host's servers apart.

@@ -35,7 +35,9 @@ impl Plan {
         let plan = Self::spread(servers, sharing)?;
         if plan.is_none() && (sharing.staging || sharing.spare > 0) {
             bail!(Invalid, "--staging and --spare need several nodes: a Slurm job's, or --hosts");
-        } else if plan.is_none() && servers.count > Some(SERVERS_PER_HOST_MAX) {
+        }
+        let most = plan.as_ref().map_or(servers.count, |plan| plan.serving.values().copied().max());
+        if most > Some(SERVERS_PER_HOST_MAX) {
             bail!(Invalid, "one host takes at most {SERVERS_PER_HOST_MAX} servers");
         }
         Ok(plan)
@@ -92,8 +94,6 @@ impl Plan {
         }
         if serving.is_empty() {
             bail!(Unavailable, "the job has lost {}", hosts::joined(&listed));
-        } else if serving.values().any(|&count| count > SERVERS_PER_HOST_MAX) {
-            bail!(Invalid, "one host takes at most {SERVERS_PER_HOST_MAX} servers");
         }
         let set_aside = sharing.spare as usize + if sharing.staging { serving.len() } else { 0 };
         if set_aside >= all.len() {

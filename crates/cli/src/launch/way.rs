@@ -13,30 +13,36 @@ use millpond_model::error;
 
 use crate::preload::linking::locate;
 
-/// What a job's script sets for its own steps, and that would shape ours.
-const STEP_SHAPES: [&str; 22] = [
+/// How the variables begin that a job's script sets for its own steps, and that would shape or break ours.
+const STEP_SHAPES: [&str; 25] = [
+    // Tasks and their resources.
     "SLURM_NTASKS",
     "SLURM_NPROCS",
-    "SLURM_NTASKS_PER_NODE",
-    "SLURM_NTASKS_PER_CORE",
-    "SLURM_NTASKS_PER_SOCKET",
-    "SLURM_NTASKS_PER_GPU",
-    "SLURM_CPUS_PER_TASK",
-    "SRUN_CPUS_PER_TASK",
-    "SLURM_TRES_PER_TASK",
-    "SLURM_CPUS_PER_GPU",
-    "SLURM_GPUS",
-    "SLURM_GPUS_PER_NODE",
-    "SLURM_GPUS_PER_TASK",
-    "SLURM_MEM_PER_CPU",
-    "SLURM_MEM_PER_GPU",
-    "SLURM_MEM_PER_NODE",
+    "SLURM_CPUS_PER_",
+    "SRUN_CPUS_PER_",
+    "SLURM_THREADS_PER_CORE",
+    "SLURM_TRES_",
+    "SLURM_GPU",
+    "SLURM_GRES",
+    "SLURM_MEM_",
+    "SLURM_RESV_PORTS",
     "SLURM_DISTRIBUTION",
     "SLURM_HOSTFILE",
     "SLURM_HINT",
     "SLURM_EXACT",
     "SLURM_EXCLUSIVE",
+    // What runs, and for how long.
+    "SLURM_SRUN_MULTI",
+    "SLURM_BCAST",
+    "SLURM_TIMELIMIT",
+    "SLURM_SIGNAL",
+    // Output, which carries the stations' reports. srun refuses `--quiet` beside a level of debugging.
     "SLURM_LABELIO",
+    "SLURM_STDOUTMODE",
+    "SLURM_STDERRMODE",
+    "SRUN_OUTPUT",
+    "SRUN_ERROR",
+    "SLURM_DEBUG",
 ];
 
 /// The step takes no processor, memory or device from the program's, and outlives the loss of any node or task.
@@ -110,7 +116,13 @@ impl Way {
                     .args(["--nodelist", &list])
                     .args(&self.options)
                     .args(words);
-                STEP_SHAPES.iter().for_each(|name| _ = command.env_remove(name));
+                for (name, _) in env::vars_os() {
+                    if STEP_SHAPES.iter().any(|start| name.as_bytes().starts_with(start.as_bytes())) {
+                        command.env_remove(name);
+                    }
+                }
+                // As an option, versions that lack it would refuse it.
+                command.env("SLURM_OOM_KILL_STEP", "0");
             }
             // The first value of an option counts, so the user's come first.
             Kind::Ssh => {
@@ -127,7 +139,7 @@ impl Way {
 }
 
 fn is_this_host(name: &str) -> bool {
-    let own = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let own = millpond_log::host_name();
     ["localhost", &own, own.split('.').next().unwrap_or_default()].contains(&name)
 }
 

@@ -16,6 +16,7 @@ use millpond::{
     Error, Result,
     admin::{self, Attempt},
 };
+use millpond_carrier::LAUNCHER_RANKS;
 
 use self::{haste::Haste, limit::Limit};
 use crate::{
@@ -120,10 +121,12 @@ impl Job<'_> {
             if let Some(signal) = signals.stop_request() {
                 return Ok(128 + signal);
             }
+            let mut command = Command::new(program);
             if let Some(logging) = &mut self.logging {
                 logging.begin(self.store, &mut self.variables)?;
+                // Under `srun --pty` this process has a rank, for which the program's launcher would be taken.
+                LAUNCHER_RANKS.iter().for_each(|name| _ = command.env_remove(name));
             }
-            let mut command = Command::new(program);
             command.args(args).envs(self.environment()?).env("MILLPOND_ATTEMPT", attempt.to_string());
             let mut child = match command.spawn() {
                 Ok(child) => child,

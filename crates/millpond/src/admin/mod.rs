@@ -3,15 +3,17 @@
 //! Every function fills `settings` from the environment, and only [`create`] and those that start servers make a store.
 
 pub mod copying;
+mod inspection;
 pub mod probes;
 mod servers;
 pub mod supervising;
 
 use std::path::{Path, PathBuf};
 
+pub use inspection::{Inspection, TableListing};
 use millpond_archive::{Directory, Disk};
 use millpond_client::{Interrupt, Reply};
-use millpond_model::{Error, ErrorKind, Result, bail, names};
+use millpond_model::{Result, bail, names};
 pub use millpond_model::{Settings, settings, units};
 use millpond_protocol::{
     deal::Joint,
@@ -25,12 +27,11 @@ pub use millpond_protocol::{
 };
 use millpond_server::leftovers;
 pub use millpond_server::{Control, leftovers::Leftover};
-use millpond_table::file::TableFile;
 use serde::Serialize;
 pub(crate) use servers::statuses;
 pub use servers::{SLOT_TAKEN, STATUS_WAIT_MAX, Server, await_steady, vacant_slots};
 
-use crate::{FileInfo, Store, access::Access, open};
+use crate::{Store, access::Access, open};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Status {
@@ -49,81 +50,6 @@ pub struct Cleaned {
     #[serde(flatten)]
     pub leftover: Leftover,
     pub removed: bool,
-}
-
-/// All but the name is unknown until it has drained.
-#[derive(Clone, Debug, Serialize)]
-pub struct TableListing {
-    pub name: String,
-    pub key: Option<String>,
-    pub indexes: Vec<String>,
-    pub drained_records: Option<u64>,
-    pub drained_bytes: Option<u64>,
-}
-
-/// A store opened to be looked at. It never starts a server.
-pub struct Inspection(Store);
-
-impl Inspection {
-    pub fn open(path: &Path, settings: &Settings) -> Result<Self> {
-        existing(path, settings, true).map(Self)
-    }
-
-    pub fn list(&self, stream: Option<&str>) -> Result<Vec<StreamListing>> {
-        self.0.access.list(stream, true)
-    }
-
-    /// The files that the servers hold, sorted.
-    pub fn files(&self) -> Result<Vec<(PathBuf, FileInfo)>> {
-        self.0.access.survey_files()
-    }
-
-    pub fn store(&self) -> &Store {
-        &self.0
-    }
-
-    /// Reads every byte of a table's file, if it has drained. Its copies in the buffer are checked as they are read.
-    pub fn check_table(&self, name: &str) -> Result<Option<Error>> {
-        let access = &self.0.access;
-        let is_stored = || access.contents(|contents| contents.tables.contains_key(name));
-        let check = || access.directory().open_table(name, TableFile::open)?.check();
-        Ok(is_stored()?.then(check).and_then(Result::err).filter(|_| is_stored().unwrap_or(true)))
-    }
-
-    /// The tables, or the one of this name, as the directory has them. Looking loads none into the buffer.
-    pub fn tables(&self, only: Option<&str>) -> Result<Vec<TableListing>> {
-        let describe = |name: String| {
-            let file = self.0.access.directory().open_table(&name, TableFile::open).ok();
-            let (schema, contents) = file.map(|file| (file.schema().clone(), file.contents())).unzip();
-            TableListing {
-                name,
-                key: schema.as_ref().map(|schema| schema.key.to_string()),
-                indexes: schema
-                    .into_iter()
-                    .flat_map(|schema| schema.indexes)
-                    .map(|index| index.name)
-                    .collect(),
-                drained_records: contents.as_ref().map(|contents| contents.records),
-                drained_bytes: contents.map(|contents| contents.value_bytes),
-            }
-        };
-        Ok(self
-            .0
-            .tables()?
-            .into_iter()
-            .filter(|name| only.is_none_or(|only| only == name))
-            .map(describe)
-            .collect())
-    }
-
-    /// The damage in every copy of a step: found cheaply, or in any byte. `NotFound` if it has gone meanwhile.
-    pub fn check(&self, stream: &str, step: u64, contents: bool) -> Result<Vec<Error>> {
-        match self.0.stream(stream)?.step(step) {
-            Ok(step) => step.check(contents),
-            Err(error) if error.kind() == ErrorKind::Corrupt => Ok(vec![error]),
-            Err(error) => Err(error),
-        }
-    }
 }
 
 fn existing(path: &Path, settings: &Settings, read_only: bool) -> Result<Store> {
@@ -211,6 +137,11 @@ pub fn status(path: &Path, settings: &Settings) -> Result<Status> {
         ),
     };
     Ok(Status { undrained_bytes, elsewhere: elsewhere(store, &servers)?, servers, in_doubt, leftovers })
+}
+
+/// With those from variables.
+pub fn full_settings(settings: &Settings) -> Result<Settings> {
+    open::settings(settings)
 }
 
 /// Raises what is wrong with the variables, and prints their warnings now rather than at first use.
@@ -317,12 +248,7 @@ pub fn table_named(store: &Store, name: &str) -> Result<Option<String>> {
 pub fn clean(path: &Path, settings: &Settings, force: bool) -> Result<Vec<Cleaned>> {
     let (root, settings) = (open::canonical(path)?, open::settings(settings)?);
     let directory = Directory::open(Disk, &root)?;
-    let journal = directory.as_ref().and_then(|directory| directory.journal().ok());
-    let found = leftovers::find(
-        &root,
-        &settings,
-        &journal.map(|journal| journal.contents().clone()).unwrap_or_default(),
-    )?;
+    let found = buffers(&root, &settings, directory.as_ref())?;
     let clean = |leftover: Leftover| {
         let removed = !leftover.in_use
             && (force || !leftover.may_hold_data())
@@ -331,4 +257,10 @@ pub fn clean(path: &Path, settings: &Settings, force: bool) -> Result<Vec<Cleane
     };
     leftovers::remove_orphaned_spills(&root, &settings)?;
     found.into_iter().map(clean).collect()
+}
+
+/// This node's, for the canonical path. With no journal to read, all their steps count as undrained.
+fn buffers(root: &Path, settings: &Settings, directory: Option<&Directory<Disk>>) -> Result<Vec<Leftover>> {
+    let journal = directory.and_then(|directory| directory.journal().ok());
+    leftovers::find(root, settings, &journal.map(|journal| journal.contents().clone()).unwrap_or_default())
 }

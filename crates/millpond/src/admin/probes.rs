@@ -6,7 +6,7 @@ use millpond_archive::{Directory, Disk};
 use millpond_model::{Address, Result, Settings};
 use millpond_net::{Key, Listener};
 use millpond_protocol::journal::Card;
-use millpond_server::{ContactFile, Site, leftovers};
+use millpond_server::{ContactFile, Site};
 pub use millpond_server::{memory_dir, spill_dir};
 use millpond_transfer::Ports;
 pub use millpond_transfer::check_transport;
@@ -60,9 +60,8 @@ pub fn examine(root: &Path, settings: &Settings) -> Result<Option<Examined>> {
 
 /// This node's buffers for the canonical path that nobody uses, even if the store is gone.
 pub fn leftovers(root: &Path, settings: &Settings) -> Result<Vec<Leftover>> {
-    let journal = Directory::open(Disk, root).ok().flatten().and_then(|directory| directory.journal().ok());
-    let contents = journal.map(|journal| journal.contents().clone()).unwrap_or_default();
-    Ok(leftovers::find(root, settings, &contents)?.into_iter().filter(|leftover| !leftover.in_use).collect())
+    let found = super::buffers(root, settings, Directory::open(Disk, root).ok().flatten().as_ref())?;
+    Ok(found.into_iter().filter(|leftover| !leftover.in_use).collect())
 }
 
 pub fn check_contact(path: &Path) -> Result<()> {
