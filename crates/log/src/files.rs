@@ -2,16 +2,16 @@
 //! from start to end, and removed when its last record has gone.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, File},
     io::{self, IoSlice, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::OpenOptionsExt,
     path::PathBuf,
 };
 
 use millpond_model::{Error, Extent, Place, Result, StoredRecord, Tier};
 use rustix::fs::{Advice, FallocateFlags, OFlags};
 
-use crate::{Folder, Pool, Records, page_bytes, spill};
+use crate::{FileSystem, Folder, Pool, Records, ensure_private_folder, page_bytes, spill};
 
 #[derive(Clone, Debug)]
 pub struct Files {
@@ -47,14 +47,11 @@ impl Files {
         fill: impl FnOnce(&mut File) -> io::Result<T>,
     ) -> Result<T> {
         let path = self.path(tier, file);
-        let create = || {
+        let create = || -> io::Result<T> {
             match (tier, &self.spill_dir) {
                 (Tier::Spill, Some(spill_dir)) => self.folder.make_spill_folder(spill_dir)?,
                 // Never the parents: if they are gone, so is the store.
-                _ => match DirBuilder::new().mode(0o700).create(&self.overflow_dir) {
-                    Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => return Err(cause),
-                    _ => {}
-                },
+                _ => ensure_private_folder(&self.overflow_dir)?,
             }
             let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?;
             // One allocation costs less than many. The write reports any lack of room.
@@ -90,8 +87,12 @@ impl Files {
             len += end.saturating_sub(run.end());
             run.len = run.len.max(end - run.offset);
         }
+        let path = self.path(tier, file);
         self.create(tier, file, len, |file| {
-            let mut direct = tier == Tier::Spill && rustix::fs::fcntl_setfl(&*file, OFlags::DIRECT).is_ok();
+            // A client may be writing the rest of a record's first or last page.
+            let mut direct = tier == Tier::Spill
+                && !FileSystem::sums_blocks(&path)
+                && rustix::fs::fcntl_setfl(&*file, OFlags::DIRECT).is_ok();
             let mut slices: Vec<_> = runs.iter().map(|&run| IoSlice::new(pool.bytes(run))).collect();
             let mut left = &mut slices[..];
             while !left.is_empty() {

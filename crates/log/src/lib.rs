@@ -27,8 +27,8 @@ pub use folder::{Folder, Presence};
 pub use ledger::Ledger;
 pub use limits::{job_bytes, memory_bytes, own_pool_bytes};
 pub use medium::{FileSystem, Medium};
-pub use pool::{Pool, page_bytes};
-pub use private::{create_private, replace_private};
+pub use pool::{Pool, allocate, page_bytes};
+pub use private::{create_private, ensure_private_folder, replace_private};
 pub use process::{
     Pace, fork_generation, host_name, is_own_thread, node_name, random_id, set_pace, spawn, warn,
 };

@@ -2,6 +2,9 @@
 //!
 //! Closing *any* descriptor of a file frees all of a process's POSIX locks on it. So a process opens
 //! each lock file once, and a registry shares that descriptor.
+//!
+//! A process may have several copies of this library, such as Python's and C's, each with its own registry. So a copy
+//! that takes locks leaves a *mark* in the file, and none closes its descriptor while another's mark is there.
 #![allow(unsafe_code)]
 
 use std::{
@@ -17,7 +20,10 @@ use std::{
 
 use rustix::fs::{self, AtFlags, Mode, OFlags, Stat};
 
-use crate::fork_generation;
+use crate::{fork_generation, process::ID_END};
+
+/// A mark is a read lock on one byte from here on, which names the process and the descriptor.
+const MARKS: u64 = 3 * ID_END;
 
 type FileId = (u64, u64);
 
@@ -52,6 +58,17 @@ fn registry() -> MutexGuard<'static, Vec<Entry>> {
 
 fn file_id(stat: &Stat) -> FileId {
     (stat.st_dev, stat.st_ino)
+}
+
+/// Where this process's marks lie.
+fn marks() -> Range<u64> {
+    let start = MARKS + (u64::from(std::process::id()) << 32);
+    start..start + (1 << 32)
+}
+
+fn mark_of(fd: RawFd) -> Range<u64> {
+    let at = marks().start + fd as u64;
+    at..at + 1
 }
 
 /// A share in this process's one descriptor of a lock file.
@@ -106,7 +123,8 @@ impl LockFile {
         if self.holder(bytes.clone())?.is_some() {
             return Ok(false);
         }
-        match self.fcntl(libc::F_SETLK, libc::F_WRLCK, bytes) {
+        fcntl(self.fd, libc::F_SETLK, libc::F_RDLCK, mark_of(self.fd))?;
+        match fcntl(self.fd, libc::F_SETLK, libc::F_WRLCK, bytes) {
             Ok(_) => Ok(true),
             Err(cause) if matches!(cause.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => Ok(false),
             Err(cause) => Err(cause),
@@ -116,30 +134,13 @@ impl LockFile {
     /// Does nothing through a share that came by a fork: the child may hold those bytes for itself.
     pub fn unlock(&self, bytes: Range<u64>) {
         if self.generation == fork_generation() {
-            let _ = self.fcntl(libc::F_SETLK, libc::F_UNLCK, bytes);
+            let _ = fcntl(self.fd, libc::F_SETLK, libc::F_UNLCK, bytes);
         }
     }
 
     /// The whole of some lock that touches `bytes`. Unlike `F_GETLK`, this also sees this process's.
     pub fn holder(&self, bytes: Range<u64>) -> io::Result<Option<Range<u64>>> {
-        let lock = self.fcntl(libc::F_OFD_GETLK, libc::F_WRLCK, bytes)?;
-        let start = lock.l_start as u64;
-        Ok((i32::from(lock.l_type) != libc::F_UNLCK).then_some(start..start + lock.l_len as u64))
-    }
-
-    fn fcntl(&self, command: i32, kind: i32, bytes: Range<u64>) -> io::Result<libc::flock> {
-        let mut lock = libc::flock {
-            l_type: kind as i16,
-            l_whence: libc::SEEK_SET as i16,
-            l_start: bytes.start as i64,
-            l_len: (bytes.end - bytes.start) as i64,
-            l_pid: 0,
-        };
-        // SAFETY: each command used here takes one `flock`, which outlives the call.
-        match unsafe { libc::fcntl(self.fd, command, &raw mut lock) } {
-            -1 => Err(io::Error::last_os_error()),
-            _ => Ok(lock),
-        }
+        holder(self.fd, bytes)
     }
 }
 
@@ -149,8 +150,63 @@ impl Drop for LockFile {
         if self.generation == fork_generation() {
             registry().retain_mut(|entry| {
                 entry.users -= usize::from(entry.id == self.id);
-                entry.users > 0
+                entry.users > 0 || !entry.release()
             });
         }
+    }
+}
+
+impl Entry {
+    /// Takes its mark away, and says whether it may be closed.
+    fn release(&self) -> bool {
+        let fd = self.fd.as_raw_fd();
+        let _ = fcntl(fd, libc::F_SETLK, libc::F_UNLCK, mark_of(fd));
+        !matches!(holder(fd, marks()), Ok(Some(_)))
+    }
+}
+
+fn holder(fd: RawFd, bytes: Range<u64>) -> io::Result<Option<Range<u64>>> {
+    let lock = fcntl(fd, libc::F_OFD_GETLK, libc::F_WRLCK, bytes)?;
+    let start = lock.l_start as u64;
+    Ok((i32::from(lock.l_type) != libc::F_UNLCK).then_some(start..start + lock.l_len as u64))
+}
+
+fn fcntl(fd: RawFd, command: i32, kind: i32, bytes: Range<u64>) -> io::Result<libc::flock> {
+    let mut lock = libc::flock {
+        l_type: kind as i16,
+        l_whence: libc::SEEK_SET as i16,
+        l_start: bytes.start as i64,
+        l_len: (bytes.end - bytes.start) as i64,
+        l_pid: 0,
+    };
+    // SAFETY: each command used here takes one `flock`, which outlives the call.
+    match unsafe { libc::fcntl(fd, command, &raw mut lock) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(lock),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+
+    use super::*;
+
+    #[test]
+    fn closing_spares_the_locks_of_another_copy_of_the_library() {
+        let folder = tempfile::tempdir().unwrap();
+        let dir = OwnedFd::from(File::open(folder.path()).unwrap());
+        let own = LockFile::open(&dir, "lock", true).unwrap();
+        let (id, file) =
+            (own.id, File::options().read(true).write(true).open(folder.path().join("lock")).unwrap());
+        // This share is in no registry.
+        let other = std::mem::ManuallyDrop::new(LockFile { fd: file.as_raw_fd(), ..own });
+        assert!(own.try_lock(1..2).unwrap() && other.try_lock(5..6).unwrap());
+        drop(own);
+        assert_eq!(other.holder(5..6).unwrap(), Some(5..6));
+
+        drop(file);
+        drop(LockFile::open(&dir, "lock", false).unwrap());
+        assert!(registry().iter().all(|entry| entry.id != id));
     }
 }

@@ -52,4 +52,14 @@ impl FileSystem {
         let free_bytes = about.f_bavail.saturating_mul(about.f_bsize as u64);
         Ok(Self { name, medium, free_bytes, name_bytes_max: about.f_namelen as u64 })
     }
+
+    /// Whether the one that has this path is certainly this machine's alone.
+    pub fn is_local(path: &Path) -> bool {
+        Self::of(path).is_ok_and(|own| matches!(own.medium, Medium::Memory | Medium::Disk))
+    }
+
+    /// Whether it checksums its blocks. A page that changes during a direct write then becomes unreadable.
+    pub(crate) fn sums_blocks(path: &Path) -> bool {
+        Self::of(path).is_ok_and(|own| matches!(own.name, "Btrfs" | "ZFS"))
+    }
 }

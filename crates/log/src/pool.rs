@@ -260,8 +260,8 @@ fn words(bits: Range<u64>) -> impl Iterator<Item = (usize, u64)> {
     })
 }
 
-/// Reserves room for `extent` of a file.
-pub(crate) fn allocate(file: &File, extent: Extent) -> io::Result<()> {
+/// Reserves room for `extent` of a file, so that a mapping of it never raises SIGBUS.
+pub fn allocate(file: &File, extent: Extent) -> io::Result<()> {
     // A signal undoes a whole call on tmpfs, so a profiler's timer could starve one long call.
     for offset in extent.range().step_by(Pool::GROWTH_BYTES as usize) {
         let len = Pool::GROWTH_BYTES.min(extent.end() - offset);

@@ -1,11 +1,19 @@
-//! Files that only their owner may read, and that appear whole.
+//! Folders and files that only their owner may read. The files appear whole.
 
 use std::{
-    fs::{self, File},
+    fs::{self, DirBuilder, File},
     io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::Path,
 };
+
+/// Leaves a folder that exists as it is, and makes none above it.
+pub fn ensure_private_folder(path: &Path) -> io::Result<()> {
+    match DirBuilder::new().mode(0o700).create(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        made => made,
+    }
+}
 
 /// Leaves a file that exists as it is, so the first of several processes that race makes it.
 pub fn create_private(path: &Path, bytes: &[u8]) -> io::Result<()> {

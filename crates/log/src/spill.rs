@@ -83,6 +83,10 @@ impl Folder {
 
 /// Removes this user's spill folders whose logs are gone, as after a reboot. Nothing can read them.
 pub fn remove_orphaned_spills(spill_dir: &Path, path_hash: u64) {
+    // On a shared file system they may be other nodes', whose logs cannot be seen from here.
+    if !FileSystem::is_local(spill_dir) {
+        return;
+    }
     let is_orphan = |path: &PathBuf| {
         let owner =
             fs::read_link(path.join(BACK_LINK)).ok().filter(|owner| Folder::is_named_for(owner, path_hash));

@@ -1,11 +1,6 @@
 //! The node's shelves and the directory's files, for the tables' state machine.
 
-use std::{
-    fs::DirBuilder,
-    io,
-    os::unix::fs::DirBuilderExt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use millpond_archive::Directory;
 use millpond_log::Folder;
@@ -47,12 +42,8 @@ pub(crate) fn shelves_in(
 }
 
 fn make_folder(path: &Path) -> Result<PathBuf> {
-    match DirBuilder::new().mode(0o700).create(path) {
-        Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => {
-            Err(Error::io(format_args!("cannot make {}", path.display()), cause))
-        }
-        _ => Ok(path.to_owned()),
-    }
+    let made = millpond_log::ensure_private_folder(path).map(|()| path.to_owned());
+    made.map_err(|cause| Error::io(format_args!("cannot make {}", path.display()), cause))
 }
 
 impl server::Room for Room {
