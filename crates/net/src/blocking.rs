@@ -10,7 +10,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rustix::{
@@ -67,11 +67,14 @@ impl Blocking {
 
     fn wait(&self, until: PollFlags) -> io::Result<()> {
         let slice = Timespec::try_from(SLICE).expect("it is short");
-        for _ in 0..=self.patience.as_millis() / SLICE.as_millis() {
+        let mut waited = Duration::ZERO;
+        while waited <= self.patience {
             self.check_cancelled()?;
+            let began = Instant::now();
             match poll(&mut [PollFd::new(&self.connection, until)], Some(&slice)) {
-                Ok(0) => {}
-                Ok(_) | Err(Errno::INTR) => return Ok(()),
+                // A profiler's timer may cut every slice short.
+                Ok(0) | Err(Errno::INTR) => waited += began.elapsed().min(SLICE),
+                Ok(_) => return Ok(()),
                 Err(cause) => return Err(cause.into()),
             }
         }
@@ -164,5 +167,30 @@ impl Blocking {
             libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, (&raw const bytes).cast(), len)
         };
         if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::{net::UnixStream, thread::JoinHandleExt};
+
+    use super::*;
+
+    #[test]
+    fn signals_do_not_make_a_silent_peer_seem_alive() {
+        extern "C" fn ignore(_: libc::c_int) {}
+        // SAFETY: the handler does nothing.
+        unsafe { libc::signal(libc::SIGUSR1, ignore as *const () as libc::sighandler_t) };
+        let (own, _silent) = UnixStream::pair().unwrap();
+        own.set_nonblocking(true).unwrap();
+        let mut stream = Blocking::new(Connection::new(own.into(), None), 4 * SLICE, Arc::default());
+        let (waiter, began) = (std::thread::spawn(move || stream.receive()), Instant::now());
+        while !waiter.is_finished() {
+            assert!(began.elapsed() < Duration::from_secs(30), "it still waits");
+            // SAFETY: the thread has not been joined.
+            unsafe { libc::pthread_kill(waiter.as_pthread_t(), libc::SIGUSR1) };
+            std::thread::sleep(SLICE / 25);
+        }
+        assert_eq!(waiter.join().unwrap().unwrap_err().kind(), ErrorKind::TimedOut);
     }
 }

@@ -278,6 +278,23 @@ mod tests {
     }
 
     #[test]
+    fn a_client_in_a_container_trusts_a_server_whose_process_it_cannot_see() {
+        const SOCKET: &str = "NET_TEST_SOCKET";
+        if let Some(path) = std::env::var_os(SOCKET) {
+            return assert!(Connection::connect(path.as_ref()).unwrap().is_some());
+        }
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("socket");
+        let listener = Listener::bind(&path).unwrap();
+        let mut client = std::process::Command::new("unshare");
+        client.args(["--map-current-user", "--pid", "--fork"]).arg(std::env::current_exe().unwrap());
+        let ran =
+            client.args(["--exact", std::thread::current().name().unwrap()]).env(SOCKET, &path).output();
+        assert!(ran.as_ref().unwrap().status.success(), "{ran:?}");
+        assert!(listener.accept().unwrap().is_some());
+    }
+
+    #[test]
     fn frames_of_any_size_arrive_in_order_on_edge_events_and_buffers_shrink() {
         let (mut a, mut b) = pair();
         let mut poll = Poll::new().unwrap();

@@ -17,7 +17,7 @@ pub use listener::Listener;
 pub use mailbox::Mailbox;
 pub use spin::Spin;
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 
@@ -40,8 +40,16 @@ fn tcp_socket(address: std::net::SocketAddr) -> rustix::io::Result<OwnedFd> {
     Ok(socket)
 }
 
-fn peer_is_this_user(socket: impl AsFd) -> bool {
-    sockopt::socket_peercred(socket).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+/// A peer in a container may have the process id 0 here, which rustix's type for this option cannot hold.
+#[allow(unsafe_code)]
+fn peer_is_this_user(socket: &OwnedFd) -> bool {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let (fd, mut len) = (socket.as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
+    // SAFETY: the call writes at most `len` bytes at the pointer, which is to a live `ucred` of that size.
+    let status = unsafe {
+        libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut len)
+    };
+    status == 0 && peer.uid == rustix::process::geteuid().as_raw()
 }
 
 /// Lets mio and `poll` watch a type's `socket` field.
