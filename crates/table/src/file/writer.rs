@@ -113,8 +113,9 @@ impl Writing {
     fn begin(output: &Output, schema: &Schema) -> Result<Self> {
         let inode = output.file.metadata().map_err(|cause| Error::io("it cannot be examined", cause))?.ino();
         let (db, layouts) = (sqlite::open_to_write(&output.path)?, Layout::all(schema));
+        // SQLite ignores what its `close` reports, so it must sync before that.
         let settings = format!(
-            "PRAGMA page_size = {PAGE_BYTES}; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
+            "PRAGMA page_size = {PAGE_BYTES}; PRAGMA journal_mode = OFF; PRAGMA synchronous = NORMAL;
             PRAGMA temp_store = MEMORY; PRAGMA foreign_keys = OFF; BEGIN; {}; {CREATE_SEEK}",
             header::CREATE
         );

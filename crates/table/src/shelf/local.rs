@@ -137,14 +137,16 @@ impl LocalShelf {
             let (len, limit) = (format_bytes(len as u64), format_bytes(FRAME_BYTES_MAX as u64));
             bail!(Invalid, "a write of {len} to a table is over the limit of {limit}; split it");
         }
-        let tail = match &mut self.tail {
-            Some(tail) if tail.fits(len) => tail,
-            tail => {
-                let bytes = self.active.bytes().clamp(SEGMENT_BYTES_MIN, SEGMENT_BYTES_MAX) as usize;
-                tail.insert(self.flusher.state().log.extend(bytes.max(len))?)
+        if let Some(tail) = self.tail.as_mut().filter(|tail| tail.fits(len)) {
+            match tail.append(len, |frame| draft.encode(frame)) {
+                // The other folder may have room.
+                Err(error) if error.kind() == ErrorKind::Full => {}
+                appended => return appended.map(|at| (at, len)),
             }
-        };
-        Ok((tail.append(len, |frame| draft.encode(frame))?, len))
+        }
+        let bytes = self.active.bytes().clamp(SEGMENT_BYTES_MIN, SEGMENT_BYTES_MAX) as usize;
+        self.tail = Some(self.flusher.state().log.extend(bytes.max(len), draft)?);
+        Ok((0, len))
     }
 
     /// Logs the frame and makes its edits. Returns its length.

@@ -2,17 +2,20 @@
 //!
 //! A segment is whole before the head names it, and is unlinked only after the head has dropped it.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use millpond_model::Result;
+use millpond_model::{ErrorKind, Result};
 
 use super::{
-    frame::{self, Kind},
+    frame::{self, Draft, Kind},
     head::Head,
     memtable::Memtable,
     paths,
     room::Room,
-    segment::{Segment, Tail},
+    segment::{Home, Segment, Tail},
 };
 
 pub struct Log {
@@ -51,7 +54,8 @@ impl Log {
         let mut log = Self { room: room.clone(), id, head, segments: Vec::new(), notes_from: None };
         let (mut memtable, mut tail, mut notes) = (Memtable::new(room.budget()), None, Vec::new());
         for number in head.first..head.next {
-            let opened = Tail::open(&log.path_of(number), head.token, number, room.budget().for_log())?;
+            let (path, home) = log.find(number)?;
+            let opened = Tail::open((&path, home), head.token, number, room.budget().for_log())?;
             let (segment, mut at) = (opened.segment(), 0);
             while let rest @ [_, ..] = &segment.frames()[at..] {
                 let len = frame::verify(rest).ok_or_else(|| {
@@ -74,8 +78,13 @@ impl Log {
             log.segments.push(segment.clone());
             tail = (number >= head.replay).then_some(opened);
         }
-        let is_stray = |number| !(head.first..head.next).contains(&number);
-        paths::remove_all(room.memory(), id, |ending| paths::segment_number(ending).is_some_and(is_stray))?;
+        let is_stray = |ending: &str| {
+            paths::segment_number(ending).is_some_and(|own| !(head.first..head.next).contains(&own))
+        };
+        paths::remove_all(room.memory(), id, is_stray)?;
+        if head.spilled {
+            let _ = room.spill().and_then(|spill| paths::remove_all(&spill, id, is_stray));
+        }
         Ok(Replay { log, memtable, tail, notes })
     }
 
@@ -83,17 +92,44 @@ impl Log {
         self.head
     }
 
-    fn path_of(&self, number: u64) -> PathBuf {
-        paths::segment(self.room.memory(), self.id, number)
+    /// One that is in neither folder is missing from the memory folder.
+    fn find(&self, number: u64) -> Result<(PathBuf, Home)> {
+        let usual = paths::segment(self.room.memory(), self.id, number);
+        if self.head.spilled && !usual.exists() {
+            let spilled = paths::segment(&self.room.spill()?, self.id, number);
+            if !matches!(spilled.try_exists(), Ok(false)) {
+                return Ok((spilled, Home::Spill));
+            }
+        }
+        Ok((usual, Home::Memory))
     }
 
-    /// Begins a segment for `bytes` of frames.
-    pub fn extend(&mut self, bytes: usize) -> Result<Tail> {
-        let Head { token, next, .. } = self.head;
-        let tail = Tail::create(&self.path_of(next), token, next, bytes, self.room.budget().for_log())?;
-        self.write(Head { next: next + 1, ..self.head })?;
+    /// Begins a segment for `bytes` of frames, with its first. If the memory folder is full it goes to the spill folder,
+    /// since a range's reads and its drain wait until every follower has the batches under way.
+    pub fn extend(&mut self, bytes: usize, first: Draft) -> Result<Tail> {
+        let tail = match self.begin((self.room.memory(), Home::Memory), bytes, first) {
+            Err(error) if error.kind() == ErrorKind::Full => {
+                self.begin_spilled(bytes, first).map_err(|_| error)
+            }
+            begun => begun,
+        }?;
+        self.write(Head { next: self.head.next + 1, ..self.head })?;
         self.segments.push(tail.segment().clone());
         Ok(tail)
+    }
+
+    fn begin_spilled(&mut self, bytes: usize, first: Draft) -> Result<Tail> {
+        let folder = self.room.spill()?;
+        self.write(Head { spilled: true, ..self.head })?;
+        self.begin((&folder, Home::Spill), bytes, first)
+    }
+
+    fn begin(&self, (folder, home): (&Path, Home), bytes: usize, first: Draft) -> Result<Tail> {
+        let Head { token, next, .. } = self.head;
+        let path = paths::segment(folder, self.id, next);
+        let begun = Tail::create((&path, home), token, next, bytes, self.room.budget().for_log())
+            .and_then(|mut tail| tail.append(first.bytes(), |frame| first.encode(frame)).map(|_| tail));
+        begun.or_else(|error| paths::remove(&path).and(Err(error)))
     }
 
     /// Changes the head, and drops the segments that neither edits nor notes then need.

@@ -24,7 +24,9 @@ struct Inner {
 }
 
 impl Room {
-    /// `spill` gives the folder for engines' files, creating it. It is called only when one is needed, on any thread.
+    /// `spill` gives the folder for engines' files, and for segments that find no room in `memory`, creating it. It is
+    /// called only when one is needed, on any thread.
+    ///
     /// Every file that a shelf makes, in either folder, is 0600, lies directly in that folder, and has a name that
     /// begins with `table-`.
     pub fn new(

@@ -1,4 +1,4 @@
-//! One mapped file of the log.
+//! One file of the log, and its bytes in memory.
 //!
 //! Its first word says where its frames end, and is stored after each frame. So what a kill tears lies past the end,
 //! and a bad checksum before the end is damage.
@@ -7,7 +7,6 @@
 use std::{
     fs::File,
     io,
-    ops::Range,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
     ptr, slice,
@@ -17,11 +16,10 @@ use std::{
     },
 };
 
-use millpond_log::{crc32c, page_bytes};
+use millpond_log::{FileSystem, allocate, crc32c, page_bytes};
 use millpond_model::Result;
 use rustix::{
     fs::{FallocateFlags, fallocate},
-    io::{Errno, retry_on_intr},
     mm::{self, Advice, MapFlags, ProtFlags},
 };
 
@@ -50,11 +48,24 @@ unsafe impl Send for Segment {}
 // SAFETY: readers see only what `filled` has published, and the one `Tail` writes only past that.
 unsafe impl Sync for Segment {}
 
+/// Where a segment's file lies.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Home {
+    /// The file is mapped.
+    Memory,
+    /// For when the memory folder is full. The bytes are in private memory and are written to the file as well, since a
+    /// mapping of a shared file system can raise SIGBUS.
+    Spill,
+}
+
 /// The right to append to a segment.
 pub struct Tail {
     segment: Arc<Segment>,
     file: File,
-    /// The file has pages up to here, so touching them never raises SIGBUS.
+    home: Home,
+    /// A shared file system may accept a write and then drop it, which only a sync shows.
+    syncs: bool,
+    /// There are pages up to here, so touching them never raises SIGBUS.
     reserved: usize,
 }
 
@@ -102,20 +113,26 @@ impl Drop for Segment {
 
 impl Tail {
     /// An empty segment that can take `room` bytes of frames, and is sparse until it does.
-    pub fn create(path: &Path, token: u64, number: u64, room: usize, charge: Charge) -> Result<Self> {
+    pub fn create(
+        (path, home): (&Path, Home),
+        token: u64,
+        number: u64,
+        room: usize,
+        charge: Charge,
+    ) -> Result<Self> {
         let file = paths::create(path)?;
         let len = (HEADER_BYTES + room).next_multiple_of(page_bytes() as usize);
         file.set_len(len as u64)
             .and_then(|()| file.write_all_at(&end_word(token, number, 0).to_le_bytes(), 0))
             .map_err(|cause| paths::failed("create", path, cause))?;
-        Self::map(file, path, token, number, charge)
+        Self::map(file, (path, home), token, number, charge)
     }
 
-    pub fn open(path: &Path, token: u64, number: u64, charge: Charge) -> Result<Self> {
-        Self::map(paths::open(path)?, path, token, number, charge)
+    pub fn open((path, home): (&Path, Home), token: u64, number: u64, charge: Charge) -> Result<Self> {
+        Self::map(paths::open(path)?, (path, home), token, number, charge)
     }
 
-    fn map(file: File, path: &Path, token: u64, number: u64, charge: Charge) -> Result<Self> {
+    fn map(file: File, (path, home): (&Path, Home), token: u64, number: u64, charge: Charge) -> Result<Self> {
         let failed = |cause| paths::failed("read", path, cause);
         let len = file.metadata().map_err(failed)?.len() as usize;
         let mut word = [0; HEADER_BYTES];
@@ -131,20 +148,26 @@ impl Tail {
         }
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, so no other mapping is replaced.
-        let base = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, &file, 0) }
-            .map_err(|cause| paths::failed("map", path, cause).advise("check `ulimit -v`"))?;
+        let base = unsafe {
+            match home {
+                Home::Memory => mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, &file, 0),
+                Home::Spill => mm::mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE),
+            }
+        }
+        .map_err(|cause| paths::failed("map", path, cause).advise("check `ulimit -v`"))?;
         // A forked child would keep the pages after the log is cut, and a core dump would fill the holes.
         for advice in [Advice::LinuxDontFork, Advice::LinuxDontDump] {
             // SAFETY: the range is the mapping, and neither advice changes its contents.
             let _ = unsafe { mm::madvise(base, len, advice) };
         }
         charge.set(reserved as u64);
-        let (path, base, filled) = (path.to_owned(), base.cast(), filled.into());
-        Ok(Self {
-            segment: Arc::new(Segment { number, path, token, base, len, filled, charge }),
-            file,
-            reserved,
-        })
+        let (base, filled) = (base.cast(), filled.into());
+        let segment = Arc::new(Segment { number, path: path.to_owned(), token, base, len, filled, charge });
+        if home == Home::Spill {
+            // SAFETY: the range is in the mapping, which nothing else refers to yet.
+            file.read_exact_at(unsafe { slice::from_raw_parts_mut(base, reserved) }, 0).map_err(failed)?;
+        }
+        Ok(Self { segment, file, home, syncs: home == Home::Spill && !FileSystem::is_local(path), reserved })
     }
 
     pub fn segment(&self) -> &Arc<Segment> {
@@ -164,12 +187,24 @@ impl Tail {
         }
         let segment = &*self.segment;
         // SAFETY: the range is in the mapping and reserved. It is past what readers see, and there is one tail.
-        fill(unsafe { slice::from_raw_parts_mut(segment.base.add(HEADER_BYTES + at), bytes) });
+        let frame = unsafe { slice::from_raw_parts_mut(segment.base.add(HEADER_BYTES + at), bytes) };
+        fill(frame);
+        let word = end_word(segment.token, segment.number, at + bytes);
+        if self.home == Home::Spill {
+            (self.write(frame, HEADER_BYTES + at).and_then(|()| self.write(&word.to_le_bytes(), 0)))
+                .map_err(|cause| paths::failed("write", &segment.path, cause))?;
+        }
         // SAFETY: the mapping begins on a page, and its first word is in no slice.
         let end = unsafe { AtomicU64::from_ptr(segment.base.cast()) };
-        end.store(end_word(segment.token, segment.number, at + bytes), Ordering::Release);
+        end.store(word, Ordering::Release);
         segment.filled.store(at + bytes, Ordering::Release);
         Ok(at)
+    }
+
+    #[cold]
+    fn write(&self, bytes: &[u8], offset: usize) -> io::Result<()> {
+        self.file.write_all_at(bytes, offset as u64)?;
+        if self.syncs { self.file.sync_data() } else { Ok(()) }
     }
 
     #[cold]
@@ -177,7 +212,9 @@ impl Tail {
         let (segment, page, from) = (&*self.segment, page_bytes() as usize, self.reserved);
         let wanted =
             needed.max(from + (from / 4).min(GROWTH_BYTES_MAX)).next_multiple_of(page).min(segment.len);
-        if let Err(cause) = allocate(&self.file, from..wanted) {
+        if self.home == Home::Memory
+            && let Err(cause) = allocate(&self.file, (from as u64..wanted as u64).into())
+        {
             // A large write that fails must not keep the last of the room.
             let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             let _ = fallocate(&self.file, punch, from as u64, (wanted - from) as u64);
@@ -193,16 +230,4 @@ impl Tail {
         segment.charge.set(wanted as u64);
         Ok(())
     }
-}
-
-fn allocate(file: &File, range: Range<usize>) -> io::Result<()> {
-    // A signal undoes a whole call on tmpfs, so a profiler's timer could starve one long call.
-    for from in range.clone().step_by(GROWTH_BYTES_MAX) {
-        let len = GROWTH_BYTES_MAX.min(range.end - from);
-        match retry_on_intr(|| fallocate(file, FallocateFlags::empty(), from as u64, len as u64)) {
-            Err(Errno::OPNOTSUPP) => file.write_all_at(&vec![0; len], from as u64)?,
-            outcome => outcome?,
-        }
-    }
-    Ok(())
 }

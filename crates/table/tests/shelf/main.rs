@@ -56,7 +56,19 @@ impl Site {
 
     /// Runs the calling test again in a process in which `as_child` gives this site.
     fn child(&self) -> Killed {
-        let mut command = Command::new(env::current_exe().unwrap());
+        self.child_by(Command::new(env::current_exe().unwrap()))
+    }
+
+    /// The same, with a memory folder that only the child sees, and that has so many bytes.
+    fn child_with_memory(&self, bytes: u64) -> Killed {
+        let mut command = Command::new("unshare");
+        let script = format!(r#"mount -t tmpfs -o size={bytes} none "$0" && exec "$@""#);
+        command.args(["--map-root-user", "--mount", "sh", "-c", &script]);
+        command.arg(self.path("memory")).arg(env::current_exe().unwrap());
+        self.child_by(command)
+    }
+
+    fn child_by(&self, mut command: Command) -> Killed {
         command.args(["--exact", "--nocapture", thread::current().name().unwrap()]);
         Killed(command.env(CHILD_FOLDER, self.0.path()).stdout(Stdio::null()).spawn().unwrap())
     }

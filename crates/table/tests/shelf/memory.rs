@@ -139,3 +139,32 @@ fn an_engine_whose_file_cannot_grow_keeps_its_cells_and_snapshots() {
         assert_holds(&mut room.open(id).unwrap().0, &cells, "afterwards");
     }
 }
+
+#[test]
+fn a_full_memory_folder_sends_the_log_to_the_spill_folder() {
+    let Some(site) = as_child() else {
+        let site = Site::new();
+        return assert!(site.child_with_memory(256 << 10).0.wait().unwrap().success());
+    };
+    let spilled_segments = || {
+        let files = fs::read_dir(site.join("spill")).into_iter().flatten();
+        files.filter(|file| file.as_ref().unwrap().path().extension().is_some_and(|own| own == "log")).count()
+    };
+    let room = room_in(&site, BUDGET);
+    let mut shelf = room.create(ID, Engine::Redb).unwrap();
+    let mut cells = fill(&mut shelf, 0..20, 1000);
+    assert_eq!(spilled_segments(), 0);
+    fs::write(site.join("memory/other"), vec![1; 256 << 10]).unwrap_err();
+    // The first round stays in the log, and the second goes through several flushes.
+    for numbers in [20..200, 200..3000] {
+        cells.extend(fill(&mut shelf, numbers, 1000));
+        assert!(spilled_segments() > 0 && room.used_bytes() < BUDGET * 9 / 8);
+        assert_holds(&mut shelf, &cells, "while it is full");
+        drop(shelf);
+        shelf = room.open(ID).unwrap().0;
+        assert_holds(&mut shelf, &cells, "when it is opened again");
+    }
+    drop(shelf);
+    room.remove(ID).unwrap();
+    assert_eq!(fs::read_dir(site.join("spill")).unwrap().count(), 0);
+}

@@ -11,6 +11,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use millpond_log::FileSystem;
 use millpond_model::{
     Error, Result,
     cells::{Bytes, Span, View, Visit},
@@ -35,7 +36,7 @@ pub struct Batch<'a, 'b> {
 /// The shelf's token, and the first segment whose edits the file lacks.
 type Stamp = (u64, u64);
 
-/// An ordered map in a file. It must outlive a kill, but not the node, so it never syncs.
+/// An ordered map in a file. It must outlive a kill, but not the node, so on the node's own disk it never syncs.
 trait Engine: Send + Sync {
     /// Of the last commit.
     fn stamp(&self) -> Result<Stamp>;
@@ -52,6 +53,8 @@ struct Options<'a> {
     cache_bytes: u64,
     is_new: bool,
     is_checked: bool,
+    /// A shared file system may accept a write and then drop it, which only a sync shows.
+    syncs: bool,
 }
 
 /// A shelf's engine. Snapshots keep it open.
@@ -130,7 +133,7 @@ impl Store {
     /// Replaces whatever an earlier try has left.
     pub fn create(room: &Room, id: u64, head: &Head) -> Result<Arc<Self>> {
         let folder = room.spill()?;
-        paths::remove_all(&folder, id, |_| true)?;
+        paths::remove_all(&folder, id, |ending| paths::segment_number(ending).is_none())?;
         Self::start(room, &folder, id, head, true)
     }
 
@@ -154,7 +157,8 @@ impl Store {
         let len = file.metadata().map_err(|cause| paths::failed("open", &path, cause))?.len();
         let cache = room.budget().for_cache();
         let is_checked = !is_new && len <= CHECKED_BYTES_MAX;
-        let options = Options { path: &path, cache_bytes: cache.amount(), is_new, is_checked };
+        let syncs = !FileSystem::is_local(folder);
+        let options = Options { path: &path, cache_bytes: cache.amount(), is_new, is_checked, syncs };
         let engine = guard(&path, || -> Result<Box<dyn Engine>> {
             if is_sqlite {
                 // To close it later would free SQLite's locks.

@@ -56,7 +56,8 @@ fn lacking(what: &str) -> redb::Error {
 
 impl Redb {
     pub fn open(file: File, options: &Options) -> Result<Self> {
-        let (file, mut builder) = (Backlogged::new(file), Database::builder());
+        let file = Backlogged::new(file, options.syncs.then_some(File::sync_data));
+        let mut builder = Database::builder();
         builder.set_cache_size(options.cache_bytes as usize).set_check_integrity_on_open(options.is_checked);
         let database = attempt("open", options.path, || Ok(builder.create_with_backend(file.clone())?))?;
         Ok(Self { database, file, path: options.path.to_owned() })

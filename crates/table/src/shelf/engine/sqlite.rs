@@ -19,7 +19,6 @@ const SCHEMA: &str = "
     CREATE TABLE stamp (token INTEGER NOT NULL, next INTEGER NOT NULL);
     INSERT INTO stamp VALUES (0, 0);";
 const WRITER: &str = "
-    PRAGMA synchronous = OFF;
     PRAGMA page_size = 8192;
     PRAGMA journal_mode = WAL;
     PRAGMA wal_autocheckpoint = 0;
@@ -80,9 +79,10 @@ fn read_stamp(connection: &Connection) -> rusqlite::Result<Stamp> {
 
 impl Sqlite {
     pub fn open(options: &Options) -> Result<Self> {
-        let &Options { path, cache_bytes, is_new, is_checked } = options;
+        let &Options { path, cache_bytes, is_new, is_checked, syncs } = options;
         let writer = attempt("open", path, || {
             let writer = connect(path, cache_bytes / 2)?;
+            writer.pragma_update(None, "synchronous", if syncs { "FULL" } else { "OFF" })?;
             writer.execute_batch(WRITER)?;
             if is_new {
                 writer.execute_batch(SCHEMA)?;
