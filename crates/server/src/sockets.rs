@@ -118,6 +118,13 @@ impl Sockets {
         }
     }
 
+    /// Closes a client's connection, after one try at sending what is queued.
+    pub fn dismiss(&mut self, client: ClientId) {
+        if let Some(mut socket) = self.clients.get(&client).copied().and_then(|token| self.remove(token)) {
+            let _ = socket.connection.flush();
+        }
+    }
+
     /// `None` if the server cannot even be dialled.
     pub fn tell(
         &mut self,
