@@ -96,6 +96,11 @@ hooks! {
     fn ppoll(fds: Pointer<libc::pollfd>, count: usize, timeout: *const c_void, mask: *const c_void) -> c_int {
         before_polling(fds, count)
     }
+    fn __ppoll_chk(
+        fds: Pointer<libc::pollfd>, count: usize, timeout: *const c_void, mask: *const c_void, room: usize,
+    ) -> c_int {
+        before_polling(fds, count.min(room / size_of::<libc::pollfd>()))
+    }
 }
 
 detours! {

@@ -53,44 +53,23 @@ hooks! {
     }
 }
 
-/// cp, mv and tar set a mode as an access list of just the owner, the group and others.
 fn set(subject: Subject, name: Text, value: Bytes, len: usize) -> Option<c_int> {
     // SAFETY: the length came with the pointer.
-    match unsafe { value.items(len) } {
-        Ok(
-            &[
-                2,
-                0,
-                0,
-                0,
-                1,
-                0,
-                owner,
-                0,
-                _,
-                _,
-                _,
-                _,
-                4,
-                0,
-                group,
-                0,
-                _,
-                _,
-                _,
-                _,
-                32,
-                0,
-                others,
-                0,
-                _,
-                _,
-                _,
-                _,
-            ],
-        ) if name.bytes() == b"system.posix_acl_access" && owner | group | others < 8 => {
-            subject.set_mode(u32::from(owner) << 6 | u32::from(group) << 3 | u32::from(others))
-        }
-        _ => subject.hand_over(),
+    let list = unsafe { value.items(len) }.ok().filter(|_| name.bytes() == b"system.posix_acl_access");
+    match list.and_then(mode_in) {
+        Some(mode) => subject.set_mode(mode),
+        None => subject.hand_over(),
     }
+}
+
+/// cp, mv and tar set a mode as an access list of just the owner, the group and others. A list is a version, and for
+/// each entry a tag, permissions and an id.
+fn mode_in(list: &[u8]) -> Option<u32> {
+    let ([owner, group, others], []) = list.strip_prefix(&[2, 0, 0, 0])?.as_chunks::<8>() else {
+        return None;
+    };
+    [(owner, 1), (group, 4), (others, 32)].into_iter().try_fold(0, |mode, (entry, tag)| match *entry {
+        [own, 0, permissions @ 0..8, 0, ..] if own == tag => Some(mode << 3 | u32::from(permissions)),
+        _ => None,
+    })
 }
