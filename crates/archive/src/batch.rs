@@ -26,7 +26,8 @@ use crate::{
 /// An empty file in the batch, which becomes the journal's head.
 pub(crate) const HEAD: &str = "head";
 
-pub(crate) struct Batch<'a, F> {
+pub(crate) struct Batch<'a, F: Fs> {
+    directory: &'a Directory<F>,
     fs: &'a F,
     layout: &'a Layout,
     record: &'a Record,
@@ -45,18 +46,19 @@ impl<'a, F: Fs> Batch<'a, F> {
         server: ServerId,
     ) -> Self {
         let Directory { fs, layout, .. } = directory;
-        Self { fs, layout, record, contents, server, folder: record.batch(layout) }
+        Self { directory, fs, layout, record, contents, server, folder: record.batch(layout) }
     }
 
     pub fn carry_out(&self) -> Result<()> {
-        if !self.fs.exists(&self.folder)? {
-            return Ok(());
+        if self.fs.exists(&self.folder)?
+            && let Err(error) = self.move_all().and_then(|()| self.clear())
+            // Else another server got to the end first.
+            && self.fs.find(&self.folder) != Ok(None)
+        {
+            return Err(error);
         }
-        match self.move_all().and_then(|()| self.clear()) {
-            // Another server got to the end first.
-            Err(_) if self.fs.find(&self.folder) == Ok(None) => Ok(()),
-            done => done,
-        }
+        // What was not found may only have been out of reach, on a file system that is not mounted just now.
+        self.directory.check_current()
     }
 
     fn move_all(&self) -> Result<()> {
@@ -237,6 +239,13 @@ impl<'a, F: Fs> Batch<'a, F> {
                 }
                 _ => {}
             }
+        }
+        // NFS keeps a deleted file in its folder for as long as a program has it open, so these leave the batch first.
+        let is_taken_out = |name: &&String| name.starts_with("old-") || name.starts_with("transient-");
+        for name in self.fs.names(&self.folder)?.iter().filter(is_taken_out) {
+            let outside = self.folder.with_added_extension(name);
+            let _ =
+                self.fs.shift(&self.folder.join(name), &outside).and_then(|()| self.fs.remove_tree(&outside));
         }
         self.fs.remove_tree(&self.folder)
     }

@@ -14,13 +14,19 @@ use std::{
 
 use millpond_model::Result;
 use rustix::{
-    fs::{Access, Advice, AtFlags, CWD, FallocateFlags},
+    fs::{Access, Advice, AtFlags, CWD, FallocateFlags, StatxFlags, statx},
     io::Errno,
 };
 
-use crate::{FileKind, Fs, Stat, fs::IoResult};
+use crate::{
+    FileKind, Fs, Stat,
+    fs::{IoResult, is_stale},
+};
 
 const PREALLOCATE_BYTES_MIN: usize = 1 << 20;
+/// A drain leaves what it wrote last in the page cache, up to this much, since that may still be on its way out.
+/// Reusing the other pages takes a third of the processor time that new ones do, and evicts none of the program's.
+pub(crate) const CACHED_BYTES_MAX: usize = 48 << 20;
 
 /// The operating system's files. Their modes follow the umask.
 #[derive(Clone, Copy, Debug, Default)]
@@ -60,7 +66,7 @@ impl Fs for Disk {
 
     fn open(&self, path: &Path) -> io::Result<(File, Stat)> {
         // Opening a named pipe would otherwise wait for a writer.
-        let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        let file = afresh(path, || OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path))?;
         let stat = stat_of(&file.metadata()?);
         Ok((file, stat))
     }
@@ -70,7 +76,7 @@ impl Fs for Disk {
     }
 
     fn sync(&self, path: &Path) -> io::Result<()> {
-        let file = File::open(path)?;
+        let file = afresh(path, || File::open(path))?;
         match file.sync_all() {
             // Some network file systems change folders synchronously, and refuse to sync them.
             Err(cause)
@@ -90,8 +96,10 @@ impl Fs for Disk {
         thread.spawn(move || Self.sync(&path)).ok()
     }
 
-    fn uncache(&self, path: &Path) {
-        let _ = File::open(path).map(|file| rustix::fs::fadvise(file, 0, None, Advice::DontNeed));
+    fn uncache(&self, path: &Path) -> io::Result<()> {
+        let Ok(file) = File::open(path) else { return Ok(()) };
+        let _ = rustix::fs::fadvise(&file, 0, None, Advice::DontNeed);
+        close(file)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -111,11 +119,11 @@ impl Fs for Disk {
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<OsString>> {
-        fs::read_dir(path)?.map(|entry| Ok(entry?.file_name())).collect()
+        afresh(path, || fs::read_dir(path)?.map(|entry| Ok(entry?.file_name())).collect())
     }
 
     fn stat(&self, path: &Path) -> io::Result<Stat> {
-        fs::symlink_metadata(path).map(|metadata| stat_of(&metadata))
+        afresh(path, || fs::symlink_metadata(path)).map(|metadata| stat_of(&metadata))
     }
 
     fn check_writable(&self, path: &Path) -> io::Result<()> {
@@ -124,6 +132,19 @@ impl Fs for Disk {
             // Older container runtimes answer this call with EPERM, whatever the path.
             _ => Ok(()),
         }
+    }
+}
+
+/// NFS remembers for up to a minute that a name was missing, unless it learns that the folder has changed. So a name
+/// counts as missing only after the server has been asked about the nearest folder above it.
+fn afresh<T>(path: &Path, look: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    match look() {
+        Err(cause) if cause.kind() == ErrorKind::NotFound || is_stale(&cause) => {
+            let ask = |folder| statx(CWD, folder, AtFlags::STATX_FORCE_SYNC, StatxFlags::BASIC_STATS);
+            let _ = path.ancestors().skip(1).map(ask).find(|asked| !matches!(asked, Err(Errno::NOENT)));
+            look()
+        }
+        looked => looked,
     }
 }
 
@@ -153,9 +174,10 @@ pub(crate) fn start_writeback(file: &File) {
     unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
 }
 
-/// NFS may report a full disk only here, and dropping a `File` would ignore it.
+/// NFS and Lustre report a failed write at the next close, and then perhaps never again. Dropping a `File` would
+/// ignore that.
 #[allow(unsafe_code)]
-fn close(file: File) -> io::Result<()> {
+pub(crate) fn close(file: File) -> io::Result<()> {
     // SAFETY: `into_raw_fd` gives up the descriptor, so it is closed exactly once.
     if unsafe { libc::close(file.into_raw_fd()) } == 0 {
         return Ok(());

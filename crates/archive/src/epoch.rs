@@ -8,7 +8,7 @@ use millpond_protocol::journal::{Change, Contact, Contents, Waiter};
 use crate::{
     Directory, Disk, Heart, Journal, StepSource,
     batch::{self, Batch},
-    fs::{Fs, FsExt, IoResult},
+    fs::{Fs, FsExt, IoResult, is_taken},
     heart,
     journal::{Record, staged_name},
     layout::{GATE, epoch_of_staging, number_in},
@@ -50,7 +50,14 @@ impl<F: Fs> Epoch<F> {
         fs.ensure_dir(&layout.epochs())?;
         fs.ensure_dir(&layout.stagings())?;
         let staging = layout.staging(contact.epoch, contact.card.server);
-        fs.make_dir(&staging).cannot("create", &staging)?;
+        match fs.make_dir(&staging) {
+            // An earlier try of this server's has failed, and could not clear up.
+            Err(cause) if is_taken(&cause) => {
+                fs.remove_tree(&staging)?;
+                fs.make_dir(&staging).cannot("create", &staging)?;
+            }
+            made => made.cannot("create", &staging)?,
+        }
 
         let heart = Heart::new(directory.clone(), contact);
         let won = Self::claim(directory, contact);

@@ -61,8 +61,10 @@ pub trait Fs: Clone {
     fn begin_sync(&self, _path: &Path) -> Option<JoinHandle<io::Result<()>>> {
         None
     }
-    /// A hint: the cache need not keep what of this file has been written out.
-    fn uncache(&self, _path: &Path) {}
+    /// A hint: the cache need not keep what of this file has been written out. It may learn that a write has failed.
+    fn uncache(&self, _path: &Path) -> io::Result<()> {
+        Ok(())
+    }
     /// A file replaces a file, and a folder replaces only an empty folder.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn link(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -76,7 +78,12 @@ pub trait Fs: Clone {
 }
 
 pub(crate) fn is_absent(cause: &io::Error) -> bool {
-    matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::StaleNetworkFileHandle)
+    matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+}
+
+/// Another machine has removed a file that is open here, or else the whole file system is out of reach.
+pub(crate) fn is_stale(cause: &io::Error) -> bool {
+    cause.kind() == ErrorKind::StaleNetworkFileHandle
 }
 
 pub(crate) fn is_taken(cause: &io::Error) -> bool {
@@ -131,9 +138,19 @@ pub(crate) trait FsExt: Fs {
             let mut bytes = Vec::new();
             bytes.try_reserve_exact(stat.bytes as usize).map_err(io::Error::from)?;
             bytes.resize(stat.bytes as usize, 0);
-            self.read_at(&file, 0, &mut bytes).map(|()| bytes)
+            self.read_part((&file, path), 0, &mut bytes).map(|()| bytes)
         };
         read().if_present().cannot("read", path)
+    }
+
+    /// [`Fs::read_at`], for which a file that another machine has removed meanwhile is absent.
+    fn read_part(&self, (file, path): (&Self::File, &Path), offset: u64, out: &mut [u8]) -> io::Result<()> {
+        match self.read_at(file, offset, out) {
+            Err(cause) if is_stale(&cause) && self.stat(path).if_present().is_ok() => {
+                Err(ErrorKind::NotFound.into())
+            }
+            read => read,
+        }
     }
 
     fn ensure_dir(&self, path: &Path) -> Result<()> {

@@ -10,7 +10,7 @@ use millpond_protocol::{
 
 use crate::{
     Directory, Epoch, NoSteps,
-    fs::{Fs, FsExt, IoResult, is_absent},
+    fs::{Fs, FsExt, IoResult, is_absent, is_stale},
     layout::OVERFLOW,
     sealed,
 };
@@ -35,7 +35,8 @@ impl<F: Fs> Directory<F> {
         self.fs.remove_tree(&draft)?;
         let post = || self.fs.write_new(&draft, &bytes).and_then(|()| self.fs.rename(&draft, &path));
         // A cluster that begins or ends just now clears the folder, drafts included.
-        let posted = post().or_else(|cause| if is_absent(&cause) { post() } else { Err(cause) });
+        let posted =
+            post().or_else(|cause| if is_absent(&cause) || is_stale(&cause) { post() } else { Err(cause) });
         posted.inspect_err(|_| drop(self.fs.remove_file(&draft))).cannot("write", &path)
     }
 

@@ -16,6 +16,7 @@ use millpond_protocol::{
 
 use crate::{
     Directory,
+    disk::CACHED_BYTES_MAX,
     fs::{Fs, FsExt, IoResult},
     grid::{Grid, choose_chunk},
     layout::{HIDDEN, ZARR_JSON},
@@ -29,9 +30,6 @@ const PART_BYTES_MIN: u64 = 512 << 10;
 const PART_BYTES_MAX: u64 = 8 << 20;
 /// A sync in the background begins when this much has been written since the last began.
 const SYNC_AHEAD_BYTES_MIN: usize = 8 << 20;
-/// A drain leaves the newest chunks in the page cache, up to this much, since they may still be on their way out.
-/// Reusing the others' pages takes a third of the processor time that new ones do, and evicts none of the program's.
-const CACHED_BYTES_MAX: usize = 48 << 20;
 
 /// Where a drain gets its steps from.
 pub trait StepSource {
@@ -174,15 +172,16 @@ impl<'a, F: Fs> Stager<'a, F> {
         Ok(())
     }
 
-    fn limit_cache(&mut self, path: &Path, bytes: usize) {
+    fn limit_cache(&mut self, path: &Path, bytes: usize) -> Result<()> {
         self.cached.push_back((path.to_owned(), bytes));
         self.cached_bytes += bytes;
         while self.cached_bytes > CACHED_BYTES_MAX
             && let Some((oldest, bytes)) = self.cached.pop_front()
         {
-            self.fs.uncache(&oldest);
+            self.fs.uncache(&oldest).cannot("write", &oldest)?;
             self.cached_bytes -= bytes;
         }
+        Ok(())
     }
 
     fn await_ahead(&mut self) -> Result<()> {
@@ -342,7 +341,7 @@ impl<'a, F: Fs> Stager<'a, F> {
             Ok(sums.into_chunk(index))
         })?;
         self.sync_ahead(&path, file_bytes)?;
-        self.limit_cache(&path, file_bytes);
+        self.limit_cache(&path, file_bytes)?;
         self.unsynced.push(path);
         Ok(chunk)
     }

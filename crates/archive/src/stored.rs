@@ -11,7 +11,7 @@ use millpond_protocol::journal::Change;
 
 use crate::{
     Directory, Disk, FileKind, Stat,
-    fs::{Fs, IoResult, is_absent},
+    fs::{Fs, FsExt, IoResult, is_absent},
     journal::{newest_record, staged_name},
     layout::{HIDDEN, ZARR_JSON},
     manifest::{Chunk, FileSum, Manifest, SPAN_BYTES, TRAILER_BYTES},
@@ -179,7 +179,7 @@ impl<F: Fs> StoredStep<F> {
 
     fn read_at(&self, file: &OpenFile<F>, offset: u64, len: u64, out: &mut Vec<u8>) -> Result<()> {
         out.resize(len as usize, 0);
-        match self.fs.read_at(&file.file, offset, out) {
+        match self.fs.read_part((&file.file, &file.path), offset, out) {
             Err(cause) if is_absent(&cause) => Err(sealed::missing(&file.path)),
             Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => {
                 Err(sealed::damaged(&file.path, "it is cut short"))

@@ -12,10 +12,11 @@ use millpond_protocol::file::{Base, Content, Order, Placed, Stamp, Version};
 
 use super::{
     Domains, FileSource, staged_file, stamp_at, stamp_of,
-    write::{copy_base, open_anyway, set_mode, set_modified, write_in_place, write_runs},
+    write::{copy_base, copy_file, open_anyway, set_mode, set_modified, write_in_place, write_runs},
 };
 use crate::{
     Directory,
+    disk::close,
     fs::{Fs, FsExt, IoResult},
     layout::GATE,
 };
@@ -83,6 +84,7 @@ impl Directory {
             let file = File::options().write(true).open(&path).cannot("open", &path)?;
             own.iter()
                 .try_for_each(|(_, map)| write_runs((&file, &path), map, source, &mut buffer, &|| Ok(())))?;
+            close(file).cannot("write", &path)?;
         }
         // The newest first: its commit takes all the others' with it.
         let mut files = domains.chunk_by(|a, b| a.0 == b.0).rev();
@@ -148,7 +150,9 @@ impl Filer<'_> {
             }
         }
         // Lustre and GPFS give their stripe or block here.
-        Ok(DOMAIN_BYTES_MIN.next_multiple_of(file.metadata().cannot("examine", path)?.blksize().max(1)))
+        let stripe_bytes = file.metadata().cannot("examine", path)?.blksize().max(1);
+        close(file).cannot("write", path)?;
+        Ok(DOMAIN_BYTES_MIN.next_multiple_of(stripe_bytes))
     }
 
     fn finish(&self, draft: &Path, index: usize, content: &Content) -> Result<()> {
@@ -219,7 +223,9 @@ impl Filer<'_> {
         )?;
         let staged = self.batch.join(staged_file(index));
         if (base.path != order.path || is_hindered) && fs.link(&path, &staged).is_err() {
-            std::fs::copy(&path, &staged).cannot("copy", &path)?;
+            // NFS can report a failure for a link that it has made, and a copy onto that would empty the base.
+            fs.remove_tree(&staged)?;
+            copy_file(&path, &staged).cannot("copy", &path)?;
             set_modified(&staged, content.attributes.modified)?;
             fs.flush(&staged)?;
         }

@@ -15,12 +15,13 @@ use rustix::{
 };
 
 use super::FileSource;
-use crate::{disk::start_writeback, fs::IoResult};
+use crate::{
+    disk::{CACHED_BYTES_MAX, close, start_writeback},
+    fs::IoResult,
+};
 
 /// What is gathered and written at once. It bounds a server's memory.
 const PART_BYTES: u64 = 4 << 20;
-/// As for steps, the page cache keeps only what may still be on its way out.
-const CACHED_BYTES_MAX: u64 = 48 << 20;
 
 /// Shows `take` each stretch of the map that has no hole, in parts, with its offset.
 fn gather(
@@ -57,9 +58,7 @@ pub(super) fn write_runs(
         if unhinted >= PART_BYTES {
             unhinted = 0;
             start_writeback(file);
-            let _ = at
-                .checked_sub(CACHED_BYTES_MAX)
-                .map(|old| uncache(file, old.saturating_sub(CACHED_BYTES_MAX), old));
+            uncache_behind(file, at);
         }
         Ok(())
     })?;
@@ -67,7 +66,9 @@ pub(super) fn write_runs(
     Ok(())
 }
 
-fn uncache(file: &File, start: u64, end: u64) {
+fn uncache_behind(file: &File, at: u64) {
+    let end = at.saturating_sub(CACHED_BYTES_MAX as u64);
+    let start = end.saturating_sub(CACHED_BYTES_MAX as u64);
     if let Some(len) = std::num::NonZeroU64::new(end - start) {
         let _ = rustix::fs::fadvise(file, start, Some(len), Advice::DontNeed);
     }
@@ -92,6 +93,14 @@ pub(super) fn copy_base(mut base: &File, mut to: &File, len: u64) -> io::Result<
         at = end;
     }
     Ok(())
+}
+
+/// Makes a new file with the bytes and the mode of another.
+pub(super) fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
+    let (from, to) = (File::open(from)?, File::create_new(to)?);
+    to.set_permissions(from.metadata()?.permissions())?;
+    io::copy(&mut &from, &mut &to)?;
+    close(to)
 }
 
 pub(super) fn set_mode(path: &Path, mode: u32) -> Result<()> {
@@ -138,6 +147,7 @@ pub(super) fn write_in_place(
             gather(map, source, buffer, |_, bytes| {
                 may_write().and_then(|()| end.write_all(bytes).cannot("write", path))
             })?;
+            close(end).cannot("write", path)?;
         } else {
             if how.resizes {
                 may_write().and_then(|()| file.set_len(map.base_bytes).cannot("truncate", path))?;

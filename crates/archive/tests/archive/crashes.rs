@@ -258,6 +258,31 @@ fn a_failed_commit_leaves_nothing_and_can_be_repeated() {
 }
 
 #[test]
+fn a_file_system_that_is_out_of_reach_is_not_taken_for_empty() {
+    let (start, before) = prepared();
+    let after = apply(&before, &everything());
+    // As after an unmount, and on a node that the file system has expelled.
+    for cause in [io::ErrorKind::NotFound, io::ErrorKind::StaleNetworkFileHandle] {
+        every_moment(100, |at| {
+            let fs = start.duplicate();
+            let (mut epoch, reached) = (begin(&open(&fs), 2), Arc::new(AtomicBool::new(false)));
+            let (flag, mut moments) = (reached.clone(), 0..);
+            fs.set_hook(move |_| {
+                flag.store(moments.next() >= Some(at), Ordering::SeqCst);
+                if flag.load(Ordering::SeqCst) { Verdict::Fail(cause) } else { Verdict::Proceed }
+            });
+            let committed = epoch.commit(&everything(), &mut Source::small()).is_ok();
+            fs.set_hook(|_| Verdict::Proceed);
+            // A record of unknown fate is for a successor to settle.
+            let goes_on = epoch.commit(&[Change::Mark(None)], &mut Source::small()).is_ok();
+            assert!(goes_on || !committed);
+            assert_recovers(&fs, &[if committed { &after } else { &before }]);
+            reached.load(Ordering::SeqCst)
+        });
+    }
+}
+
+#[test]
 fn a_server_that_wakes_after_a_takeover_harms_nothing() {
     for (start, changes) in [(prepared(), everything()), (journaled(), vec![publish("heat", 9, 9)])] {
         let (start, before) = start;

@@ -44,6 +44,36 @@ fn an_epoch_is_won_once_beats_and_ends() {
 }
 
 #[test]
+fn a_claim_that_could_not_clear_up_can_be_repeated() {
+    let fs = ModelFs::new();
+    let directory = create(fs.clone(), ROOT);
+    fs.set_hook(|op| match op.path.starts_with(hidden("staging")) && op.path != hidden("staging") {
+        true => Verdict::LoseReply(io::ErrorKind::TimedOut),
+        false => Verdict::Proceed,
+    });
+    assert_eq!(try_begin(&directory, 1).unwrap_err().kind(), ErrorKind::Unavailable);
+    fs.set_hook(|_| Verdict::Proceed);
+    commit(&mut begin(&directory, 1), &[stream("a")]);
+}
+
+#[test]
+fn a_removed_file_that_nfs_keeps_while_it_is_open_holds_up_no_record() {
+    let fs = ModelFs::new();
+    let mut epoch = begin(&create(fs.clone(), ROOT), 1);
+    fs.make_dir(&hidden("open")).unwrap();
+    fs.write_new(&hidden("open/busy"), b"x").unwrap();
+    fs.set_hook(|op| match op.kind {
+        OpKind::RemoveFile if op.path.ends_with("busy") => Verdict::Fail(io::ErrorKind::ResourceBusy),
+        _ => Verdict::Proceed,
+    });
+    commit(&mut epoch, &[Change::Mark(None)]);
+    commit(&mut epoch, &[publish("heat", 1, 1)]);
+    fs.set_hook(|_| Verdict::Proceed);
+    epoch.end().unwrap();
+    assert!(below(&fs, ".millpond").iter().all(|path| !path.ends_with("busy")));
+}
+
+#[test]
 fn overflow_outlives_epochs() {
     let fs = ModelFs::new();
     let directory = create(fs.clone(), ROOT);
