@@ -101,7 +101,7 @@ simulator:
 
 SEEDS ?= 10000
 sim: simulator
-	target/release/millpond-sim $(if $(SEED),--seed $(SEED),--seeds $(SEEDS))
+	target/release/millpond-sim $(if $(SEED),--seed $(SEED),--seeds $(SEEDS) --from $(or $(FROM),0))
 
 RANKS ?= 1000000
 sim-scale: simulator

@@ -8,7 +8,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from support import DEADLINE_SECONDS, IS_ROOT, MAP_ROOT, kill, wait_for, wipe
+from support import DEADLINE_SECONDS, IS_ROOT, MAP_ROOT, all_pids, kill, wait_for, wipe
 
 
 class Network:

@@ -12,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use millpond_log::Pace;
+use millpond_log::{Pace, lock};
 use millpond_model::{CHECKSUM_SPAN_BYTES, Extent, Place, RecordId, Region, Result, StepKey, bail, error};
 use millpond_net::{Blocking, Connection};
 use millpond_protocol::{
@@ -24,7 +24,7 @@ use millpond_transfer::{Parcel, Source, seal, send_no_parcel, send_parcel};
 
 use crate::{
     filing::Patches,
-    jobs::{Storage, lock, received},
+    jobs::{Storage, received},
     lender::Call,
 };
 

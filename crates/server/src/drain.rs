@@ -10,7 +10,7 @@ use std::{
 };
 
 use millpond_archive::{ChunkSum, StepSource};
-use millpond_log::ArrayViewMut;
+use millpond_log::{ArrayViewMut, lock};
 use millpond_model::{
     ErrorKind, Region, Result, Serial, StepKey, StepMeta, bail, cells::Span, error, table::Schema,
 };
@@ -27,10 +27,7 @@ use millpond_table::file::TableWriter;
 use millpond_transfer::{Reader, Wire, unseal};
 use serde::de::DeserializeOwned;
 
-use crate::{
-    filing::Patches,
-    jobs::{Storage, lock},
-};
+use crate::{filing::Patches, jobs::Storage};
 
 struct Steps<'a> {
     storage: &'a Storage,

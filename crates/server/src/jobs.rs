@@ -3,13 +3,13 @@
 use std::{
     io::Write,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicBool, AtomicU64},
     },
 };
 
 use millpond_archive::{Depth, Epoch};
-use millpond_log::{Files, Pace, Pool, Records};
+use millpond_log::{Files, Pace, Pool, Records, lock};
 use millpond_model::{ErrorKind, Extent, Place, RecordId, Result, StoredRecord};
 use millpond_protocol::{
     journal::Card,
@@ -48,10 +48,6 @@ pub(crate) struct Storage {
     pub epoch: Mutex<Option<Epoch>>,
     /// With its epoch's number.
     pub heartbeat: Mutex<Option<(u64, Heartbeat)>>,
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Storage {

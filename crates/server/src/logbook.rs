@@ -9,9 +9,7 @@ use std::{
 };
 
 use millpond_archive::Directory;
-use millpond_log::{Pace, printable};
-
-use crate::jobs::lock;
+use millpond_log::{Pace, lock, printable};
 
 /// Lines beyond this many unwritten bytes are only counted.
 const BACKLOG_BYTES_MAX: usize = 128 << 10;

@@ -201,3 +201,25 @@ impl Lots {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use millpond_model::GroupId;
+
+    use super::*;
+    use crate::{catalog::LaneKey, vote::Seq};
+
+    #[test]
+    fn a_client_that_goes_offers_nothing_more_to_a_lot_that_is_decided() {
+        let tx = TxKey::new(LaneKey { group: GroupId(1), stream: "s".into() }, Seq::default());
+        let [gone, other] = [1, 2].map(|client| RecordId { client: ClientId(client), number: 0 });
+        let mut lots = Lots::default();
+        [gone, other]
+            .into_iter()
+            .for_each(|id| lots.ask(Item { tx: tx.clone(), id, len: 8, anchor: 0 }, 7, true));
+        lots.due.clear();
+        lots.forget_asker(gone.client);
+        assert_eq!([gone, other].map(|id| lots.all[&tx].records[&id].has_source()), [false, true]);
+        assert!(lots.asked.keys().eq(lots.all[&tx].askers.keys()));
+    }
+}

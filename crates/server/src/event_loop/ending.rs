@@ -3,12 +3,12 @@
 use std::sync::atomic::Ordering;
 
 use millpond_archive::NoSteps;
-use millpond_log::warn;
+use millpond_log::{lock, warn};
 use millpond_model::Result;
 use millpond_protocol::{journal::Change, node::Ending};
 
 use super::EventLoop;
-use crate::jobs::{Storage, lock};
+use crate::jobs::Storage;
 
 impl EventLoop {
     /// Clients hear that the server has stopped only when nothing of it is left.

@@ -7,10 +7,10 @@ use std::{
     collections::BTreeSet,
     io,
     sync::{Arc, atomic::Ordering, mpsc::Receiver},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-use millpond_log::{Ledger, Seat, warn};
+use millpond_log::{Ledger, Seat, lock, warn};
 use millpond_model::{ClientId, Error, Result, bail};
 use millpond_net::Listener;
 use millpond_protocol::node::{Ending, Job, JobId, Node, Output, Report};
@@ -19,7 +19,7 @@ use mio::{Events, Interest, Poll, Token};
 use crate::{
     bulk::Bulk,
     chronicle::Chronicle,
-    jobs::{Storage, lock},
+    jobs::Storage,
     lender::Call,
     logbook::Scribe,
     meter::Meter,
@@ -34,6 +34,9 @@ const LOCAL: Token = Token(1);
 const NETWORK: Token = Token(2);
 /// How many clients' locks are probed on a tick. Most deaths show sooner, as a closed connection.
 const PROBES_MAX: usize = 32;
+/// Roll calls take at most one part in so many of the time, unless they are brief.
+const ROLL_SHARE_MAX: u32 = 8;
+const BRIEF_ROLL_TIME: Duration = Duration::from_micros(200);
 
 pub(crate) struct Parts {
     pub seat: Seat,
@@ -66,6 +69,10 @@ pub(crate) struct EventLoop {
     signs: Arc<Signs>,
     /// Where the next round of lock probes begins.
     probed_to: Option<ClientId>,
+    /// Roll calls that wait, and until when. The kernel walks all locks for each probe, so with a thousand clients
+    /// that join at once, a roll call for each would leave no time for anything else.
+    rolls: Vec<JobId>,
+    next_roll_at: Instant,
     has_failed_to_accept: bool,
 }
 
@@ -101,6 +108,8 @@ impl EventLoop {
             node,
             signs,
             probed_to: None,
+            rolls: Vec::new(),
+            next_roll_at: Instant::now(),
             has_failed_to_accept: false,
         };
         own.probe(usize::MAX);
@@ -143,8 +152,9 @@ impl EventLoop {
                 failed.into_iter().for_each(|token| self.hang_up(token));
                 continue;
             }
-            match self.poll.poll(&mut events, Some(self.node.tick_period().saturating_sub(ticked.elapsed())))
-            {
+            let tick_at = ticked + self.node.tick_period();
+            let due_at = if self.rolls.is_empty() { tick_at } else { tick_at.min(self.next_roll_at) };
+            match self.poll.poll(&mut events, Some(due_at.saturating_duration_since(Instant::now()))) {
                 Err(cause) if cause.kind() != io::ErrorKind::Interrupted => {
                     return Err(Error::io("cannot wait for clients", cause));
                 }
@@ -208,7 +218,7 @@ impl EventLoop {
             {
                 self.ledger.rewrite(&self.node.snapshot())?;
             }
-            let (mut reports, mut unreachable, mut rolls) = (Vec::new(), BTreeSet::new(), Vec::new());
+            let (mut reports, mut unreachable) = (Vec::new(), BTreeSet::new());
             while let Some(output) = self.node.poll_output() {
                 match output {
                     Output::Send(client, message) => self.sockets.send(client, &message),
@@ -222,7 +232,7 @@ impl EventLoop {
                         );
                         unreachable.extend(told.is_none().then_some(to.buffer));
                     }
-                    Output::Run(id, Job::RollCall) => rolls.push(id),
+                    Output::Run(id, Job::RollCall) => self.rolls.push(id),
                     Output::Run(id, job) => reports.extend(self.begin(id, job)?.map(|report| (id, report))),
                     Output::Cancel(id) => {
                         self.workers.cancel(id);
@@ -233,9 +243,11 @@ impl EventLoop {
                     Output::Stop(ending) => return Ok(Some(ending)),
                 }
             }
-            if !rolls.is_empty() {
+            if !self.rolls.is_empty() && Instant::now() >= self.next_roll_at {
+                let began = Instant::now();
                 self.probe(usize::MAX);
-                reports.extend(rolls.into_iter().map(|id| (id, Report::Finished(Ok(())))));
+                self.next_roll_at = began + began.elapsed().saturating_sub(BRIEF_ROLL_TIME) * ROLL_SHARE_MAX;
+                reports.extend(self.rolls.drain(..).map(|id| (id, Report::Finished(Ok(())))));
             }
             if reports.is_empty() && unreachable.is_empty() {
                 return Ok(None);
