@@ -1,7 +1,9 @@
 """Tables' handles among threads, signals, forks and the interpreter's exit."""
 
 import signal
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -77,3 +79,13 @@ def test_a_scan_keeps_its_store_open_until_exit(python, out, memory_dir):
         assert t.get(1) == b"kept"
     with pytest.raises(millpond.Invalid, match="closed"):
         t.put(2, b"")
+
+
+def test_an_embedded_server_drains_a_table_before_it_leaves_a_remote_writer(puppet):
+    host = puppet().open(node="n0")
+    host("store.table('t', key=int).put(0, b'host')")
+    guest = puppet().open(node="n1", transport="tcp")
+    guest("store.table('t').put(1, b'guest')")
+    host("store.close()")
+    with closing(sqlite3.connect("file:out/t.db?mode=ro", uri=True)) as file:
+        assert dict(file.execute("SELECT key, value FROM records")) == {0: b"host", 1: b"guest"}

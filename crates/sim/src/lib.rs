@@ -6,7 +6,7 @@ mod world;
 
 pub mod check;
 pub mod client;
-pub mod faults;
+mod faults;
 mod machine;
 mod nodes;
 mod pool;
@@ -18,6 +18,7 @@ pub mod scale;
 mod server;
 mod shelves;
 mod tasks;
+mod weather;
 mod wire;
 pub mod workload;
 

@@ -17,10 +17,10 @@ use millpond_protocol::node::Sabotage;
 use crate::{
     Probe, Process,
     check::{Catalogs, Checked, History, Invariant, Records, Versions, Violation, Watcher, Workflow},
-    faults::Weather,
     machine::Machine,
     rng::Rng,
     tasks::Tasks,
+    weather::Weather,
 };
 
 pub const FAILURE_TIMEOUT: Duration = Duration::from_millis(800);

@@ -233,6 +233,9 @@ impl Root {
         if self.drain.backlog_steps() + catalog.units.len() + patches >= UNDRAINED_MAX {
             return Ok(Some("the drain to catch up".to_owned()));
         }
+        if self.is_left_to_strangers() {
+            return Ok(Some("a server to take over from those that stop".to_owned()));
+        }
         if let Some(hindrance) = self.hindrance_of_tables(deal) {
             return Ok(Some(hindrance));
         }

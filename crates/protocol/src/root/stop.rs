@@ -46,6 +46,14 @@ impl Root {
         self.open_clients(Role::Keeper).any(|client| self.guests.home_of(client).is_some())
     }
 
+    /// The servers stop, and the only clients that could take over come by the network. Those may start afresh on
+    /// another node, so nothing more commits, and all that has committed drains.
+    pub(super) fn is_left_to_strangers(&self) -> bool {
+        let is_local =
+            |client| self.catalog().roster.clients[&client].local && self.guests.home_of(client).is_some();
+        self.is_stopping() && self.has_successor() && !self.open_clients(Role::Keeper).any(is_local)
+    }
+
     /// The servers stop for good, so they hold no step for anyone.
     pub(super) fn is_dissolving(&self) -> bool {
         self.is_stopping() && !self.has_successor()
@@ -204,7 +212,11 @@ impl Root {
                 ))))
             });
         } else if has_successor {
-            if self.has_all_reached(serial) {
+            let has_drained = match self.is_left_to_strangers() {
+                true => self.has_all_reached(self.catalog().serial) && self.tables_are_at_rest(),
+                false => self.has_all_reached(serial),
+            };
+            if has_drained {
                 self.end(|_| Ending::Keep(Ok(())));
             }
         } else if self.commits.pending.is_empty() && self.catalog().lanes.is_empty() {

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     deal::Deed,
     life::{Life, SNAPSHOTS},
-    message::{Lane, Request, Turn},
+    message::{Lane, Request, Turn, Welcome},
     vote::{Seq, StepVote},
 };
 
@@ -60,6 +60,13 @@ impl Session {
     /// Whether its lineage has no seats any more: it has closed the store, or was given up.
     pub fn is_over(&self) -> bool {
         self.hello.life.is_some() && self.welcome.as_ref().is_some_and(|welcome| welcome.lasting.is_none())
+    }
+
+    /// Whether a server has admitted it without the seats that it writes in.
+    pub(super) fn is_unseated(&self, welcome: &Welcome) -> bool {
+        let lacks_one = (self.hello.join.is_some() && welcome.group.is_none())
+            || (self.hello.life.is_some() && welcome.lasting.is_none());
+        lacks_one && !self.lives.is_epilogue
     }
 
     /// The answer to [`Request::Standing`], before its first transaction.
@@ -233,5 +240,49 @@ impl Session {
     pub fn take_settled(&mut self) -> Option<DraftId> {
         let oldest = self.oldest_undecided(*self.lives.committed.last()?, false);
         self.lives.committed.extract_if(.., |&mut id| oldest.is_none_or(|oldest| id < oldest)).last()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use millpond_model::{BufferId, ClientId, ErrorKind, GroupId, Settings};
+
+    use super::*;
+    use crate::message::{Join, Role, ToClient};
+
+    fn welcome(session: &mut Session, tenure: u64, seat: Option<GroupId>) {
+        session.hello(false);
+        session.handle_message(ToClient::Welcome(Welcome {
+            buffer: BufferId(tenure),
+            tenure: GroupId(tenure),
+            group: seat,
+            lasting: seat,
+            local: true,
+            company: true,
+            capacity: 0,
+            spill_bytes: 0,
+            grown_bytes: 0,
+            losses: false,
+            failure_timeout: Duration::from_secs(1),
+        }));
+    }
+
+    #[test]
+    fn a_rank_that_new_servers_admit_without_its_seat_does_not_write_alone() {
+        for (seat, expected) in [(Some(GroupId(9)), None), (None, Some(ErrorKind::Unavailable))] {
+            let join = Join { name: "job".into(), run: None, rank: 1, size: 2 };
+            let mut session = Session::new(ClientId(1), 1, Some(join), &Settings::default(), 0);
+            session.set_life(Life { lineage: 1, number: 1, has_joined: false });
+            session.promote(Role::Writer);
+            welcome(&mut session, 1, Some(GroupId(8)));
+            session.take_standing(Vec::new());
+            session.handle_disconnect();
+            welcome(&mut session, 2, seat);
+            let begun = session.begin(&Lane { stream: "s".into(), alone: false }, 0, &mut None);
+            let refusal = if let Poll::Ready(Err(error)) = begun { Some(error.kind()) } else { None };
+            assert_eq!(refusal, expected);
+        }
     }
 }

@@ -424,7 +424,8 @@ impl Session {
     }
 
     fn welcomed(&mut self, welcome: Welcome) {
-        let known = self.tenure.replace(welcome.tenure) == Some(welcome.tenure);
+        let last = self.tenure.replace(welcome.tenure);
+        let known = last == Some(welcome.tenure);
         if !known {
             // A closing client also meets a new log when the old one retired just before it could say so.
             if self.is_attached() && (!self.closing || welcome.losses) && !self.has_only_asked() {
@@ -435,6 +436,13 @@ impl Session {
                 if self.break_off(&lost) {
                     self.failures.add_loss(lost);
                 }
+            }
+            // It would else write alone, and its part of a step would commit as the whole.
+            if last.is_some() && self.is_unseated(&welcome) && !self.closing && self.broken.is_none() {
+                self.end_writing(&error!(
+                    Unavailable,
+                    "the servers no longer know this rank's place in its job; open the store again and resume"
+                ));
             }
         }
         if !known || !self.is_attached() {
@@ -460,6 +468,11 @@ impl Session {
         if self.broken.is_some() || !self.has_written() {
             return false;
         }
+        self.end_writing(cause);
+        true
+    }
+
+    fn end_writing(&mut self, cause: &Error) {
         self.broken = Some(cause.clone());
         self.lease = lease::Lease::default();
         let of_writing = |request: &Request| {
@@ -489,7 +502,6 @@ impl Session {
                 self.fail(draft, cause.clone());
             }
         }
-        true
     }
 
     fn answered(&mut self, id: u64, result: Result<Answer>) {

@@ -290,6 +290,20 @@ impl World {
         history.saw(step, &manifest.meta, &blame(WholeOrAbsent, read_all(&manifest, load))?)
     }
 
+    /// A server leaves its log to clients that come by the network, and that may start afresh on another node.
+    pub(crate) fn watch_handover(&self, cluster: Option<ClusterId>) {
+        if self.weather.is_calm_since(std::time::Duration::ZERO) {
+            self.watch_directory();
+            self.check(self.watch_drained_tables(cluster, self.now()));
+            let left = &self.history().listed - &self.watcher.borrow().stored;
+            self.check(
+                CommittedIsKept
+                    .demands(left.is_empty(), || format!("the servers stop without draining {left:?}")),
+            );
+        }
+        self.weather.disturb(self.now() + 4 * crate::FAILURE_TIMEOUT);
+    }
+
     /// The cluster is idle and drained, so the logs have nothing but each stream's highest step.
     pub(crate) fn check_tidy(&self) {
         let history = self.history();

@@ -261,6 +261,9 @@ impl Server {
                     } else {
                         Probe::Retired
                     });
+                    if ending == Ending::Keep(Ok(())) && world.setup.over_tcp {
+                        world.watch_handover(shared.log.shadow.borrow().cluster());
+                    }
                     process.machine.stop_listening(process);
                     shared.running.borrow().values().for_each(|cancelled| cancelled.set(true));
                     while !shared.running.borrow().is_empty() {

@@ -127,6 +127,10 @@ impl Follower<'_> {
                 Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Full) => {
                     return Next::Later;
                 }
+                // A catalog that has gone back in time may have the last follower of this name again.
+                Err(error) if error.kind() == ErrorKind::Conflict && world.history().regressed => {
+                    return Next::End;
+                }
                 other => {
                     world.check(
                         Invariant::NoNeedlessFailure.broken(format!("a follower is refused: {other:?}")),

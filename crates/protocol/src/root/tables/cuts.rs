@@ -111,15 +111,22 @@ impl Root {
             && self.loaded().iter().all(|(name, table)| is_cut(name) || self.is_clean(table, era))
     }
 
-    /// For servers that stop for good, and whose tables take no more writes.
+    /// Whether it takes no more writes, and the directory has all of it.
+    fn is_at_rest(&self, table: &Table) -> bool {
+        self.tables.frozen
+            && self.tables.cuts.cut.is_none()
+            && self.is_clean(table, self.tables.era)
+            && self.catalog().units.values().all(|unit| !unit.tables.contains(&table.chart.name))
+    }
+
+    pub(in crate::root) fn tables_are_at_rest(&self) -> bool {
+        self.loaded().values().all(|table| self.is_at_rest(table))
+    }
+
+    /// For servers that stop for good.
     pub(in crate::root) fn unload_tables(&mut self) -> Option<()> {
-        let is_done = |(name, table): &(&String, &Table)| {
-            self.tables.frozen
-                && self.tables.cuts.cut.is_none()
-                && self.is_clean(table, self.tables.era)
-                && self.catalog().units.values().all(|unit| !unit.tables.contains(*name))
-        };
-        let done: Vec<_> = self.loaded().iter().filter(is_done).map(|(name, _)| name.clone()).collect();
+        let done = self.loaded().iter().filter(|(_, table)| self.is_at_rest(table));
+        let done: Vec<_> = done.map(|(name, _)| name.clone()).collect();
         done.iter().try_for_each(|name| self.change_table(name, TableChange::Unload))
     }
 

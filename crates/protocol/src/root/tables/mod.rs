@@ -207,7 +207,7 @@ impl Root {
         {
             return Some(());
         }
-        let frozen = self.is_dissolving();
+        let frozen = self.is_dissolving() || self.is_left_to_strangers();
         if std::mem::replace(&mut self.tables.frozen, frozen) != frozen {
             self.tables.begin_era();
             self.stirred = true;
