@@ -26,6 +26,7 @@ help:
 	@echo 'make test-packages  build those as a user who is not root'
 	@echo 'make soak       an hour of all workloads on five servers, under faults'
 	@echo 'make fuzz       five minutes of libFuzzer for each family of decoders'
+	@echo 'make test-asan  the C, POSIX and MPI test programs under AddressSanitizer'
 	@echo 'make sim        10,000 seeds of the simulator'
 	@echo 'make sim-scale  simulate a commit of a million ranks'
 	@echo 'make bench      the benchmarks'
@@ -51,7 +52,6 @@ lint: mpi-packages $(VENV)/lint.group
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	cargo fmt --all --check
-	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 test-rust:

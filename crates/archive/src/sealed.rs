@@ -47,6 +47,12 @@ pub(crate) fn seal(what: &str, body: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn unseal<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
+    if bytes.is_empty() {
+        return Err(damaged(
+            path,
+            format_args!("it is empty, or no file of at most {} GiB", FILE_BYTES_MAX >> 30),
+        ));
+    }
     let envelope: Envelope =
         serde_json::from_slice(bytes).map_err(|_| damaged(path, "it is cut short or malformed"))?;
     if checksum(envelope.version, envelope.body.get()) != envelope.crc32c {

@@ -126,6 +126,7 @@ impl Inbox {
     fn begin(&self, offer: Offer, after: Serial, link: &LinkState) -> Result<Arrival> {
         let Offer { number, serial, ref meta, .. } = offer;
         meta.check()?;
+        let parts = parts::cut(meta)?;
         let begin =
             || copying::begin(&self.stream, number, meta, Delivery { store: self.source, after, serial });
         let writer = match begin() {
@@ -135,7 +136,6 @@ impl Inbox {
             }
             begun => begun,
         }?;
-        let parts = parts::cut(meta);
         let lacking =
             Mutex::new(std::iter::once(0..parts.len() as u32).filter(|all| !all.is_empty()).collect());
         let arrival = Arrival { serial, writer, meta: offer.meta, parts, lacking };

@@ -24,3 +24,9 @@ pub use link::CONNECTIONS_MAX;
 pub use peers::{Peer, Site};
 pub use receive::receive;
 pub use send::{forget, forward};
+
+/// What a fuzzer feeds.
+#[doc(hidden)]
+pub mod decoders {
+    pub use crate::{files::FileOffer, message::*, parts::cut, wire::next_frame};
+}

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 use crate::files::FileOffer;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Role {
+pub enum Role {
     Sender,
     Receiver,
 }
 
 /// The dialler's first message on each connection. The answer is a `Result` with the other end's patience.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Greeting {
+pub struct Greeting {
     pub role: Role,
     /// Random.
     pub link: u64,
@@ -27,7 +27,7 @@ pub(crate) struct Greeting {
 /// A stream goes by its position in `Hello`, and a step by its serial in the sending store. The files have the
 /// position after the last stream, and each offer of one has a serial that counts only on this link.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Call {
+pub enum Call {
     Hello {
         store: StoreId,
         streams: Vec<String>,
@@ -42,7 +42,7 @@ pub(crate) enum Call {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Offer {
+pub struct Offer {
     pub number: u64,
     pub serial: Serial,
     pub meta: Arc<StepMeta>,
@@ -51,14 +51,14 @@ pub(crate) struct Offer {
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Ending {
+pub enum Ending {
     Closed,
     Finished,
     WriterLost,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Reply {
+pub enum Reply {
     /// For each stream, the step after which offers are to begin.
     Places(Vec<Serial>),
     /// The parts that it lacks.
@@ -80,7 +80,7 @@ pub(crate) enum Reply {
 
 /// A frame with the part's bytes follows, unless they are zeros.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Label {
+pub enum Label {
     Step { stream: usize, serial: Serial, part: u32 },
     File { serial: Serial, part: u32, is_zeros: bool },
 }

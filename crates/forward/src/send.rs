@@ -243,7 +243,7 @@ impl Sender<'_> {
 fn outgoing(step: &Step) -> Result<Outgoing> {
     let (serial, meta) = copying::describe(step);
     let variables = step.keys().map(|name| step.variable(name)).collect::<Result<_>>()?;
-    Ok(Outgoing { serial, bytes: meta.bytes(), cargo: Cargo::Step(variables, parts::cut(&meta)) })
+    Ok(Outgoing { serial, bytes: meta.bytes(), cargo: Cargo::Step(variables, parts::cut(&meta)?) })
 }
 
 fn read_part<'a>(variables: &[Variable], part: &parts::Part, buffer: &'a mut Vec<u8>) -> Result<&'a [u8]> {

@@ -90,17 +90,7 @@ impl Wire {
 
     /// `buffer` only grows.
     pub fn receive_frame<'a>(&mut self, buffer: &'a mut Vec<u8>) -> Result<&'a [u8]> {
-        let mut prefix = [0; 4];
-        while prefix == [0; 4] {
-            self.read(&mut prefix).map_err(explain)?;
-        }
-        let len = u32::from_le_bytes(prefix) as usize;
-        if len > FRAME_BYTES_MAX {
-            return Err(error!(Invalid, "it sent a message of {len} bytes; the limit is {FRAME_BYTES_MAX}"));
-        }
-        buffer.resize(buffer.len().max(len), 0);
-        self.read(&mut buffer[..len]).map_err(explain)?;
-        Ok(&buffer[..len])
+        next_frame(|out| self.read(out), buffer)
     }
 
     fn read(&mut self, mut out: &mut [u8]) -> io::Result<()> {
@@ -118,10 +108,43 @@ impl Wire {
     }
 }
 
+/// `read` fills what it is given. `buffer` grows as bytes come, and not by the length that they claim.
+pub fn next_frame(mut read: impl FnMut(&mut [u8]) -> io::Result<()>, buffer: &mut Vec<u8>) -> Result<&[u8]> {
+    let mut prefix = [0; 4];
+    while prefix == [0; 4] {
+        read(&mut prefix).map_err(explain)?;
+    }
+    let len = u32::from_le_bytes(prefix) as usize;
+    if len > FRAME_BYTES_MAX {
+        return Err(error!(Invalid, "it sent a message of {len} bytes; the limit is {FRAME_BYTES_MAX}"));
+    }
+    for start in (0..len).step_by(BURST_BYTES) {
+        let end = len.min(start + BURST_BYTES);
+        buffer.resize(buffer.len().max(end), 0);
+        read(&mut buffer[start..end]).map_err(explain)?;
+    }
+    Ok(&buffer[..len])
+}
+
 /// The caller tries again.
 fn uninterrupted(moved: io::Result<usize>) -> io::Result<()> {
     match moved {
         Err(cause) if cause.kind() != ErrorKind::Interrupted => Err(cause),
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_claimed_length_costs_no_memory_and_has_a_limit() {
+        for (len, is_allowed) in [(256 << 20, true), ((256 << 20) + 1, false), (u32::MAX, false)] {
+            let (mut rest, mut buffer) = (&len.to_le_bytes()[..], Vec::new());
+            let error = next_frame(|out| rest.read_exact(out), &mut buffer).unwrap_err();
+            assert_eq!(error.message().contains("the limit is"), !is_allowed);
+            assert!(buffer.len() <= BURST_BYTES);
+        }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use millpond_archive::{Directory, Disk};
 use millpond_client::Interrupt;
 use millpond_log::warn;
-use millpond_model::{Error, ErrorKind, Result, Settings, StoreId, bail, error, names};
+use millpond_model::{Error, ErrorKind, RANKS_MAX, Result, Settings, StoreId, bail, error, names};
 use millpond_protocol::{
     life::Life,
     message::{Join, Role},
@@ -131,6 +131,9 @@ impl OpenOptions {
         let Some((rank, size)) = self.rank_and_size else { return Ok(None) };
         if rank >= size {
             bail!(Invalid, "rank {rank} is not in a group of size {size}; ranks count from 0");
+        }
+        if size > RANKS_MAX {
+            bail!(Invalid, "the group has size {size}; the limit is {RANKS_MAX}");
         }
         let nonce = self.nonce.map(|nonce| format!("{nonce:x}"));
         let name = self

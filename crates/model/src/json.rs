@@ -1,6 +1,9 @@
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-use crate::{Result, error};
+use crate::{Result, bail, error, names::shorten};
+
+/// Zarr readers recurse into attributes, and some give up at 128 levels.
+const DEPTH_MAX: usize = 100;
 
 /// The text of one JSON value, kept as written so that large integers stay exact.
 ///
@@ -11,14 +14,23 @@ pub struct Json(String);
 
 impl Json {
     pub fn parse(text: &str) -> Result<Self> {
+        Self::check_syntax(text)?;
+        if depth(text) > DEPTH_MAX {
+            bail!(
+                Invalid,
+                "{:?} nests {} lists and objects; the limit is {DEPTH_MAX}",
+                shorten(text),
+                depth(text)
+            );
+        }
+        Ok(Self(text.trim().to_owned()))
+    }
+
+    pub(crate) fn check_syntax(text: &str) -> Result<()> {
         // Inside a string the replacement changes nothing about validity. Its spaces keep `1NaN` invalid.
         let finite = text.replace("-Infinity", " 0 ").replace("Infinity", " 0 ").replace("NaN", " 0 ");
-        match serde_json::from_str::<IgnoredAny>(&finite) {
-            Ok(_) => Ok(Self(text.trim().to_owned())),
-            Err(cause) => {
-                Err(error!(Invalid, "{:?} is not a JSON value: {cause}", crate::names::shorten(text)))
-            }
-        }
+        let checked = serde_json::from_str::<IgnoredAny>(&finite);
+        checked.map(drop).map_err(|cause| error!(Invalid, "{:?} is not a JSON value: {cause}", shorten(text)))
     }
 
     pub fn as_str(&self) -> &str {
@@ -39,6 +51,24 @@ impl Json {
     pub fn as_string(&self) -> Option<String> {
         serde_json::from_str(&self.0).ok()
     }
+}
+
+/// Of a text that is valid.
+fn depth(text: &str) -> usize {
+    if !text.trim_start().starts_with(['[', '{']) {
+        return 0;
+    }
+    let (mut bytes, mut is_quoted, mut level, mut deepest) = (text.bytes(), false, 0, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_quoted = !is_quoted,
+            b'[' | b'{' if !is_quoted => (level, deepest) = (level + 1, deepest.max(level + 1)),
+            b']' | b'}' if !is_quoted => level -= 1,
+            _ => {}
+        }
+    }
+    deepest
 }
 
 impl From<f64> for Json {
@@ -84,5 +114,14 @@ mod tests {
         }
         assert!(Json::from(f64::NAN).as_f64().unwrap().is_nan());
         assert_eq!(Json::from("é\"").as_string().unwrap(), "é\"");
+    }
+
+    #[test]
+    fn nesting_has_a_limit_in_which_quoted_brackets_do_not_count() {
+        let nested = |levels| format!(r#"{}{{"\"[{{": "]\\"}}{}"#, "[".repeat(levels), "]".repeat(levels));
+        assert!(Json::parse(&nested(DEPTH_MAX - 1)).is_ok());
+        for levels in [DEPTH_MAX, 1 << 20] {
+            assert!(Json::parse(&nested(levels)).unwrap_err().message().ends_with("the limit is 100"));
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::{Error, Result, bail, error, names::shorten};
 
@@ -31,10 +31,25 @@ pub enum Field {
 }
 
 /// One field, or a tuple of them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct KeyType {
     fields: Vec<Field>,
     tuple: bool,
+}
+
+impl<'de> Deserialize<'de> for KeyType {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Unchecked {
+            fields: Vec<Field>,
+            tuple: bool,
+        }
+        let Unchecked { fields, tuple } = Unchecked::deserialize(deserializer)?;
+        if !(1..=if tuple { FIELDS_MAX } else { 1 }).contains(&fields.len()) {
+            return Err(de::Error::custom("a key's type has too few or too many fields"));
+        }
+        Ok(Self { fields, tuple })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -409,5 +424,15 @@ mod tests {
             assert_eq!(bytes(kind, key).unwrap_err().kind(), crate::ErrorKind::Invalid, "{kind}");
         }
         bytes("str", &long[1..]).unwrap();
+    }
+
+    #[test]
+    fn a_stored_type_has_as_many_fields_as_a_given_one() {
+        let read = |count, tuple: bool| {
+            let text = serde_json::json!({"fields": vec!["str"; count], "tuple": tuple}).to_string();
+            serde_json::from_str::<KeyType>(&text).is_ok()
+        };
+        assert_eq!([0, 1, 2].map(|count| read(count, false)), [false, true, false]);
+        assert_eq!([0, 1, 32, 33].map(|count| read(count, true)), [false, true, true, false]);
     }
 }

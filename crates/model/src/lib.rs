@@ -28,5 +28,7 @@ pub use path::FilePath;
 pub use record::{CHECKSUM_SPAN_BYTES, Extent, Place, StoredRecord, Tier};
 pub use region::{DIMENSIONS_MAX, Dims, Region, Run, byte_count};
 pub use settings::{Listen, Placement, Settings, Transport};
-pub use step::{Attrs, BlockMeta, Missing, Original, STEP_NUMBER_MAX, StepKey, StepMeta, VariableMeta};
+pub use step::{
+    Attrs, BlockMeta, Missing, Original, RANKS_MAX, STEP_NUMBER_MAX, StepKey, StepMeta, VariableMeta,
+};
 pub use stream::{DrainMode, Keep, StreamChange, StreamOptions};

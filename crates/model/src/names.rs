@@ -95,7 +95,7 @@ pub fn shorten(text: &str) -> String {
 
 /// `; did you mean "…"?` for the known word nearest to `word`, or the whole list if none is near.
 pub fn suggest(word: &str, known: &[&str]) -> String {
-    let word = word.to_lowercase();
+    let word = word[..word.floor_char_boundary(NAME_BYTES_MAX)].to_lowercase();
     let scored = known.iter().map(|known| (strsim::jaro_winkler(&word, &known.to_lowercase()), known));
     match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((score, nearest)) if score > 0.7 => format!("; did you mean {nearest:?}?"),

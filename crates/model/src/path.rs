@@ -10,9 +10,12 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::{Error, Result, Serial, bail, names::NAME_BYTES_MAX};
+use crate::{
+    Error, Result, Serial, bail,
+    names::{NAME_BYTES_MAX, shorten},
+};
 
-const PATH_BYTES_MAX: usize = 4095;
+pub(crate) const PATH_BYTES_MAX: usize = 4095;
 const HIDDEN: &str = ".millpond";
 const PARTIAL: &str = ".millpond/partial/";
 const UNLINKED: &str = ".millpond/open/";
@@ -29,6 +32,7 @@ impl FilePath {
             match component {
                 Component::CurDir => {}
                 Component::Normal(part) if part.len() > NAME_BYTES_MAX => {
+                    let path = shorten(&path.to_string_lossy());
                     bail!(Invalid, "a part of the file name {path:?} has over {NAME_BYTES_MAX} bytes")
                 }
                 Component::Normal(part) if part.as_bytes().contains(&0) => {

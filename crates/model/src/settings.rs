@@ -8,6 +8,7 @@ use std::{
 
 use crate::{
     Result, bail, error, names,
+    path::PATH_BYTES_MAX,
     units::{self, Size},
 };
 
@@ -123,6 +124,10 @@ pub struct Settings {
 
 impl Settings {
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        if value.len() > PATH_BYTES_MAX {
+            let (name, len) = (names::shorten(name), value.len());
+            bail!(Invalid, "setting {name} has {len} bytes; the limit is {PATH_BYTES_MAX}");
+        }
         let named = |error: crate::Error| error.context(format_args!("setting {name}"));
         match name {
             "memory" => self.memory = Some(memory(value).map_err(named)?),
@@ -151,7 +156,8 @@ impl Settings {
             "stop_margin" => self.stop_margin = Some(units::parse_duration(value).map_err(named)?),
             _ => bail!(
                 Invalid,
-                "{name:?} is not a setting{}",
+                "{:?} is not a setting{}",
+                names::shorten(name),
                 names::suggest(name, &KNOWN.map(|known| known.0))
             ),
         }
@@ -306,12 +312,10 @@ pub fn parse_pairs(text: &str) -> Result<Vec<(String, String)>> {
                 .split_once(quote)
                 .ok_or_else(|| error!(Invalid, "a quote in the options {text:?} is never closed"))?,
             _ => {
-                let field = after.split([',', ';']).next().unwrap_or_default();
                 // A space ends the value only if another pair follows, so `memory=4 GiB` is one pair.
-                let end = match field.split_once('=') {
-                    Some((before, _)) => before.trim_end().rfind(char::is_whitespace).unwrap_or(field.len()),
-                    None => field.len(),
-                };
+                let equals = after.find([',', ';', '=']).filter(|&at| after[at..].starts_with('='));
+                let space = equals.and_then(|at| after[..at].trim_end().rfind(char::is_whitespace));
+                let end = space.or_else(|| after.find([',', ';'])).unwrap_or(after.len());
                 (after[..end].trim_end(), &after[end..])
             }
         };
@@ -375,6 +379,8 @@ mod tests {
         let pairs = parse_pairs(r#" memory=4 GiB keep = 3,memory_dir="/a, b=c";drain=lazy "#).unwrap();
         let expected = [("memory", "4 GiB"), ("keep", "3"), ("memory_dir", "/a, b=c"), ("drain", "lazy")];
         assert_eq!(pairs, expected.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        // It takes minutes if each pair looks through all the rest.
+        assert_eq!(parse_pairs(&"a=b ".repeat(300_000)).unwrap().len(), 300_000);
         assert!(parse_pairs("keep").is_err() && parse_pairs("a='b").is_err());
     }
 }

@@ -7,6 +7,9 @@ use crate::{DType, Dims, Json, Region, Result, Serial, StoreId, bail, byte_count
 /// The highest step number: what C and Fortran can hold.
 pub const STEP_NUMBER_MAX: u64 = i64::MAX as u64;
 
+/// The largest group. The root lists the ranks that a transaction lacks, whether or not they ever existed.
+pub const RANKS_MAX: u32 = 1 << 23;
+
 pub type Attrs = BTreeMap<String, Json>;
 
 /// One commit of one step.
@@ -92,7 +95,7 @@ impl StepMeta {
 
     /// Whether it is safe to turn into paths, sizes and JSON.
     pub fn check(&self) -> Result<()> {
-        self.attrs.values().try_for_each(|value| Json::parse(value.as_str()).map(drop))?;
+        self.attrs.values().try_for_each(|value| Json::check_syntax(value.as_str()))?;
         if !self.variables.is_sorted_by(|a, b| a.name < b.name) {
             bail!(Invalid, "the variables are not sorted by name");
         }
@@ -142,7 +145,7 @@ impl StepMeta {
             }
             return Ok(none);
         };
-        if filled.map(Region::elements).sum::<u64>() != hull.elements() {
+        if filled.map(Region::elements).fold(0, u64::saturating_add) != hull.elements() {
             bail!(Invalid, "rank {rank}'s blocks of {name:?} do not make one box; read them one by one");
         }
         Ok(hull)
@@ -158,5 +161,20 @@ impl VariableMeta {
     pub fn default_dims(name: &str, axes: usize) -> Vec<String> {
         let leaf = name.rsplit('/').next().unwrap_or(name);
         (0..axes).map(|axis| format!("{leaf}_{axis}")).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_that_add_up_to_more_than_any_array_make_no_box() {
+        let (name, shape, dims) = ("x".into(), Dims::from_slice(&[1 << 62]), vec!["i".into()]);
+        let blocks = vec![BlockMeta { rank: 0, region: Region::whole(&shape) }; 5];
+        let variables = vec![VariableMeta { name, dtype: DType::UInt8, shape, dims, fill: None, blocks }];
+        let (attrs, missing) = Default::default();
+        let meta = StepMeta { ranks: 1, attrs, variables, missing, original: None };
+        assert!(meta.check().is_ok() && meta.region_of_rank(0, 0).is_err());
     }
 }

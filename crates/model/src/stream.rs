@@ -52,7 +52,7 @@ impl StreamChange {
 
     /// Sets one option from text: `keep` (a number or `all`), `drain` (`eager` or `lazy`) or `priority`.
     pub fn set(self, name: &str, value: &str) -> Result<Self> {
-        let bad = |expected| error!(Invalid, "{name}={value:?} is not {expected}");
+        let bad = |expected| error!(Invalid, "{name}={:?} is not {expected}", names::shorten(value));
         Ok(match (name, value.trim().to_lowercase().as_str()) {
             ("keep", "all") => self.keep(Keep::All),
             ("keep", count) => {

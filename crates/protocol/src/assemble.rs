@@ -4,10 +4,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use millpond_model::{
     Attrs, BlockMeta, ClientId, Missing, Original, RecordId, StepMeta, VariableMeta, byte_count, names,
+    units::format_bytes,
 };
 
 use crate::{
-    manifest::Manifest,
+    codec,
+    manifest::{ENCODED_BYTES_MAX, Manifest},
     overlap,
     vote::{Body, Contribution, Declared, Form, Likeness, Piece, Pieces, VotedBlock},
 };
@@ -102,7 +104,7 @@ pub fn assemble(parts: &[Part], digests: &Digests, ranks: u32, missing: Missing)
         pieces.push(own);
     }
     check_dimensions(&variables)?;
-    Ok(Manifest {
+    check_size(Manifest {
         meta: Arc::new(StepMeta { ranks, attrs, variables, missing, original: None }),
         records,
         pieces,
@@ -116,7 +118,18 @@ pub fn liken(mut manifest: Manifest, likeness: &Likeness) -> Result<Manifest, St
     meta.ranks = likeness.ranks;
     meta.original =
         Some(Box::new(Original { store: likeness.delivery.store, blocks: likeness.blocks.clone() }));
-    meta.check().map_err(|error| error.to_string()).map(|()| manifest)
+    meta.check().map_err(|error| error.to_string()).and_then(|()| check_size(manifest))
+}
+
+fn check_size(manifest: Manifest) -> Result<Manifest, String> {
+    match codec::len(&manifest) {
+        ..=ENCODED_BYTES_MAX => Ok(manifest),
+        bytes => Err(format!(
+            "its ranks' names, boxes and attributes take {}, and the limit is {}; put fewer, larger blocks",
+            format_bytes(bytes),
+            format_bytes(ENCODED_BYTES_MAX)
+        )),
+    }
 }
 
 impl<'a> Gathered<'a> {

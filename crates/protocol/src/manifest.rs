@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{file::FILE_BYTES_MAX, ring, vote::Pieces};
 
+/// Of a manifest or a vote, encoded. Either travels in one frame, which has room for what goes with it.
+pub(crate) const ENCODED_BYTES_MAX: u64 = 192 << 20;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub meta: Arc<StepMeta>,

@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use millpond_model::{
     Attrs, BlockMeta, DType, Dims, Error, Missing, Region, Result, STEP_NUMBER_MAX, Serial, StoreId, bail,
-    names,
+    error, names, units::format_bytes,
 };
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::{
+    codec,
     deal::{Deed, Partners},
     file::PATCHES,
     life::SNAPSHOTS,
+    manifest::ENCODED_BYTES_MAX,
     message::Lane,
     ring,
 };
@@ -141,6 +143,26 @@ impl Vote {
     /// Names the transaction in a message.
     pub fn title(&self, lane: &str) -> String {
         title(lane, self.steps.first().map(|step| (step.stream.as_str(), step.number)))
+    }
+
+    /// Makes it a no that says nothing else, if it would not fit in a frame. One body alone has a lower limit.
+    pub(crate) fn refuse_if_too_large(&mut self, lane: &str) {
+        if matches!(&self.steps[..], [step] if step.subs.is_empty() && step.likeness.is_none())
+            || codec::len(self) <= ENCODED_BYTES_MAX
+        {
+            return;
+        }
+        let (title, limit) = (self.title(lane), format_bytes(ENCODED_BYTES_MAX));
+        let error = error!(
+            Full,
+            "{title} aborted: one rank's names, boxes and attributes in a transaction may take {limit}; use several"
+        );
+        self.refusal.get_or_insert(error.into());
+        for StepVote { body, subs, likeness, .. } in &mut self.steps {
+            let bodies = subs.iter_mut().filter_map(|sub| sub.body.as_mut().ok()).chain([body]);
+            bodies.for_each(|body| body.contribution = Contribution::default());
+            *likeness = None;
+        }
     }
 
     /// Names go into the directory's paths, so they are checked here as well as at the call.

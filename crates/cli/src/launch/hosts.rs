@@ -12,6 +12,8 @@ use millpond_model::{Error, Result, bail, error, names::shorten};
 pub const HOSTS_MAX: usize = 100_000;
 const SLOTS_MAX: u32 = 4096;
 const NAME_BYTES_MAX: usize = 253;
+/// Of hosts in all ranges together, with those that come again.
+const EXPANDED_MAX: usize = 10 * HOSTS_MAX;
 const FILE_BYTES_MAX: u64 = 64 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +28,7 @@ pub struct Host {
 pub struct List {
     pub hosts: Vec<Host>,
     positions: HashMap<String, usize>,
+    expanded: usize,
 }
 
 impl List {
@@ -77,7 +80,15 @@ impl List {
             }
         }
         for (pattern, slots) in entries {
-            expand(pattern)?.into_iter().try_for_each(|name| self.add(name, slots))?;
+            let names = expand(pattern)?;
+            self.expanded += if names.len() > 1 { names.len() } else { 0 };
+            if self.expanded > EXPANDED_MAX {
+                bail!(
+                    Invalid,
+                    "the list's ranges name more than {EXPANDED_MAX} hosts; give slots=N, not repeats"
+                );
+            }
+            names.into_iter().try_for_each(|name| self.add(name, slots))?;
         }
         Ok(())
     }

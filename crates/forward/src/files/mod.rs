@@ -44,14 +44,14 @@ fn is_of_streams(part: &OsStr, streams: &[String]) -> bool {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct FileOffer {
+pub struct FileOffer {
     pub name: OsString,
     pub version: Version,
 }
 
 /// What tells one version of a file from another, in the buffer and in the directory alike.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Version {
+pub struct Version {
     size: u64,
     permissions: u32,
     /// Since 1970.
@@ -73,18 +73,18 @@ impl Version {
         self.size == copy.size && [self.modified_ns, seconds].contains(&Self::of(copy).modified_ns)
     }
 
-    fn modified(&self) -> Result<SystemTime> {
+    pub fn modified(&self) -> Result<SystemTime> {
         let span = u64::try_from(self.modified_ns.unsigned_abs()).ok().map(Duration::from_nanos);
         let time = span.map(|span| if self.modified_ns < 0 { UNIX_EPOCH - span } else { UNIX_EPOCH + span });
         time.ok_or_else(|| error!(Invalid, "its time of modification is centuries away"))
     }
 
-    fn parts(&self) -> Result<u32> {
+    pub fn parts(&self) -> Result<u32> {
         let parts = self.size.div_ceil(part_bytes(self.size));
         parts.try_into().map_err(|_| error!(Invalid, "it has over {} bytes", PART_BYTES_MAX << 32))
     }
 
-    fn part(&self, part: u32) -> Range<u64> {
+    pub fn part(&self, part: u32) -> Range<u64> {
         let each = part_bytes(self.size);
         let start = each * u64::from(part);
         start..self.size.min(start + each)

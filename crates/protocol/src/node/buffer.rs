@@ -1,6 +1,6 @@
 //! What a node-local log holds: a snapshot, and the entries after it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, panic::catch_unwind};
 
 use millpond_model::{BufferId, ClusterId, Result, error};
 use serde::{Deserialize, Serialize};
@@ -35,7 +35,14 @@ impl Buffer {
         Self { kept: keeper::State::new(id, capacity, grown_bytes), replica: None }
     }
 
+    /// The state machines assert what their entries rely on, so frames of two logs, or with one left out, fail there.
     pub fn replay(frames: &[Vec<u8>]) -> Result<Self> {
+        catch_unwind(|| Self::replay_trusting(frames)).unwrap_or_else(|_| {
+            Err(error!(Corrupt, "the node-local log has entries that contradict each other"))
+        })
+    }
+
+    fn replay_trusting(frames: &[Vec<u8>]) -> Result<Self> {
         let (snapshot, rest) =
             frames.split_first().ok_or_else(|| error!(Corrupt, "the node-local log is empty"))?;
         let mut buffer: Self = codec::decode("the node-local log", snapshot)?;
@@ -109,5 +116,19 @@ impl Buffer {
         // A rename, a removal or an empty file has no patch.
         let names = catalog.files.due.first().filter(|_| catalog.files.patches.is_empty()).map(|_| 0);
         committed.map(|step| step.bytes).chain(voted).chain(names).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_about_what_the_log_lacks_is_damage() {
+        let unknown_client = Entry::Kept(keeper::Entry::Closed(millpond_model::ClientId(7)));
+        for entry in [unknown_client, Entry::Catalog(Progress::default())] {
+            let frames = [Buffer::new(BufferId(1), 0, 0).snapshot(), codec::encode(&vec![entry])];
+            assert_eq!(Buffer::replay(&frames).unwrap_err().kind(), millpond_model::ErrorKind::Corrupt);
+        }
     }
 }

@@ -288,6 +288,8 @@ impl Session {
             return;
         }
         let mut vote = Vote { refusal: failure, ..std::mem::take(&mut outermost.vote) };
+        vote.refuse_if_too_large(&lane.stream);
+        outermost.stage = Stage::Voted(vote.refusal.as_ref().map(|failure| failure.error.clone()));
         if outermost.step.is_some() {
             // Its snapshot was done first, and goes last.
             vote.steps.reverse();
