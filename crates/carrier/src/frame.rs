@@ -43,6 +43,10 @@ impl Frame {
             2 => Kind::Acknowledgement,
             other => bail!(Corrupt, "a frame has the unknown kind {other}"),
         };
+        // What passes can be added to an offset.
+        if (ordinal | bytes) >> 62 != 0 || kind == Kind::Acknowledgement && bytes != 0 {
+            bail!(Corrupt, "a frame has an impossible length or place");
+        }
         let envelope =
             Envelope { kind, number, context, tag: label as i32, bytes, history: (label >> 32) as u32 };
         Ok(Self { previous, ordinal, to: address as u32, envelope })
@@ -52,7 +56,14 @@ impl Frame {
     #[inline]
     pub(crate) fn read(log: &mut Reader, offset: u64) -> Result<Option<Self>> {
         let mut header = [0; HEADER_BYTES];
-        if log.read(offset, &mut header)? { Self::decode(&header).map(Some) } else { Ok(None) }
+        if !log.read(offset, &mut header)? {
+            return Ok(None);
+        }
+        let frame = Self::decode(&header)?;
+        if frame.previous > offset {
+            bail!(Corrupt, "the frame at {offset} in a rank's log does not link to an earlier one");
+        }
+        Ok(Some(frame))
     }
 
     pub(crate) fn is_message(&self) -> bool {
@@ -170,8 +181,11 @@ impl Frames {
             out[..bytes].copy_from_slice(&self.short.1[..bytes]);
             return Ok((bytes, true));
         }
-        let there =
-            if total_bytes <= WHOLE_BYTES_MAX { total_bytes } else { self.log.tape().written() - offset };
+        let there = if total_bytes <= WHOLE_BYTES_MAX {
+            total_bytes
+        } else {
+            self.log.tape().written().saturating_sub(offset)
+        };
         let bytes = out.len().min(there as usize);
         Ok((bytes, bytes == 0 || self.log.read(offset, &mut out[..bytes])?))
     }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use millpond_model::{Result, error};
+use millpond_model::{Result, bail, error};
 use millpond_replay::{Envelope, Needs, diverged};
 
 use crate::{
@@ -19,6 +19,7 @@ pub struct MessageLog {
     writer: Writer,
     reader: Reader,
     board: Arc<Mapping<Board>>,
+    size: u32,
     compares_bytes: bool,
     /// Where this life's next frame is, or goes.
     cursor: u64,
@@ -41,6 +42,7 @@ impl MessageLog {
             writer: Writer::new(tape.clone()),
             reader: Reader::new(tape),
             board: site.board_of(rank)?,
+            size: site.plan.size(),
             compares_bytes: site.plan.compares_bytes,
             cursor: 0,
             ordinal: 0,
@@ -54,9 +56,17 @@ impl MessageLog {
         if (1..=log.writer.written()).contains(&last)
             && let Some(frame) = Frame::read(&mut log.reader, last - 1)?
         {
+            log.check_receiver(&frame)?;
             log.board.mailbox(frame.to).announce(last);
         }
         Ok(log)
+    }
+
+    fn check_receiver(&self, frame: &Frame) -> Result<()> {
+        if frame.to >= self.size {
+            bail!(Corrupt, "a logged message is for rank {}, and the job has {}", frame.to, self.size);
+        }
+        Ok(())
     }
 
     pub fn spiller(&self) -> Spiller {
@@ -164,6 +174,9 @@ impl MessageLog {
     fn next_message(&mut self) -> Result<Option<Frame>> {
         while self.is_ahead() {
             match Frame::read(&mut self.reader, self.cursor)? {
+                Some(_) if self.cursor + HEADER_BYTES as u64 > self.writer.written() => {
+                    bail!(Corrupt, "its log of messages ends inside a frame's header")
+                }
                 Some(frame) if !frame.is_message() => self.cursor += frame.logged_bytes(),
                 Some(frame) => return Ok(Some(frame)),
                 None => return Ok(Some(TRIMMED)),
@@ -226,6 +239,10 @@ impl MessageLog {
         }
         while !is_whole && let Some((header, rest)) = untrimmed.split_first_chunk() {
             let frame = Frame::decode(header)?;
+            self.check_receiver(&frame)?;
+            if frame.logged_bytes() > untrimmed.len() as u64 {
+                bail!(Corrupt, "the messages in its checkpoint are cut short");
+            }
             if !frame.is_message() || frame.ordinal >= self.ordinal {
                 self.ordinal = if frame.is_message() { frame.ordinal } else { self.ordinal };
                 self.send(frame.to, frame.envelope, &rest[..frame.envelope.bytes as usize])?;

@@ -42,9 +42,11 @@ impl Envelope {
 /// Where a rank stands with one peer, in both directions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Channel {
+    #[serde(deserialize_with = "crate::count")]
     pub sent: u64,
     pub sent_history: u32,
     /// The next message to take in.
+    #[serde(deserialize_with = "crate::count")]
     pub next: u64,
     /// Unknown after a jump to a checkpoint.
     pub history: Option<u32>,

@@ -88,7 +88,7 @@ impl<B> Rank<B> {
         } else if !self.journal.is_settled() {
             Outcome::Open { blocks }
         } else if let Some(&source) = self.journal.chosen(!blocks)?.first() {
-            if pattern.source.replace(source).is_some_and(|asked| asked != source) {
+            if pattern.source.replace(self.logged_peer(source)?).is_some_and(|asked| asked != source) {
                 return Err(diverged(format_args!("its call {tick} probes another rank than before")));
             }
             Outcome::Found

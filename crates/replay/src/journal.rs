@@ -17,11 +17,15 @@ const READINGS_PASSED_MAX: usize = 16;
 /// Of the run as it stands, so nothing counts twice for being replayed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
+    #[serde(deserialize_with = "crate::count")]
     pub receives: u64,
     /// Outcomes of wildcards, probes, tests, waits and cancels.
+    #[serde(deserialize_with = "crate::count")]
     pub message_events: u64,
+    #[serde(deserialize_with = "crate::count")]
     pub failed_polls: u64,
     /// Of clocks, randomness and calls outside.
+    #[serde(deserialize_with = "crate::count")]
     pub answers: u64,
 }
 
@@ -397,5 +401,27 @@ pub(crate) mod tests {
         first.resume().unwrap();
         let refused = begun(events(&mut first).concat()).recall().unwrap_err();
         assert!(refused.message().contains("diverged"), "{refused}");
+    }
+
+    #[test]
+    fn a_log_that_names_a_rank_beyond_the_job_is_damaged() {
+        let any = crate::Pattern { source: None, context: 0, tag: None };
+        let replaying = |event| {
+            let mut first = Journal::default();
+            first.log(1, &event);
+            crate::Rank::new(3, Journal::new(events(&mut first).concat(), 0).unwrap())
+        };
+        for (source, is_sound) in [(2, true), (3, false)] {
+            assert_eq!(replaying(Event::Matched { source }).receive(any, ()).is_ok(), is_sound);
+            let found = Event::Chose(Chosen::from_slice(&[source]));
+            assert_eq!(replaying(found).probe(any, false, false).is_ok(), is_sound);
+        }
+    }
+
+    #[test]
+    fn a_stored_count_that_would_overflow_is_refused() {
+        let stored = |receives| postcard::to_extend(&Counts { receives, ..Counts::default() }, Vec::new());
+        let is_read = |receives| postcard::from_bytes::<Counts>(&stored(receives).unwrap()).is_ok();
+        assert_eq!([1 << 61, u64::MAX].map(is_read), [true, false]);
     }
 }

@@ -25,6 +25,7 @@ pub use request::{Arrival, Pattern, RequestId, Status};
 pub use transcript::{Piece, Transcript};
 
 use millpond_model::{Error, error};
+use serde::{Deserialize, Deserializer, de};
 
 /// Of the logs, the frames, and all that a supervisor and its rank tell each other.
 pub const VERSION: u16 = 1;
@@ -33,4 +34,10 @@ pub const VERSION: u16 = 1;
 pub fn diverged(how: impl std::fmt::Display) -> Error {
     error!(Conflict, "the replay diverged from its log: {how}")
         .advise("the program depends on something that is not logged, such as a file, an address or a thread")
+}
+
+/// Reads a number from which counting goes on.
+fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    let count = u64::deserialize(deserializer)?;
+    if count >> 62 == 0 { Ok(count) } else { Err(de::Error::custom("a count is beyond any run's")) }
 }

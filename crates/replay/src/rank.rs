@@ -76,6 +76,7 @@ struct Posted<B> {
 /// A rank's part of its checkpoint.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Standing {
+    #[serde(deserialize_with = "crate::count")]
     tick: u64,
     counts: Counts,
     channels: BTreeMap<u32, Channel>,
@@ -180,7 +181,9 @@ impl<B> Rank<B> {
             match fate {
                 Fate::Cancelled => return Ok(self.requests.add(State::Doomed)),
                 // Channels keep their order, so the source decides the message.
-                Fate::Matched(source) if pattern.source.is_none() => pattern.source = Some(source),
+                Fate::Matched(source) if pattern.source.is_none() => {
+                    pattern.source = Some(self.logged_peer(source)?)
+                }
                 Fate::Matched(_) => {
                     return Err(diverged(format_args!("its call {tick} has lost its wildcard")));
                 }
@@ -197,6 +200,13 @@ impl<B> Rank<B> {
             None => self.posted.push_back(posted),
         }
         Ok(request)
+    }
+
+    pub(crate) fn logged_peer(&self, peer: u32) -> Result<u32> {
+        if peer as usize >= self.channels.len() {
+            bail!(Corrupt, "the log of events names rank {peer}, and the job has {}", self.channels.len());
+        }
+        Ok(peer)
     }
 
     #[inline]
