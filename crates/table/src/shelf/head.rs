@@ -84,6 +84,17 @@ impl Head {
             _ => return None,
         };
         let head = Self { engine, token, first, next, replay, flushed, spilled: spilled != 0 };
-        (first.max(flushed) <= replay && replay <= next).then_some(head)
+        (first.max(flushed) <= replay && replay <= next && next < 1 << 62).then_some(head)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn segments_cannot_be_numbered_on_from_the_last_number() {
+        let words = |next: u64| [1, 7, next, next, next, 0, 0].map(u64::to_le_bytes).concat();
+        assert_eq!([9, u64::MAX].map(|next| Head::decode(&words(next)).is_some()), [true, false]);
     }
 }
