@@ -14,10 +14,7 @@ HERE = ROOT / "tests/asan"
 
 def assert_caught(process, reports, access, function):
     assert process.wait() != 0
-    texts = [path.read_text() for path in sorted(reports.iterdir())]
-    for path in reports.iterdir():
-        path.unlink()
-    stack = texts[0].partition("allocated by")[0]
+    stack = reports()[0].partition("allocated by")[0]
     assert "heap-buffer-overflow" in stack and f"{access} of size" in stack and function in stack, stack
 
 

@@ -16,6 +16,8 @@ from support import ROOT
 PREFIX = ROOT / "build/asan/prefix"
 # These use Valgrind, which cannot run such a program, or run no library of ours.
 LEFT_OUT = re.compile("valgrind|leak_nothing|for_the_mpi_alone|without_the_layer|is_served_or_refused")
+# It has no folder, since the sanitizer would make that through our `mkdir` before instrumented code can run.
+REPORT = "asan-report"
 COMPILER = """#!/bin/sh
 unset LD_PRELOAD
 exec gcc -fsanitize=address -fno-omit-frame-pointer -g1 "$@"
@@ -67,11 +69,17 @@ def runtime():
 
 
 @pytest.fixture(autouse=True)
-def reports(request, runtime, memory_dir, monkeypatch, tmp_path_factory):
-    """The folder of the sanitizer's reports."""
-    folder = tmp_path_factory.mktemp("reports")
+def reports(request, runtime, memory_dir, monkeypatch, tmp_path):
+    """reports() takes the sanitizer's reports so far."""
+
+    def reports():
+        texts = {path: path.read_text() for path in sorted(tmp_path.rglob(f"{REPORT}.*"))}
+        for path in texts:
+            path.unlink()
+        return [text for text in texts.values() if "ERROR" in text]
+
     # Python and the MPIs leak. Valgrind looks for our leaks, in `make test`.
-    monkeypatch.setenv("ASAN_OPTIONS", f"log_path={folder}/report:detect_leaks=0:allocator_may_return_null=1")
+    monkeypatch.setenv("ASAN_OPTIONS", f"log_path={REPORT}:detect_leaks=0:allocator_may_return_null=1")
     monkeypatch.setenv("PATH", str(PREFIX / "bin"), prepend=os.pathsep)
     for name in ("OMPI_CC", "MPICH_CC"):
         monkeypatch.setenv(name, str(PREFIX / "bin/cc"))
@@ -80,6 +88,6 @@ def reports(request, runtime, memory_dir, monkeypatch, tmp_path_factory):
     if "preloaded" in request.fixturenames:
         variables = request.getfixturevalue("preloaded").variables
         variables["LD_PRELOAD"] = f"{runtime}:{PREFIX}/lib/libmillpond_posix.so"
-    yield folder
-    if errors := [text for path in folder.iterdir() if "ERROR" in (text := path.read_text())]:
+    yield reports
+    if errors := reports():
         pytest.fail("\n".join(errors), pytrace=False)
