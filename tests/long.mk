@@ -1,11 +1,12 @@
 # Checks that take too long for `make test`.
 
-.PHONY: soak fuzz test-asan asan-libraries
+.PHONY: soak soak-sabotage fuzz test-asan asan-libraries
 
 MINUTES ?= 60
-soak: mpi-packages $(PACKAGE) $(VENV)/test.group
+soak soak-sabotage: mpi-packages $(PACKAGE) $(VENV)/test.group
 	rm -rf build/soak
-	PATH="$(abspath $(VENV))/bin:$$PATH" PYTHONPATH="$(abspath tests)" python -m soak build/soak --minutes $(MINUTES) --seed $(or $(SEED),1)
+	PATH="$(abspath $(VENV))/bin:$$PATH" PYTHONPATH="$(abspath tests)" python -m soak build/soak --minutes $(MINUTES) --seed $(or $(SEED),1) \
+		$(if $(filter soak-sabotage,$@),--sabotage)
 
 FUZZ ?= messages manifests log net shelf table directory forward carrier replay keys text hosts
 fuzz: SECONDS ?= 300

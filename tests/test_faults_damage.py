@@ -9,7 +9,7 @@ import pytest
 
 import millpond
 from mishaps import KIB, checked, commit, content, resumed, snapshot, whole_steps
-from support import cli, drained_steps, listed_steps
+from support import cli, drained_steps, listed_steps, wait_for
 
 pytest_plugins = ["puppets", "clusters"]
 
@@ -140,6 +140,17 @@ def test_a_flipped_bit_in_the_buffer_is_never_read_or_drained(puppet, memory_dir
         writer("store.close()")
     # The step that it displaced is still there.
     assert drained_steps("out", "s") == [0] and resumed() == 0
+
+
+def test_a_lost_step_of_a_lazy_stream_does_not_hold_up_its_claimants(puppet, memory_dir):
+    writer = puppet().open(stream={"drain": "lazy"})
+    writer("commit(s, 0, 1)")
+    flip_in_pool(memory_dir, 0)
+    with pytest.raises(millpond.Corrupt, match='step 0 of "s"'):
+        writer("with store.transaction() as tx: tx.claim(s)['x'][...]")
+    wait_for(lambda: list(listed_steps("out", "s")) == [1], "the step to be given up")
+    with millpond.open("out") as store, store.transaction() as tx:
+        assert checked(tx.claim(store.stream("s"))) == 1
 
 
 @pytest.mark.parametrize("crashed", [False, True], ids=["live", "crashed"])

@@ -80,4 +80,4 @@ def test_the_job_ends_and_says_why(logged, mpi, way):
     status, message = STOPS[way]
     job = logged(mpi, 2, mpi.build("stops.c", "-pthread"), way)
     assert job.finish(status) == ""
-    assert f"rank 1: {message}" in job.stderr
+    assert f"rank 1: {message}" in job.stderr and "rank 1: rank 1" not in job.stderr

@@ -82,9 +82,10 @@ def test_a_scan_keeps_its_store_open_until_exit(python, out, memory_dir):
 
 
 def test_an_embedded_server_drains_a_table_before_it_leaves_a_remote_writer(puppet):
-    host = puppet().open(node="n0")
+    millpond.open("out").close()
+    host = puppet().open(contact="contact.json")
     host("store.table('t', key=int).put(0, b'host')")
-    guest = puppet().open(node="n1", transport="tcp")
+    guest = puppet().open("unseen", contact="contact.json", node="afar")
     guest("store.table('t').put(1, b'guest')")
     host("store.close()")
     with closing(sqlite3.connect("file:out/t.db?mode=ro", uri=True)) as file:

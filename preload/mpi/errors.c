@@ -8,9 +8,8 @@
 enum { TEXT_BYTES_MAX = 512 };
 
 static _Noreturn void stop(int status, const char *call, const char *text) {
-    char rank[32] = "", message[2 * TEXT_BYTES_MAX];
-    if (comm_world.size) snprintf(rank, sizeof rank, "rank %d: ", comm_world.rank);
-    snprintf(message, sizeof message, "%s%s%s%s", rank, call ? call : "", call ? ": " : "", text);
+    char message[2 * TEXT_BYTES_MAX];
+    snprintf(message, sizeof message, "%s%s%s", call ? call : "", call ? ": " : "", text);
     /* What the program printed last often says why. */
     fflush(stdout);
     replay_stop(status, message);

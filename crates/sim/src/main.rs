@@ -13,7 +13,7 @@ use std::{
 use clap::{Parser, value_parser};
 use millpond_model::Settings;
 use millpond_sim::{
-    Probe, has_files, has_restarts, has_tables, run,
+    Probe, Sabotage, has_files, has_restarts, has_tables, run_sabotaged,
     scale::{Machine, Shape},
 };
 
@@ -43,6 +43,9 @@ struct Arguments {
     /// Run MPI ranks that log and replay, in place of the store
     #[arg(long, conflicts_with_all = ["tables", "files", "restarts", "ranks"])]
     replay: bool,
+    /// Have the servers break this rule, to find the seeds that catch it
+    #[arg(long, conflicts_with_all = ["replay", "ranks"], value_parser = sabotage_named)]
+    sabotage: Option<Sabotage>,
     /// Run this one seed, and print its trace
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
     seed: Option<u64>,
@@ -60,6 +63,24 @@ struct Arguments {
     spread: u64,
 }
 
+fn sabotage_named(name: &str) -> Result<Sabotage, String> {
+    use Sabotage::*;
+    let all = [
+        RunFencing,
+        RootFencing,
+        Replicas,
+        Retention,
+        Removal,
+        Preparation,
+        Backups,
+        Doubts,
+        Lease,
+        Validation,
+        Receipts,
+    ];
+    all.into_iter().find(|own| format!("{own:?}") == name).ok_or_else(|| format!("it is none of {all:?}"))
+}
+
 fn main() -> ExitCode {
     let Arguments {
         seeds,
@@ -68,6 +89,7 @@ fn main() -> ExitCode {
         files,
         restarts,
         replay: is_replay,
+        sabotage,
         seed,
         ranks,
         servers,
@@ -87,7 +109,7 @@ fn main() -> ExitCode {
             seed.map_or(from..from.saturating_add(seeds), |seed| seed..seed.saturating_add(1)),
             seed.is_some(),
         ),
-        false => seed.map_or_else(|| run_batch(batch), replay),
+        false => seed.map_or_else(|| run_batch(batch, sabotage), |seed| replay(seed, sabotage)),
     };
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
@@ -102,20 +124,20 @@ fn commit_at_scale(shape: Shape) {
     std::mem::forget(machine);
 }
 
-fn replay(seed: u64) -> bool {
+fn replay(seed: u64, sabotage: Option<Sabotage>) -> bool {
     CURRENT.store(seed, Ordering::Relaxed);
-    let report = run(seed, true);
+    let report = run_sabotaged(seed, true, sabotage);
     // A reader such as `head` may have gone.
     let _ = writeln!(std::io::stdout(), "{}", report.trace.join("\n"));
     report.violation.is_none()
 }
 
-fn run_batch(seeds: impl Iterator<Item = u64>) -> bool {
+fn run_batch(seeds: impl Iterator<Item = u64>, sabotage: Option<Sabotage>) -> bool {
     let mut reached: BTreeMap<_, u64> = Probe::ALL.iter().map(|&probe| (probe, 0)).collect();
     let (mut count, mut failed, mut commits) = (0, 0, 0);
     for seed in seeds {
         CURRENT.store(seed, Ordering::Relaxed);
-        let report = run(seed, false);
+        let report = run_sabotaged(seed, false, sabotage);
         (count, commits) = (count + 1, commits + report.commits);
         report.probes.into_iter().for_each(|probe| *reached.entry(probe).or_default() += 1);
         if let Some(violation) = report.violation {

@@ -78,7 +78,7 @@ fn ranks_that_are_started_again_keep_the_promises() {
 /// comes back after a recovery.
 #[test]
 fn seeds_that_found_faults_pass() {
-    for seed in [241, 721, 1107, 1837, 4610, 5862, 6529, 8441, 9635, 11265, 28407] {
+    for seed in [241, 391, 721, 1107, 1837, 4610, 5862, 6529, 8441, 9635, 11265, 28407] {
         assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
     }
 }
@@ -90,9 +90,16 @@ fn all_workloads_together_keep_the_promises() {
     }
 }
 
+/// A change of schedule can move a seed off its story, so each of these also has a test that does not depend on one.
 #[test]
 fn seeds_that_found_faults_in_all_workloads_together_pass() {
-    let seeds = [(924, "a client dies while it offers records of a step that has committed")];
+    let seeds = [
+        (689, "the only server that is left has been retired"),
+        (924, "a client dies while it offers records of a step that has committed"),
+        (2108, "new servers admit a rank without its group"),
+        (3329, "the last embedded server stops under clients of other nodes"),
+        (10364, "a lost step of a lazy stream is claimed again and again"),
+    ];
     for (offset, story) in seeds {
         let seed = TOGETHER + offset;
         assert_eq!(run(seed, false).violation, None, "{story}: `make sim SEED={seed}` shows the run");

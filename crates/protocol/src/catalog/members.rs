@@ -68,6 +68,14 @@ impl Members {
 
     pub(super) fn retire(&mut self, member: BufferId) {
         self.retiring.extend(self.all.contains_key(&member).then_some(member));
+        self.reprieve_the_last();
+    }
+
+    /// With none to take over, they would stop, and so would every successor that adopts their logs.
+    fn reprieve_the_last(&mut self) {
+        if self.retiring.len() == self.all.len() {
+            self.retiring.clear();
+        }
     }
 
     pub(super) fn seat(&mut self, member: BufferId) {
@@ -86,6 +94,7 @@ impl Members {
             self.deaths += 1;
             self.fallen.drain(..self.fallen.len().saturating_sub(FALLEN_MAX));
         }
+        self.reprieve_the_last();
     }
 
     /// True if so many voters are gone that an outcome may have been on none of the `survivors`.
@@ -100,5 +109,21 @@ impl Members {
         }
         self.all.values_mut().for_each(|member| member.seat = None);
         outdated
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_retires_only_while_another_stays() {
+        let (mut members, [old, new]) = (Members::default(), [1, 2].map(BufferId));
+        members.all =
+            [old, new].map(|id| (id, Member { name: String::new(), address: None, seat: None })).into();
+        members.retire(old);
+        assert_eq!(members.retiring, [old].into());
+        members.dismiss(new, true);
+        assert_eq!(members.retiring, [].into());
     }
 }

@@ -35,6 +35,9 @@ pub(super) struct Drain {
     pub undrained: BTreeMap<String, BTreeMap<Serial, u64>>,
     /// Streams whose state or old steps may differ between the catalog and the directory.
     pub changed: BTreeSet<String>,
+    /// Streams with claimants, and with a step that a reader has found lost. They drain even if they are lazy, which
+    /// gives that step up. It would else be claimed again and again.
+    pub ailing: BTreeSet<String>,
     /// Streams in which only followers have moved.
     pub moved: BTreeSet<String>,
     moves_written_at: Duration,
@@ -73,6 +76,7 @@ impl Drain {
             steps.remove(&step.serial);
             if steps.is_empty() {
                 self.undrained.remove(&step.stream);
+                self.ailing.remove(&step.stream);
             }
         }
         self.changed.insert(step.stream.clone());

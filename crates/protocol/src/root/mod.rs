@@ -46,6 +46,9 @@ use crate::{
     peer::ToKeeper,
 };
 
+/// Work that stirs itself up for ever would keep out the very message or tick that it waits for.
+const PASSES_MAX: usize = 10_000;
+
 /// What a running job is for.
 #[derive(Debug)]
 enum Purpose {
@@ -68,6 +71,7 @@ pub(crate) struct Root {
     began_at: Duration,
     /// Something happened that may have made more work due.
     stirred: bool,
+    has_spun: bool,
     /// Until the catalog shows this epoch, which proves that this server led after it had won that.
     waiters: Option<Vec<Waiter>>,
     /// To be proposed before anything else is decided.
@@ -111,6 +115,7 @@ impl Root {
             now,
             began_at: now,
             stirred: true,
+            has_spun: false,
             waiters: Some(waiters),
             chores: VecDeque::new(),
             jobs: BTreeMap::new(),
@@ -165,11 +170,18 @@ impl Root {
 
     pub fn advance(&mut self) {
         self.stirred = true;
-        while std::mem::take(&mut self.stirred) && !self.stop.is_final {
+        for _ in 0..PASSES_MAX {
+            if !std::mem::take(&mut self.stirred) || self.stop.is_final {
+                return;
+            }
             self.take_effects();
             if self.consensus.is_applied() {
                 self.pass();
             }
+        }
+        if !std::mem::replace(&mut self.has_spun, true) {
+            self.outbox
+                .output(Output::Warn("an internal error slows the server: its work comes to no rest".into()));
         }
     }
 

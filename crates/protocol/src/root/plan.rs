@@ -144,7 +144,8 @@ impl Root {
                 .get(name)
                 .is_none_or(|stream| stream.state.options.drain == DrainMode::Eager)
         };
-        let is_due = |name: &String| everything || eager(name) || asked(name);
+        let is_due =
+            |name: &String| everything || eager(name) || asked(name) || self.drain.ailing.contains(name);
         let due = self.drain.undrained.iter().filter(|(name, _)| is_due(name));
         let mut serials: Vec<_> =
             due.flat_map(|(_, steps)| steps.keys().take(BATCH_STEPS_MAX)).copied().collect();

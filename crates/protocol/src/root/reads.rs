@@ -45,10 +45,14 @@ impl Root {
         let tx = self.catalog().buffered.get(&key.serial).map(|buffered| &buffered.tx);
         let manifest = tx.and_then(|tx| self.lots.all.get(tx)?.manifest.clone());
         if let Some(tx) = tx.filter(|_| manifest.is_none() && !self.drain.directory.has(&key)) {
-            return Some(Err(unreadable(&key, self.cause_of_loss(tx)?)));
+            let cause = self.cause_of_loss(tx)?;
+            return Some(Err(self.unreadable(&key, cause)));
         }
-        self.let_go(client, id);
-        self.guests.holds.insert((client, id), key.clone());
+        // A request that goes on waiting comes here in every pass, and must not cause another.
+        if self.guests.holds.get(&(client, id)) != Some(&key) {
+            self.let_go(client, id);
+            self.guests.holds.insert((client, id), key.clone());
+        }
         Some(Ok(Opened { manifest, key }))
     }
 
@@ -73,7 +77,10 @@ impl Root {
                 Some(self.located(tx, records))
             }
             _ if self.drain.directory.has(step) => None,
-            Some(tx) => return Some(Err(unreadable(step, self.cause_of_loss(tx)?))),
+            Some(tx) => {
+                let cause = self.cause_of_loss(tx)?;
+                return Some(Err(self.unreadable(step, cause)));
+            }
             None => {
                 return Some(Err(
                     error!(NotFound, "{step} has been removed since it was opened").at_step(step.number)
@@ -168,8 +175,13 @@ impl Root {
             ..status
         }
     }
-}
 
-fn unreadable(step: &StepKey, cause: Error) -> Error {
-    cause.context(format_args!("cannot read {step}")).at_step(step.number)
+    fn unreadable(&mut self, step: &StepKey, cause: Error) -> Error {
+        let is_claimed =
+            self.catalog().streams.get(&step.stream).is_some_and(|own| !own.state.claimants.is_empty());
+        if is_claimed && self.drain.undrained.contains_key(&step.stream) {
+            self.drain.ailing.insert(step.stream.clone());
+        }
+        cause.context(format_args!("cannot read {step}")).at_step(step.number)
+    }
 }

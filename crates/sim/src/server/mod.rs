@@ -26,7 +26,7 @@ pub(crate) use start::Kind;
 
 use crate::{
     FAILURE_TIMEOUT, Point, Probe, Process, World,
-    check::replays,
+    check::{Invariant, replays},
     machine::{Caller, Log},
     tasks::Bell,
     wire::End,
@@ -253,7 +253,10 @@ impl Server {
                     shared.running.borrow().get(&id).into_iter().for_each(|own| own.set(true))
                 }
                 Output::Orders(orders) => shared.hand_orders(orders.map(|orders| *orders)),
-                Output::Warn(text) => trace!(process, "warns: {text}"),
+                Output::Warn(text) => {
+                    trace!(process, "warns: {text}");
+                    world.check(Invariant::NoHang.demands(!text.contains("internal error"), || text));
+                }
                 Output::Stop(ending) => {
                     trace!(process, "stops serving: {ending:?}");
                     world.probe(if matches!(ending, Ending::Keep(_)) {
