@@ -5,8 +5,8 @@ use millpond_sim::{Probe, Sabotage, TOGETHER, has_files, has_restarts, has_table
 #[test]
 fn seeds_keep_the_promises_and_reach_every_rare_path() {
     let mut unreached = BTreeSet::from_iter(Probe::ALL);
-    // Few seeds have a pool that is large enough to grow twice.
-    for seed in (0..300).chain([575]) {
+    // Few seeds fail to spill, or have a pool that is large enough to grow twice.
+    for seed in (0..300).chain([351, 481]) {
         let report = run(seed, false);
         assert_eq!(report.violation, None, "`make sim SEED={seed}` shows the run");
         unreached.retain(|probe| !report.probes.contains(probe));
@@ -30,11 +30,11 @@ fn a_seed_replays_its_run_exactly() {
 fn a_broken_rule_is_caught() {
     use Sabotage::*;
     let rules = [
-        (RunFencing, 801),
-        (RootFencing, 164),
+        (RunFencing, 4497),
+        (RootFencing, 211),
         (Replicas, 0),
         (Retention, 0),
-        (Removal, 4),
+        (Removal, 25),
         (Preparation, 89),
     ];
     for (sabotage, first) in rules {
@@ -50,7 +50,7 @@ fn a_broken_rule_is_caught() {
 #[test]
 fn a_broken_rule_of_tables_is_caught() {
     use Sabotage::*;
-    for (sabotage, first) in [(Lease, 283), (Backups, 33), (Doubts, 8), (Validation, 8), (Receipts, 3)] {
+    for (sabotage, first) in [(Lease, 328), (Backups, 168), (Doubts, 68), (Validation, 38), (Receipts, 3)] {
         let mut seeds = (first..).step_by(15).take(300);
         let caught = seeds.find(|&seed| run_sabotaged(seed, false, Some(sabotage)).violation.is_some());
         let seed = caught.unwrap_or_else(|| panic!("no checker notices {sabotage:?}"));
@@ -99,6 +99,7 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
         (2108, "new servers admit a rank without its group"),
         (3329, "the last embedded server stops under clients of other nodes"),
         (10364, "a lost step of a lazy stream is claimed again and again"),
+        (21145, "a server that has committed its own death recovers with all the others there"),
     ];
     for (offset, story) in seeds {
         let seed = TOGETHER + offset;

@@ -102,8 +102,9 @@ impl Members {
         let is_lost = |member: &BufferId| *member != leader && !survivors.contains(member);
         let voters = self.voters().count();
         let on_at_least = self.copies().min(voters).max(voters / 2 + 1);
-        let outdated = self.seat_of(leader).is_none()
-            || self.voters().filter(|voter| is_lost(&voter.1)).count() >= on_at_least;
+        // A leader that has lost its seat has not heard since who votes, so it needs the word of all that it knows.
+        let too_many = if self.seat_of(leader).is_some() { on_at_least } else { 1 };
+        let outdated = self.voters().filter(|voter| is_lost(&voter.1)).count() >= too_many;
         for member in self.all.keys().copied().filter(is_lost).collect::<Vec<_>>() {
             self.dismiss(member, true);
         }
@@ -115,6 +116,15 @@ impl Members {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_server_that_was_taken_for_dead_is_up_to_date_if_all_voters_have_answered() {
+        let voters =
+            [1, 2].map(|id| (BufferId(id), Member { name: String::new(), address: None, seat: Some(id) }));
+        let members = Members { all: voters.into(), ..Members::default() };
+        assert!(!members.clone().go_on_with(BufferId(3), &[BufferId(1), BufferId(2)]));
+        assert!(members.clone().go_on_with(BufferId(3), &[BufferId(1)]));
+    }
 
     #[test]
     fn a_server_retires_only_while_another_stays() {
