@@ -68,14 +68,6 @@ impl Members {
 
     pub(super) fn retire(&mut self, member: BufferId) {
         self.retiring.extend(self.all.contains_key(&member).then_some(member));
-        self.reprieve_the_last();
-    }
-
-    /// With none to take over, they would stop, and so would every successor that adopts their logs.
-    fn reprieve_the_last(&mut self) {
-        if self.retiring.len() == self.all.len() {
-            self.retiring.clear();
-        }
     }
 
     pub(super) fn seat(&mut self, member: BufferId) {
@@ -94,7 +86,10 @@ impl Members {
             self.deaths += 1;
             self.fallen.drain(..self.fallen.len().saturating_sub(FALLEN_MAX));
         }
-        self.reprieve_the_last();
+        // With none to take over, they would stop, and so would every successor that adopts their logs.
+        if dead && self.retiring.len() == self.all.len() {
+            self.retiring.clear();
+        }
     }
 
     /// True if so many voters are gone that an outcome may have been on none of the `survivors`.
