@@ -114,6 +114,7 @@ def soak(options):
             (FAULTS.get(name) or SABOTAGES[name][0])(site, random.Random(draw.random()), node)
             struck[name] += 1
             site.settle()
+        assert noted("rot") or not struck["rot"], "no bit was found to flip"
         wind_down(site)
         check_the_directory()
     finally:

@@ -31,7 +31,6 @@ PROGRAMS = {
     "receive": [4],
     "forward": [2],
 }
-ALARMS = re.compile(r"panicked|internal error|(?:is|are) lost|damaged")
 SERVER_BYTES_MAX = 400 << 20
 
 
@@ -41,6 +40,8 @@ def mount(path, size):
 
 
 class Site:
+    alarms = re.compile(r"panicked|internal error|(?:is|are) lost|damaged")
+
     def __init__(self):
         self._numbers, self._attempts, self._all = itertools.count(), itertools.count(), []
         for folder in ("facts", "logs"):
@@ -109,7 +110,7 @@ class Site:
     def judge(self, process, name):
         excuses = {0, -9, EXCUSED, *([1] if name in ("forward", "receive") else [])}
         assert process.popen.poll() in {None, *excuses}, f"{process.log} has failed:\n{process.stderr}"
-        assert not ALARMS.search(process.stderr), f"{process.log} has said:\n{process.stderr}"
+        assert not self.alarms.search(process.stderr), f"{process.log} has said:\n{process.stderr}"
         if name not in ("server", "forward", "receive"):
             others = re.sub(r"(?m)^(excused|millpond: warning): .*\n?", "", process.stderr)
             assert not process.stdout + others, f"{process.log} has printed:\n{process.stdout}{others}"

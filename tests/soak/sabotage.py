@@ -1,5 +1,6 @@
 """Ways to break each promise behind Millpond's back, with what the soak must then say."""
 
+import re
 import signal
 from pathlib import Path
 
@@ -16,6 +17,8 @@ def tear(site, draw, node):
 
 
 def lose_all(site, draw, node):
+    # Millpond would own up to it before a check of the data could notice.
+    site.alarms = re.compile("panicked")
     kill_all(site, draw, node, erased=NODES)
 
 
@@ -38,7 +41,7 @@ def unlock(site, draw, node):
 
 SABOTAGES = {
     "tear": (tear, "of a file is torn"),
-    "lose_all": (lose_all, "was committed, and step|went back from|produced twice|is older than|lost"),
+    "lose_all": (lose_all, "was committed, and step|went back from|produced twice|is older than"),
     "hang": (hang, "for the scribe to go on"),
     "litter": (litter, "litter"),
     "chatter": (chatter, "has printed"),

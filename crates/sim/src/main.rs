@@ -16,6 +16,7 @@ use millpond_sim::{
     Probe, Sabotage, has_files, has_restarts, has_tables, run_sabotaged,
     scale::{Machine, Shape},
 };
+use rustix::time::{ClockId, clock_gettime};
 
 /// A seed takes well under a second. One that takes this long is in a loop that the virtual clock cannot see.
 const SEED_TIME_MAX: Duration = Duration::from_secs(60);
@@ -64,20 +65,7 @@ struct Arguments {
 }
 
 fn sabotage_named(name: &str) -> Result<Sabotage, String> {
-    use Sabotage::*;
-    let all = [
-        RunFencing,
-        RootFencing,
-        Replicas,
-        Retention,
-        Removal,
-        Preparation,
-        Backups,
-        Doubts,
-        Lease,
-        Validation,
-        Receipts,
-    ];
+    let all = Sabotage::ALL;
     all.into_iter().find(|own| format!("{own:?}") == name).ok_or_else(|| format!("it is none of {all:?}"))
 }
 
@@ -167,12 +155,15 @@ fn run_ranks(seeds: Range<u64>, traced: bool) -> bool {
     failed == 0
 }
 
+/// It counts the processor's time, since a run may be stopped or starved.
 fn watch() {
-    let mut last = None;
+    let spent = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).expect("it is not negative");
+    let (mut seed, mut since) = (0, spent());
     loop {
-        thread::sleep(SEED_TIME_MAX);
-        let seed = CURRENT.load(Ordering::Relaxed);
-        if last.replace(seed) == Some(seed) {
+        thread::sleep(Duration::from_secs(1));
+        if std::mem::replace(&mut seed, CURRENT.load(Ordering::Relaxed)) != seed {
+            since = spent();
+        } else if spent() - since > SEED_TIME_MAX {
             eprintln!("seed {seed}: it has run for over {SEED_TIME_MAX:?}, and is taken for a livelock");
             std::process::exit(1);
         }

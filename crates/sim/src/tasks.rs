@@ -6,7 +6,6 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeMap,
     future::poll_fn,
     pin::Pin,
     rc::Rc,
@@ -19,14 +18,18 @@ use crate::{Process, World};
 /// How long a woken thread may take to run.
 const WAKE_DELAY_MAX: Duration = Duration::from_millis(2);
 
+type Body = Pin<Box<dyn Future<Output = ()>>>;
+
 /// A condition variable.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Bell(u64);
 
 struct Task {
+    id: u64,
     /// `None` for the simulator's own, which no fault touches.
     process: Option<Rc<Process>>,
-    future: Pin<Box<dyn Future<Output = ()>>>,
+    /// `None` while it is on the stack.
+    future: Option<Body>,
     wake_at: Duration,
     bell: Option<Bell>,
 }
@@ -34,8 +37,8 @@ struct Task {
 #[derive(Default)]
 pub(crate) struct Tasks {
     now: Cell<Duration>,
-    /// Those that are not on the stack.
-    asleep: RefCell<BTreeMap<u64, Task>>,
+    /// In the order of their ids.
+    all: RefCell<Vec<Task>>,
     made: Cell<u64>,
     /// What the task that has just returned `Pending` waits for.
     wish: Cell<(Duration, Option<Bell>)>,
@@ -47,7 +50,7 @@ impl Tasks {
     }
 
     pub fn clear(&self) {
-        drop(self.asleep.take());
+        drop(self.all.take());
     }
 }
 
@@ -57,20 +60,25 @@ impl World {
     }
 
     pub fn spawn(&self, process: Option<&Rc<Process>>, future: impl Future<Output = ()> + 'static) {
-        let task =
-            Task { process: process.cloned(), future: Box::pin(future), wake_at: self.now(), bell: None };
-        self.tasks.asleep.borrow_mut().insert(self.tasks.number(), task);
+        let (id, future) = (self.tasks.number(), Some(Box::pin(future) as Body));
+        let task = Task { id, process: process.cloned(), future, wake_at: self.now(), bell: None };
+        self.tasks.all.borrow_mut().push(task);
     }
 
     /// Runs what is due by `limit`, and moves the clock there.
     pub(crate) fn run_until(&self, limit: Duration) {
         while !self.is_over()
-            && let Some((id, mut task)) = self.take_due(limit)
+            && let Some((id, mut future)) = self.take_due(limit)
         {
             self.mix(self.now().as_micros() as u64 ^ id << 40);
-            if task.future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
-                (task.wake_at, task.bell) = self.tasks.wish.get();
-                self.tasks.asleep.borrow_mut().insert(id, task);
+            let polled = future.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+            let mut all = self.tasks.all.borrow_mut();
+            let at = all.partition_point(|task| task.id < id);
+            if polled.is_pending() {
+                (all[at].wake_at, all[at].bell) = self.tasks.wish.get();
+                all[at].future = Some(future);
+            } else {
+                all.remove(at);
             }
         }
         if !self.is_over() {
@@ -78,25 +86,26 @@ impl World {
         }
     }
 
-    fn take_due(&self, limit: Duration) -> Option<(u64, Task)> {
-        let mut asleep = self.tasks.asleep.borrow_mut();
+    fn take_due(&self, limit: Duration) -> Option<(u64, Body)> {
+        let mut all = self.tasks.all.borrow_mut();
         loop {
             let mut first = (Duration::MAX, 0);
-            for (&id, task) in asleep.iter() {
-                let at =
-                    task.process.as_ref().map_or(task.wake_at, |own| own.paused_until().max(task.wake_at));
-                if at < first.0 {
-                    first = (at, id);
+            for (position, task) in all.iter().enumerate() {
+                if task.wake_at < first.0 {
+                    let paused = task.process.as_ref().map_or(Duration::ZERO, |own| own.paused_until());
+                    first = first.min((paused.max(task.wake_at), position));
                 }
             }
             if first.0 > limit {
                 return None;
             }
-            let task = asleep.remove(&first.1)?;
+            let task = &mut all[first.1];
             if !task.process.as_ref().is_some_and(|process| process.is_dead()) {
                 self.tasks.now.set(self.now().max(first.0));
-                return Some((first.1, task));
+                (task.wake_at, task.bell) = (Duration::MAX, None);
+                return Some((task.id, task.future.take()?));
             }
+            all.remove(first.1);
         }
     }
 
@@ -140,7 +149,7 @@ impl World {
     }
 
     pub(crate) fn ring(&self, bell: Bell) {
-        for task in self.tasks.asleep.borrow_mut().values_mut().filter(|task| task.bell == Some(bell)) {
+        for task in self.tasks.all.borrow_mut().iter_mut().filter(|task| task.bell == Some(bell)) {
             task.wake_at = task.wake_at.min(self.now() + self.rng.delay(WAKE_DELAY_MAX));
             task.bell = None;
         }

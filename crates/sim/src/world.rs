@@ -109,7 +109,6 @@ pub struct Run {
     pub(crate) disk: RefCell<ModelFs>,
     pub(crate) workflow: RefCell<Workflow>,
     pub(crate) records: RefCell<Records>,
-    pub(crate) versions: RefCell<Versions>,
     worlds: RefCell<Vec<Rc<World>>>,
     violation: RefCell<Option<Violation>>,
     over: Cell<bool>,
@@ -131,6 +130,7 @@ pub struct World {
     pub(crate) history: RefCell<History>,
     pub(crate) watcher: RefCell<Watcher>,
     pub(crate) catalogs: RefCell<Catalogs>,
+    pub(crate) versions: RefCell<Versions>,
 }
 
 impl std::ops::Deref for World {
@@ -156,7 +156,6 @@ impl World {
             disk: RefCell::default(),
             workflow: RefCell::default(),
             records: RefCell::default(),
-            versions: RefCell::default(),
             worlds: RefCell::default(),
             violation: RefCell::default(),
             over: Cell::new(false),
@@ -206,6 +205,7 @@ impl World {
             history: RefCell::default(),
             watcher: RefCell::default(),
             catalogs: RefCell::default(),
+            versions: RefCell::default(),
         });
         run.worlds.borrow_mut().push(world.clone());
         world.note("world", format_args!("{:?}", world.setup));

@@ -10,13 +10,13 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     ptr,
     sync::{
-        Mutex, MutexGuard, OnceLock, PoisonError,
+        Mutex, OnceLock,
         atomic::{AtomicPtr, AtomicU32, Ordering::*},
     },
 };
 
 use millpond::overlay::{self, Overlay};
-use millpond_log::{Pace, spawn, warn};
+use millpond_log::{Pace, lock, spawn, warn};
 use rustix::{
     fs::{Mode, OFlags},
     thread::futex,
@@ -71,11 +71,6 @@ pub fn leave() -> Result<()> {
 /// In a forked child, which has none of the threads.
 pub fn forget() {
     CREW.store(ptr::null_mut(), Release);
-}
-
-/// A panic under one of our locks has failed its call, and leaves nothing half done that others rely on.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// One process's agents. There are as many as threads have ever called at once. None is ever freed.

@@ -121,12 +121,12 @@ impl Description {
     }
 
     pub fn position(&self, file: &File) -> Result<u64> {
-        resolve(&mut agent::lock(&self.position), file)
+        resolve(&mut millpond_log::lock(&self.position), file)
     }
 
     pub fn seek(&self, offset: i64, whence: c_int) -> Outcome<i64> {
         self.with(|Held { file, .. }| {
-            let mut position = agent::lock(&self.position);
+            let mut position = millpond_log::lock(&self.position);
             let target = match whence {
                 libc::SEEK_SET => Some(offset),
                 libc::SEEK_CUR => offset.checked_add_unsigned(resolve(&mut position, file)?),
@@ -203,7 +203,7 @@ impl Description {
     }
 
     fn append(&self, file: &File, parts: &[IoSlice], moves: bool) -> Result<()> {
-        let mut position = agent::lock(&self.position);
+        let mut position = millpond_log::lock(&self.position);
         if !moves {
             resolve(&mut position, file)?;
         }
@@ -230,7 +230,7 @@ impl Description {
         if let Some(offset) = offset {
             return Ok((offset, None));
         }
-        let mut position = agent::lock(&self.position);
+        let mut position = millpond_log::lock(&self.position);
         Ok((resolve(&mut position, file)?, Some(position)))
     }
 

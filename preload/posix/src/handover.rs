@@ -128,7 +128,7 @@ fn replace(description: &Description) -> Result<()> {
         // move.
         drop((table, real));
         let held = slot.take().expect("it was there above");
-        let moved = fds.first().map_or(Ok(()), |&fd| agent::lock(&held.locks).move_to(fd));
+        let moved = fds.first().map_or(Ok(()), |&fd| millpond_log::lock(&held.locks).move_to(fd));
         held.close().and(moved)?;
         // A file that was removed while open has a name there until now, and `fstat` would count that.
         let name = config::get().and_then(|config| path.strip_prefix(&config.store).ok());

@@ -159,15 +159,16 @@ impl Locks {
 
 /// Makes a request. `None` if the file was handed over first.
 pub fn set(description: &Description, request: &Request) -> Outcome<c_int> {
-    description
-        .with(|Held { file, locks }| agent::run(|| agent::lock(locks).attempt(file, request))?.map(|()| 0))
+    description.with(|Held { file, locks }| {
+        agent::run(|| millpond_log::lock(locks).attempt(file, request))?.map(|()| 0)
+    })
 }
 
 /// What `F_GETLK` reports: a lock that stands in the way of this one.
 pub fn obstacle(description: &Description, request: &Request) -> Outcome<Option<libc::flock>> {
     description.with(|Held { file, locks }| {
         agent::run(|| {
-            let mut locks = agent::lock(locks);
+            let mut locks = millpond_log::lock(locks);
             let found = request.obstacle(locks.open(file)?)?;
             match &locks.drained {
                 Some(drained) if found.is_none() => request.obstacle(drained.as_raw_fd()),

@@ -136,7 +136,7 @@ pub fn on_file<T: Answer>(fd: c_int, work: impl FnOnce(&Description) -> Outcome<
 
 /// Its holder waits neither for an agent nor for a description.
 pub fn lock() -> MutexGuard<'static, Table> {
-    agent::lock(&TABLE)
+    millpond_log::lock(&TABLE)
 }
 
 pub struct Table {

@@ -101,6 +101,22 @@ pub enum Sabotage {
     Receipts,
 }
 
+impl Sabotage {
+    pub const ALL: [Self; 11] = [
+        Self::RunFencing,
+        Self::RootFencing,
+        Self::Replicas,
+        Self::Retention,
+        Self::Removal,
+        Self::Preparation,
+        Self::Backups,
+        Self::Doubts,
+        Self::Lease,
+        Self::Validation,
+        Self::Receipts,
+    ];
+}
+
 #[derive(Debug)]
 pub enum Output {
     Send(ClientId, ToClient),

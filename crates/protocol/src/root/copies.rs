@@ -4,7 +4,7 @@
 //! where a record is with where it belongs. Its copies are made one after another, each from the last.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
     time::Duration,
 };
 
@@ -164,12 +164,8 @@ impl Root {
         drops.into_iter().for_each(|(keeper, (records, manifest))| {
             self.tell(keeper, ToKeeper::Drop { records, manifest })
         });
-        lot.askers.into_keys().for_each(|request| self.dismiss_asker(request));
-    }
-
-    fn dismiss_asker(&mut self, (client, id): (ClientId, u64)) {
-        self.lots.asked.remove(&(client, id));
-        self.reply(client, id, Ok(Answer::Done));
+        let askers: Vec<_> = self.lots.askers.extract_if(.., |_, (own, _)| own == tx).collect();
+        askers.into_iter().for_each(|((client, id), _)| self.reply(client, id, Ok(Answer::Done)));
     }
 
     /// Whether no step will read it: its client left without voting, or it repeats another rank's array.
@@ -297,11 +293,11 @@ impl Root {
 
     fn answer_asker(&mut self, tx: &TxKey, record: RecordId) {
         let Some((id, _)) = self.spot(tx, record).asker.take() else { return };
-        let (askers, key) = (&mut self.lots.lot(tx).askers, (record.client, id));
-        askers.entry(key).and_modify(|left| *left -= 1);
-        if askers.get(&key) == Some(&0) {
-            askers.remove(&key);
-            self.dismiss_asker(key);
+        let Entry::Occupied(mut asker) = self.lots.askers.entry((record.client, id)) else { return };
+        asker.get_mut().1 -= 1;
+        if asker.get().1 == 0 {
+            asker.remove();
+            self.reply(record.client, id, Ok(Answer::Done));
         }
     }
 

@@ -23,9 +23,9 @@ pub(super) struct Lots {
     /// What must be looked at now, and after `retry_at`. No record means all of the lot.
     pub due: BTreeSet<(TxKey, Option<RecordId>)>,
     pub later: BTreeSet<(TxKey, Option<RecordId>)>,
-    /// The lot of each request in some lot's `askers`. It may be decided: a client can offer records again until it
-    /// hears of that.
-    pub asked: BTreeMap<(ClientId, u64), TxKey>,
+    /// Requests that wait for records to have their copies, each with its lot and how many still lack them. The lot
+    /// may be decided: a client can offer records again until it hears of that.
+    pub askers: BTreeMap<(ClientId, u64), (TxKey, usize)>,
     pub retry_at: Duration,
     pub calm_at: Duration,
 }
@@ -40,8 +40,6 @@ pub(super) struct Lot {
     /// Who has been sent another edition of it, and who has one.
     pub sent: BTreeSet<BufferId>,
     pub strays: BTreeMap<BufferId, Arc<Manifest>>,
-    /// Requests that wait for records to have their copies, each with how many still lack them.
-    pub askers: BTreeMap<(ClientId, u64), usize>,
     /// Who is reading its copies through.
     pub checking: BTreeSet<BufferId>,
     /// The last damage that was found, and why the last copy could not be made.
@@ -145,8 +143,7 @@ impl Lots {
 
     /// A client waits for a record's copies. `offered` if it can send the record.
     pub fn ask(&mut self, item: Item, id: u64, offered: bool) {
-        *self.lot(&item.tx).askers.entry((item.id.client, id)).or_default() += 1;
-        self.asked.insert((item.id.client, id), item.tx.clone());
+        self.askers.entry((item.id.client, id)).or_insert_with(|| (item.tx.clone(), 0)).1 += 1;
         let spot = self.spot(item);
         spot.asker = Some((id, offered));
         // Word to send it may have been lost with the client's last connection.
@@ -193,9 +190,8 @@ impl Lots {
 
     /// Its requests will come again, or never.
     pub fn forget_asker(&mut self, client: ClientId) {
-        for (request, tx) in self.asked.extract_if((client, 0)..=(client, u64::MAX), |_, _| true) {
+        for (_, (tx, _)) in self.askers.extract_if((client, 0)..=(client, u64::MAX), |_, _| true) {
             let lot = self.all.get_mut(&tx).expect("a lot that goes answers its askers");
-            lot.askers.remove(&request);
             let own = RecordId { client, number: 0 }..=RecordId { client, number: u64::MAX };
             lot.records.range_mut(own).for_each(|(_, spot)| spot.asker = None);
         }
@@ -220,6 +216,6 @@ mod tests {
         lots.due.clear();
         lots.forget_asker(gone.client);
         assert_eq!([gone, other].map(|id| lots.all[&tx].records[&id].has_source()), [false, true]);
-        assert!(lots.asked.keys().eq(lots.all[&tx].askers.keys()));
+        assert!(lots.askers.keys().eq([&(other.client, 7)]));
     }
 }

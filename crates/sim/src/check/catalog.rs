@@ -72,8 +72,8 @@ impl World {
     /// A buffer is gone, or counts no more.
     pub(crate) fn watch_loss_of(&self, buffer: BufferId) {
         self.strike_tables(buffer, None);
-        self.versions.borrow_mut().struck.extend((self.store == 0).then_some(buffer));
-        let has_files = self.store == 0 && self.versions.borrow().copies_min.is_some();
+        self.versions.borrow_mut().struck.insert(buffer);
+        let has_files = self.versions.borrow().copies_min.is_some();
         let has_lost_files = has_files && self.may_have_lost_files();
         let (watcher, mut history) = (self.watcher.borrow(), self.history());
         history.has_struck_others |= has_lost_files;
@@ -122,10 +122,7 @@ impl World {
         let logs = self.machines.iter().filter_map(|machine| machine.log());
         // A new cluster goes on without the buffers of the last.
         let is_left_out = |other: &Rc<Log>| {
-            is_new
-                && self.store == 0
-                && other.id != log.id
-                && other.shadow.borrow().cluster().is_some_and(|own| own != cluster)
+            is_new && other.id != log.id && other.shadow.borrow().cluster().is_some_and(|own| own != cluster)
         };
         self.versions.borrow_mut().struck.extend(logs.clone().filter(is_left_out).map(|log| log.id));
         logs.filter(|log| view.retiring().any(|own| own == log.id)).for_each(|log| log.was_leaving.set(true));

@@ -79,7 +79,7 @@ impl World {
 
     /// The journal has a new record, so the one before has been carried out.
     pub(crate) fn watch_versions(&self) -> Checked {
-        if self.versions.borrow().whole.is_none() || self.store > 0 {
+        if self.versions.borrow().whole.is_none() {
             return Ok(());
         }
         let tree = tree_in(&self.disk.borrow(), self.root(), "f");

@@ -8,7 +8,7 @@ use millpond_protocol::{
     message::{Answer, Following, Request, Role},
 };
 
-use super::{Stream, THINK_TIME_MAX, reader};
+use super::{Stream, THINK_TIME_MAX, Team, reader};
 use crate::{
     FAILURE_TIMEOUT, Probe, Process, World,
     check::{Invariant, Trail},
@@ -34,20 +34,15 @@ enum Next {
     End,
 }
 
-/// It ends once no job is `working`.
-pub(super) fn launch(
-    world: &Rc<World>,
-    position: u32,
-    stream: Stream,
-    working: Rc<Cell<usize>>,
-) -> Rc<Process> {
+/// It ends with the `jobs`.
+pub(super) fn launch(world: &Rc<World>, position: u32, stream: Stream, jobs: Rc<Team>) -> Rc<Process> {
     let process = world.process(format!("follower{position}"));
     let own = process.clone();
     world.launch(&process, async move {
         let (world, rng) = (&own.world, &own.world.rng);
         let Ok(client) = Client::open(&own, None).await else { return };
         let (name, skip, had) = (rng.one_in(2).then(|| own.name.clone()), rng.one_in(4), Cell::default());
-        while working.get() > 0 {
+        while jobs.is_working() {
             let (id, stream, cursor) =
                 (world.id(), stream.name.clone(), Cursor { skip, ..Cursor::default() });
             let trail = Trail {
@@ -60,7 +55,7 @@ pub(super) fn launch(
             let following = Following { id, stream, name: name.clone(), cursor, fresh: true };
             let follower =
                 Follower { client: &client, following, trail, registered: None, had: &had, left_word: false };
-            follower.run(rng.pick(&[2, 100, 100]), &working).await;
+            follower.run(rng.pick(&[2, 100, 100]), &jobs).await;
             world.sleep(3 * POLL_PERIOD + rng.delay(FAILURE_TIMEOUT)).await;
         }
         reader::leave(&client).await;
@@ -69,12 +64,12 @@ pub(super) fn launch(
 }
 
 impl Follower<'_> {
-    async fn run(mut self, mut steps_left: u64, working: &Cell<usize>) {
+    async fn run(mut self, mut steps_left: u64, jobs: &Team) {
         let (client, world) = (self.client, self.client.world());
         let pace = world.rng.delay(2 * THINK_TIME_MAX);
         while steps_left > 0 {
             let live = client.attach(Role::Reader).await.is_ok();
-            match if live { self.ask(working).await } else { self.look().await } {
+            match if live { self.ask(jobs).await } else { self.look().await } {
                 Next::Step(step) => {
                     let checked = self.trail.got(&world.history(), &step.key);
                     world.check(checked);
@@ -84,7 +79,7 @@ impl Follower<'_> {
                     step.close();
                     steps_left -= 1;
                 }
-                Next::Later if working.get() > 0 => world.sleep(POLL_PERIOD).await,
+                Next::Later if jobs.is_working() => world.sleep(POLL_PERIOD).await,
                 Next::Later | Next::End => break,
             }
         }
@@ -118,7 +113,7 @@ impl Follower<'_> {
         self.move_to(cursor);
     }
 
-    async fn ask(&mut self, working: &Cell<usize>) -> Next {
+    async fn ask(&mut self, jobs: &Team) -> Next {
         let (client, world) = (self.client, self.client.world());
         if self.registered.is_none_or(|(tenure, _)| tenure != client.tenure.get()) {
             match client.call(Request::Follow(self.following.clone())).await {
@@ -146,7 +141,7 @@ impl Follower<'_> {
         let request = Request::Next { following: self.following.clone(), until_finish: false };
         let (ticket, tenure) = (client.with(|session| session.call(request)), client.tenure.get());
         let answer = loop {
-            let idle = working.get() == 0;
+            let idle = !jobs.is_working();
             let polled =
                 |session: &mut millpond_protocol::session::Session| session.poll_answer(ticket).map(Ok);
             match client.wait_for("a step", 2 * FAILURE_TIMEOUT, polled).await {

@@ -13,10 +13,13 @@ mod resources;
 mod restarted;
 mod scribe;
 mod servers;
+mod team;
 mod together;
 mod value;
 
-use std::{cell::Cell, rc::Rc, time::Duration};
+use std::{rc::Rc, time::Duration};
+
+use team::Team;
 
 pub(crate) use job::Job;
 use millpond_model::{DrainMode, Error, Keep, StreamChange};
@@ -112,24 +115,20 @@ async fn run_jobs(world: &Rc<World>, jobs: Vec<Rc<Job>>) {
     let rng = &world.rng;
     let streams: Vec<_> = jobs.iter().flat_map(|job| job.streams.clone()).collect();
     world.weather.streams.replace(streams.clone());
-    let (working, mut readers) = (Rc::new(Cell::new(jobs.len())), Vec::new());
+    let (team, mut readers) = (Rc::new(Team::default()), Vec::new());
     for position in 0..rng.pick(&[0, 1, 2, 3]).min(world.at_most(1, 3) as u32) {
         readers.push(match rng.one_in(2) {
-            true => reader::launch(world, position, streams.clone(), working.clone()),
-            false => follower::launch(world, position, rng.pick(&streams), working.clone()),
+            true => reader::launch(world, position, streams.clone(), team.clone()),
+            false => follower::launch(world, position, rng.pick(&streams), team.clone()),
         });
     }
     if rng.one_in(4) {
         readers.extend(resources::launch_services(world));
     }
     for job in jobs {
-        let working = working.clone();
-        world.spawn(None, async move {
-            job.work().await;
-            working.set(working.get() - 1);
-        });
+        team.spawn(world, async move { job.work().await });
     }
-    world.until(|| working.get() == 0 && readers.iter().all(|reader| reader.is_dead())).await;
+    world.until(|| !team.is_working() && readers.iter().all(|reader| reader.is_dead())).await;
 }
 
 /// How long a program computes between two calls, at most.

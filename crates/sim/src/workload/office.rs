@@ -132,25 +132,22 @@ impl Office {
     /// One shift.
     pub(super) async fn work(self: &Rc<Self>, time: Duration) {
         let world = &self.world;
-        let (end, working) = (world.now() + time, Rc::new(Cell::new(0)));
+        let (end, team) = (world.now() + time, super::Team::default());
         let count = world.rng.within(2..=world.at_most(2, 5)) as usize;
         for position in 0..count + if crate::has_local_readers(world.seed) { world.setup.nodes } else { 0 } {
             let duties = [Duty::Read, Duty::Write, Duty::Write, Duty::Transact, Duty::Transact, Duty::Group];
-            let (office, working, duty) = (
+            let (office, duty) = (
                 self.clone(),
-                working.clone(),
                 position.checked_sub(count).map_or_else(|| world.rng.pick(&duties), Duty::ReadLocally),
             );
-            working.update(|count| count + 1);
-            world.spawn(None, async move {
+            team.spawn(world, async move {
                 while office.world.now() < end {
                     office.employ(format!("t{position}"), duty, end).await;
                     office.world.rest(2 * FAILURE_TIMEOUT).await;
                 }
-                working.update(|count| count - 1);
             });
         }
-        world.until(|| working.get() == 0 && world.weather.has_cleared(world.now())).await;
+        world.until(|| !team.is_working() && world.weather.has_cleared(world.now())).await;
     }
 
     /// Runs a program once. True if it ended well.

@@ -75,12 +75,11 @@ pub(super) async fn run_pipeline(world: &Rc<World>, results: Rc<World>) {
     let (pipeline, names) =
         (Rc::new(Pipeline { world: world.clone(), results, raw }), &["x", "y"][..rng.pick(&[1, 1, 2])]);
     while !pipeline.enrol(names).await {}
-    let (producing, analysers) = (Rc::new(Cell::new(true)), Rc::new(Cell::new(0)));
+    let (producing, analysers) = (Rc::new(Cell::new(true)), super::Team::default());
     for position in 0..rng.within(1..=world.at_most(1, 3)) as usize {
-        let (pipeline, producing, analysers) = (pipeline.clone(), producing.clone(), analysers.clone());
+        let (pipeline, producing) = (pipeline.clone(), producing.clone());
         let (name, group) = (names[position % names.len()], rng.one_in(3).then(|| format!("team{position}")));
-        analysers.update(|count| count + 1);
-        world.spawn(None, async move {
+        analysers.spawn(world, async move {
             while producing.get() {
                 pipeline.analyse(name, group.clone(), false).await;
                 pipeline
@@ -88,12 +87,11 @@ pub(super) async fn run_pipeline(world: &Rc<World>, results: Rc<World>) {
                     .sleep(FAILURE_TIMEOUT / 2 + pipeline.world.rng.delay(2 * FAILURE_TIMEOUT))
                     .await;
             }
-            analysers.update(|count| count - 1);
         });
     }
     Rc::new(Job::draw(world, "a", vec![pipeline.raw.clone()])).work().await;
     producing.set(false);
-    world.until(|| analysers.get() == 0 && world.weather.has_cleared(world.now())).await;
+    world.until(|| !analysers.is_working() && world.weather.has_cleared(world.now())).await;
     for name in names {
         while !pipeline.analyse(name, None, true).await {}
     }

@@ -1,8 +1,8 @@
 //! A process that opens steps, holds them for a while and reads them slowly.
 
-use std::{cell::Cell, rc::Rc, time::Duration};
+use std::{rc::Rc, time::Duration};
 
-use super::Stream;
+use super::{Stream, Team};
 use crate::{
     Process, World,
     check::Invariant,
@@ -11,13 +11,8 @@ use crate::{
 
 const HOLD_TIME_MAX: Duration = Duration::from_millis(600);
 
-/// It ends once no job is `working`.
-pub(super) fn launch(
-    world: &Rc<World>,
-    position: u32,
-    streams: Vec<Stream>,
-    working: Rc<Cell<usize>>,
-) -> Rc<Process> {
+/// It ends with the `jobs`.
+pub(super) fn launch(world: &Rc<World>, position: u32, streams: Vec<Stream>, jobs: Rc<Team>) -> Rc<Process> {
     let process = world.process(format!("reader{position}"));
     let own = process.clone();
     world.launch(&process, async move {
@@ -26,7 +21,7 @@ pub(super) fn launch(
         // As from another node.
         let remote = rng.one_in(4);
         let mut held = Vec::new();
-        while working.get() > 0 {
+        while jobs.is_working() {
             world.sleep(HOLD_TIME_MAX / 8 + rng.delay(HOLD_TIME_MAX)).await;
             let (name, number) = (rng.pick(&streams).name, rng.one_in(3).then(|| rng.within(0..=8)));
             let opened = if remote {

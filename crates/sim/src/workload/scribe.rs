@@ -48,10 +48,10 @@ pub(super) async fn run_scribes(world: &Rc<World>) -> Vec<Rc<Scribe>> {
         caller: Cell::new(None),
     };
     let scribes: Vec<_> = (0..world.rng.within(1..=world.at_most(1, 3))).map(draw).map(Rc::new).collect();
-    let working = Rc::new(Cell::new(scribes.len()));
+    let team = super::Team::default();
     for scribe in &scribes {
-        let (scribe, working) = (scribe.clone(), working.clone());
-        world.spawn(None, async move {
+        let scribe = scribe.clone();
+        team.spawn(world, async move {
             let world = &scribe.world;
             while world.now() < Duration::from_secs(4) {
                 scribe.run(world.rng.within(2..=world.at_most(6, 12))).await;
@@ -59,10 +59,9 @@ pub(super) async fn run_scribes(world: &Rc<World>) -> Vec<Rc<Scribe>> {
             }
             world.until(|| world.weather.has_cleared(world.now())).await;
             while !scribe.run(2).await {}
-            working.update(|count| count - 1);
         });
     }
-    world.until(|| working.get() == 0).await;
+    world.until(|| !team.is_working()).await;
     scribes
 }
 

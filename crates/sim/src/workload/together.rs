@@ -3,7 +3,7 @@
 use std::{cell::Cell, rc::Rc, time::Duration};
 
 use super::{
-    draw_jobs,
+    Team, draw_jobs,
     office::Office,
     pipeline::run_pipeline,
     restarted::{draw_streams, run_restarted},
@@ -18,31 +18,27 @@ pub(crate) async fn drive_together(world: &Rc<World>) {
         faults::unleash_on_tables(&own);
         own.start_up().await;
     }
-    let (working, scribes) = (Rc::new(Cell::new(0)), Rc::new(Cell::new(Vec::new())));
+    let (team, scribes) = (Team::default(), Rc::new(Cell::new(Vec::new())));
     let (own_office, own_scribes) = (office.clone(), scribes.clone());
     let results = world.all().pop().expect("there is a store");
-    begin(world, &working, async move |world| run_jobs(world, draw_jobs(world, &["b"])).await);
-    begin(world, &working, async move |world| run_pipeline(world, results).await);
-    begin(world, &working, async move |_| own_office.work(Duration::from_secs(3)).await);
-    begin(world, &working, async move |world| own_scribes.set(run_scribes(world).await));
+    begin(world, &team, async move |world| run_jobs(world, draw_jobs(world, &["b"])).await);
+    begin(world, &team, async move |world| run_pipeline(world, results).await);
+    begin(world, &team, async move |_| own_office.work(Duration::from_secs(3)).await);
+    begin(world, &team, async move |world| own_scribes.set(run_scribes(world).await));
     // Only dedicated servers start ranks again.
     if world.setup.dedicated {
         if world.rng.one_in(2) {
             faults::unleash_on_ranks(world);
         }
-        begin(world, &working, async move |world| run_restarted(world, draw_streams(world)).await);
+        begin(world, &team, async move |world| run_restarted(world, draw_streams(world)).await);
     }
-    world.until(|| working.get() == 0).await;
+    world.until(|| !team.is_working()).await;
     office.close().await;
     world.check(world.check_joint_bonds().and_then(|()| world.check_workflow()));
     scribes.take().iter().for_each(|scribe| scribe.check_directory());
 }
 
-fn begin(world: &Rc<World>, working: &Rc<Cell<u32>>, workload: impl AsyncFnOnce(&Rc<World>) + 'static) {
-    let (own, working) = (world.clone(), working.clone());
-    working.update(|count| count + 1);
-    world.spawn(None, async move {
-        workload(&own).await;
-        working.update(|count| count - 1);
-    });
+fn begin(world: &Rc<World>, team: &Team, workload: impl AsyncFnOnce(&Rc<World>) + 'static) {
+    let own = world.clone();
+    team.spawn(world, async move { workload(&own).await });
 }
