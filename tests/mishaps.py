@@ -62,6 +62,13 @@ def resumed(path="out", **settings):
         return step and checked(step)
 
 
+def damage(folder, array):
+    """Spoil the copy of an array in a server's pool."""
+    with Path(folder, "pool").open("r+b") as file:
+        file.seek(file.read().index(array.tobytes()) + 100)
+        file.write(b"damage")
+
+
 def status(path="out"):
     return json.loads(cli("status", path, "--json").stdout)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import millpond
-from mishaps import MIB, checked, commit, content, status, together, whole_steps
+from mishaps import MIB, checked, commit, content, damage, status, together, whole_steps
 from support import cli, drained_steps, wait_for
 
 pytest_plugins = ["puppets", "clusters"]
@@ -53,13 +53,22 @@ def test_placement(cluster, placement, holders):
     assert whole_steps() == list(range(40))
 
 
+@pytest.mark.parametrize("root_leaves", [False, True])
+def test_a_server_that_leaves_first_mends_the_copy_that_stays(cluster, root_leaves):
+    (writer,) = cluster.start(2).writers([0], LAZY)
+    writer("commit(s, 0); store.close()")
+    leaver = cluster.root() if root_leaves else 1 - cluster.root()
+    damage(cluster.folder(1 - leaver), content(0))
+    cluster.servers[leaver].popen.terminate()
+    cluster.servers[leaver].finish()
+    assert (drained_steps("out", "s"), whole_steps()) == ([], [0])
+
+
 def test_a_bad_copy_is_repaired_from_a_good_one(cluster):
     (writer,) = cluster.start(3).writers([0], LAZY)
     writer("commit(s, 0); store.close()")
-    good, pool = content(0).tobytes(), cluster.folder(0) / "pool"
-    with pool.open("r+b") as file:
-        file.seek(file.read().index(good) + 100)
-        file.write(b"damage")
+    good = content(0).tobytes()
+    damage(cluster.folder(0), content(0))
     with millpond.open("out", mode="r", node="n0") as store:
         assert checked(store.stream("s")[0]) == 0
     wait_for(

@@ -29,6 +29,7 @@ class Work:
     steps_read: int = 1
     # If given, each batch of so many steps is drained before the next, and reads come from the directory.
     batch: int = 0
+    transport: str = "auto"
 
 
 def total(gauge: Callable[[Process], float], processes: Sequence[Process]) -> float:
@@ -70,7 +71,7 @@ def exercise(work: Work, cluster: Cluster, ranks: Ranks, costs: Costs) -> None:
 
 def costs_of(plan: Plan, work: Work) -> Costs:
     costs: Costs = defaultdict(float)
-    with new_cluster(plan, work.servers, spill=0) as cluster:
+    with new_cluster(plan, work.servers, spill=0, transport=work.transport) as cluster:
         shape = [work.clients_each, work.processes * work.clients_each, work.variables]
         commands = [
             [plan.programs / "scale", cluster.directory, at * work.clients_each, *shape]
@@ -112,12 +113,17 @@ def growth(noun: str, count: int, work_of: Callable[[int], Work], plan: Plan) ->
         yield row.beside(f"that of {count:,}", median(few)).ratio_at_most(TARGET)
 
 
+def crowd(transport: str, ranks: int) -> Work:
+    return Work(processes=ranks // 100, clients_each=100, steps=5, transport=transport)
+
+
 def prepare(_plan: Plan) -> None:
     allow_many_files()
 
 
 SECTIONS = {
-    "ranks": partial(growth, "ranks", 200, lambda n: Work(processes=n // 100, clients_each=100, steps=5)),
+    "ranks": partial(growth, "ranks", 200, partial(crowd, "tcp")),
+    "neighbours": partial(growth, "ranks on one node", 200, partial(crowd, "auto")),
     "variables": partial(growth, "variables", 2000, lambda n: Work(variables=n, steps=2)),
     "steps": partial(growth, "kept steps", 1000, lambda n: Work(steps=n, steps_read=n, batch=1000)),
     # A lazy stream drains by itself from 4,096 steps.

@@ -176,24 +176,8 @@ pub fn share(step: &Step, variable: &Variable, store: &Store) -> Result<Range<u6
     let Some(&rows) = variable.shape().first() else {
         bail!(Invalid, "{:?} is stored as a scalar, which has no rows to share", variable.name());
     };
-    let own = (step.ranks() == store.size()).then(|| own_rows(variable, store.rank())).flatten();
+    let own =
+        (step.ranks() == store.size()).then(|| variable.rows_of_rank(store.rank())).transpose()?.flatten();
     let cut = |rank: u32| (u128::from(rows) * u128::from(rank) / u128::from(store.size())) as u64;
     Ok(own.unwrap_or_else(|| cut(store.rank())..cut(store.rank() + 1)))
-}
-
-/// What `rank` appended, or `None` if the blocks are not whole rows in rank order, as other puts can be.
-fn own_rows(variable: &Variable, rank: u32) -> Option<Range<u64>> {
-    let (mut own, mut end) = (0..0, 0);
-    for block in variable.blocks().iter().filter(|block| block.region.elements() > 0) {
-        if block.region.start[0] != end || block.region.count[1..] != variable.shape()[1..] {
-            return None;
-        }
-        end = block.region.end(0);
-        if block.rank < rank {
-            own = end..end;
-        } else if block.rank == rank {
-            own.end = end;
-        }
-    }
-    (end == variable.shape()[0]).then_some(own)
 }

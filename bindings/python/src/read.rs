@@ -92,12 +92,15 @@ impl Variable {
         self.0.dims().into()
     }
 
-    fn blocks(&self) -> Vec<(u32, Corners)> {
-        self.0.blocks().iter().map(|block| (block.rank, corners(&block.region))).collect()
+    fn blocks(&self, py: Python<'_>) -> PyResult<Vec<(u32, Corners)>> {
+        Ok(blocking(py, || self.0.blocks())?
+            .iter()
+            .map(|block| (block.rank, corners(&block.region)))
+            .collect())
     }
 
-    fn region_of_rank(&self, rank: u32) -> PyResult<Corners> {
-        self.0.region_of_rank(rank).map(|region| corners(&region)).map_err(exception)
+    fn region_of_rank(&self, py: Python<'_>, rank: u32) -> PyResult<Corners> {
+        blocking(py, || self.0.region_of_rank(rank)).map(|region| corners(&region))
     }
 
     fn read(&self, out: &Bound<'_, PyAny>, dtype: &str, start: Vec<u64>) -> PyResult<()> {

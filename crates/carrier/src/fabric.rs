@@ -3,6 +3,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    io::{Read, Write},
     sync::{Mutex, MutexGuard, OnceLock, PoisonError},
     time::{Duration, Instant},
 };
@@ -17,13 +18,15 @@ use crate::{MESSAGE_BYTES_MAX, Medium, Plan};
 
 /// A flow's secret token, and the offset.
 const HEADER_BYTES: usize = 16;
-/// Providers send up to this without waiting for the receiver.
-const SLOTS: Slots = Slots { count: 128, bytes: MESSAGE_BYTES_MAX };
+const SLOTS: Slots = Slots { count: 64, bytes: MESSAGE_BYTES_MAX };
+pub(crate) const PIECE_BYTES_MAX: usize = MESSAGE_BYTES_MAX - HEADER_BYTES;
 /// How far a sender may be ahead of what its receiver has read, and the steps in which it hears of that.
-const WINDOW_BYTES: u64 = 512 << 10;
+const WINDOW_BYTES: u64 = 2 << 20;
 const CREDIT_BYTES: u64 = WINDOW_BYTES / 4;
 /// So that no one receiver takes all slots.
 const FLOW_SLOTS: usize = SLOTS.count / 4;
+/// About what a receiver takes to earn a credit.
+const EAGER_PATIENCE: Duration = Duration::from_micros(300);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FabricUse {
@@ -50,9 +53,12 @@ struct Arrived {
 }
 
 impl Arrived {
-    fn take(&mut self, offset: u64, bytes: &[u8]) {
+    /// What comes next goes straight to `out`, as far as that has room.
+    fn take(&mut self, offset: u64, bytes: &[u8], out: &mut &mut [u8]) {
         if offset == self.end {
-            self.bytes.extend(bytes);
+            let direct =
+                if self.bytes.is_empty() { out.write(bytes).expect("memory can be written") } else { 0 };
+            self.bytes.extend(&bytes[direct..]);
             self.end += bytes.len() as u64;
         } else if (self.end..self.end + WINDOW_BYTES).contains(&offset) {
             self.early.insert(offset, bytes.to_vec());
@@ -82,11 +88,18 @@ impl Endpoint {
     }
 
     fn advance(&mut self) {
+        self.advance_for(0, &mut &mut [][..]);
+    }
+
+    fn advance_for(&mut self, reader: u64, out: &mut &mut [u8]) {
         let mut take = |delivery: Delivery| match delivery {
             Delivery::Message(message) => {
                 let Some((header, bytes)) = message.split_first_chunk::<HEADER_BYTES>() else { return };
                 let [token, offset] = [0, 1].map(|at| u64::from_le_bytes(header.as_chunks().0[at]));
-                self.inflows.entry(token).and_modify(|arrived| arrived.take(offset, bytes));
+                self.inflows.entry(token).and_modify(|arrived| match token == reader {
+                    true => arrived.take(offset, bytes, out),
+                    false => arrived.take(offset, bytes, &mut &mut [][..]),
+                });
             }
             Delivery::Failure(token) => {
                 self.outflows.entry(token as u64).and_modify(|failed| *failed = true);
@@ -214,8 +227,7 @@ impl Outflow {
         if !self.has_credit() && !self.take_credit(socket) {
             return Err(Errno::PIPE);
         }
-        let bytes =
-            &bytes[..bytes.len().min(SLOTS.bytes - HEADER_BYTES).min((self.allowed - self.sent) as usize)];
+        let bytes = &bytes[..bytes.len().min(PIECE_BYTES_MAX).min((self.allowed - self.sent) as usize)];
         let (mut endpoint, label) = (self.fabric.endpoint(), self.token as usize);
         let header = [self.token, self.sent].map(u64::to_le_bytes);
         let is_sent = !bytes.is_empty()
@@ -226,6 +238,19 @@ impl Outflow {
         self.sent += if is_sent { bytes.len() as u64 } else { 0 };
         self.refused_at = (self.sent == 0).then(|| self.refused_at.unwrap_or_else(Instant::now));
         if is_sent { Ok(bytes.len()) } else { Err(Errno::AGAIN) }
+    }
+
+    /// Writes for as long as the receiver keeps up, and adds that to `count`. True if it was all.
+    pub fn write_eagerly(&mut self, socket: &Connection, mut bytes: &[u8], count: &mut usize) -> bool {
+        let mut moved_at = Instant::now();
+        while !bytes.is_empty() {
+            match self.write(socket, bytes) {
+                Ok(sent) => (bytes, *count, moved_at) = (&bytes[sent..], *count + sent, Instant::now()),
+                Err(Errno::AGAIN) if moved_at.elapsed() < EAGER_PATIENCE => {}
+                Err(_) => return false,
+            }
+        }
+        true
     }
 }
 
@@ -243,16 +268,16 @@ pub struct Inflow {
 }
 
 impl Inflow {
-    pub fn read(&mut self, socket: &Connection, out: &mut [u8]) -> Result<usize, Errno> {
-        let mut endpoint = self.fabric.endpoint();
+    pub fn read(&mut self, socket: &Connection, mut out: &mut [u8]) -> Result<usize, Errno> {
+        let (mut endpoint, room) = (self.fabric.endpoint(), out.len());
         if endpoint.inflows[&self.token].bytes.is_empty() {
-            endpoint.advance();
+            endpoint.advance_for(self.token, &mut out);
         }
         if endpoint.is_broken {
             return Err(Errno::PIPE);
         }
         let arrived = &mut endpoint.inflows.get_mut(&self.token).expect("it lasts as long as this").bytes;
-        let read = std::io::Read::read(arrived, out).expect("memory can be read");
+        let read = room - out.len() + arrived.read(out).expect("memory can be read");
         drop(endpoint);
         self.read += read as u64;
         while self.read - self.credited >= CREDIT_BYTES {
@@ -276,13 +301,15 @@ mod tests {
 
     #[test]
     fn messages_are_put_in_order() {
-        let mut arrived = Arrived::default();
+        let (mut arrived, mut first) = (Arrived::default(), [0]);
+        let out = &mut &mut first[..];
         for (offset, bytes) in
             [(4, "ef"), (2, "cd"), (WINDOW_BYTES, "far"), (0, "ab"), (2, "again"), (7, "h")]
         {
-            arrived.take(offset, bytes.as_bytes());
+            arrived.take(offset, bytes.as_bytes(), out);
         }
-        assert_eq!(arrived.bytes, b"abcdef");
+        assert_eq!(&first, b"a");
+        assert_eq!(arrived.bytes, b"bcdef");
         assert_eq!(Vec::from_iter(arrived.early.into_keys()), [7]);
     }
 }

@@ -5,8 +5,8 @@ use std::io;
 use millpond_fabric::Messenger;
 pub use millpond_fabric::{Addressee, Delivery};
 
-/// The longest message.
-pub const MESSAGE_BYTES_MAX: usize = 16 << 10;
+/// The longest message. Each costs both ends system calls, so a long frame is several times slower in short ones.
+pub const MESSAGE_BYTES_MAX: usize = 128 << 10;
 
 /// Nothing blocks. Messages may overtake each other, and a peer's death may go unreported.
 pub trait Medium: Send {

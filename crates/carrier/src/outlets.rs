@@ -27,13 +27,13 @@ use rustix::{
 
 use crate::{
     Board, Frame, Frames, Reader, Site, Tape, Track, decode, encode,
-    fabric::{Fabric, Outflow},
+    fabric::{Fabric, Outflow, PIECE_BYTES_MAX},
     frame::HEADER_BYTES,
     inlets::{Greeting, Welcome},
     mapping::Mapping,
 };
 
-const STAGED_BYTES_MAX: usize = 128 << 10;
+const STAGED_BYTES_MAX: usize = PIECE_BYTES_MAX;
 const PATIENCE: Range<Duration> = Duration::from_millis(2)..Duration::from_millis(250);
 /// A provider of libfabric works only when it is called: so often while it has messages to send, and else.
 const FABRIC_PERIODS: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(20)];
@@ -89,11 +89,19 @@ impl Stream {
     }
 
     fn write_early(&mut self, frame: &Frame, data: &[u8]) {
-        if self.waits || !self.rest.0.is_empty() || self.flow.is_some() || frame.envelope.number < self.first
-        {
+        if self.waits || !self.rest.0.is_empty() || frame.envelope.number < self.first {
             return;
         }
         let header = frame.encode();
+        if let Some(flow) = &mut self.flow {
+            // The header takes a message of its own.
+            if data.len() >= PIECE_BYTES_MAX
+                && flow.write_eagerly(&self.socket, &header, &mut self.early_bytes)
+            {
+                flow.write_eagerly(&self.socket, data, &mut self.early_bytes);
+            }
+            return;
+        }
         let parts = &mut &mut [IoSlice::new(&header), IoSlice::new(data)][..];
         while !parts.is_empty()
             && let Ok(sent) = sendmsg(&self.socket, parts, &mut Default::default(), SendFlags::NOSIGNAL)

@@ -157,7 +157,7 @@ impl Inbox {
         let mut in_the_way = self.stream.steps()?;
         in_the_way.retain(|other| (number..=last).contains(other));
         for &other in &in_the_way {
-            let (_, meta) = copying::describe(&self.stream.step(other)?);
+            let (_, meta) = copying::describe(&self.stream.step(other)?)?;
             if meta.original.as_ref().is_none_or(|original| original.store != self.source) {
                 bail!(
                     Exists,

@@ -191,7 +191,7 @@ impl Sender<'_> {
                     if highest.replace(step.number()).is_none_or(|last| step.number() <= last) {
                         ascending = own.options()?.keep != Keep::All;
                     }
-                    let (serial, meta) = copying::describe(&step);
+                    let (serial, meta) = copying::describe(&step)?;
                     outbox.offer(stream, outgoing(&step)?);
                     let _ = call
                         .send(Call::Offer(stream, Offer { number: step.number(), serial, meta, ascending }));
@@ -241,7 +241,7 @@ impl Sender<'_> {
 }
 
 fn outgoing(step: &Step) -> Result<Outgoing> {
-    let (serial, meta) = copying::describe(step);
+    let (serial, meta) = copying::describe(step)?;
     let variables = step.keys().map(|name| step.variable(name)).collect::<Result<_>>()?;
     Ok(Outgoing { serial, bytes: meta.bytes(), cargo: Cargo::Step(variables, parts::cut(&meta)?) })
 }

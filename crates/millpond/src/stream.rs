@@ -189,7 +189,7 @@ impl Stream {
                             .map_or_else(|| steps.last_key_value(), |number| steps.get_key_value(&number))?;
                         Some(StepKey { stream, number, serial: entry.serial })
                     })?;
-                    (key.map(|key| Opened { key, manifest: None }), None)
+                    (key.map(Opened::stored), None)
                 }
             };
         opened.map(|opened| Step::open(access, opened, hold)).transpose()

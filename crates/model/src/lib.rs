@@ -30,5 +30,6 @@ pub use region::{DIMENSIONS_MAX, Dims, Region, Run, byte_count};
 pub use settings::{Listen, Placement, Settings, Transport};
 pub use step::{
     Attrs, BlockMeta, Missing, Original, RANKS_MAX, STEP_NUMBER_MAX, StepKey, StepMeta, VariableMeta,
+    blocks_of_rank,
 };
 pub use stream::{DrainMode, Keep, StreamChange, StreamOptions};

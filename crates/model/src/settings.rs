@@ -47,12 +47,13 @@ pub const KNOWN: [(&str, &str); 18] = [
 ];
 
 /// Variables that Millpond sets for a program, and that are no settings.
-const OUTPUT_VARIABLES: [&str; 15] = [
+const OUTPUT_VARIABLES: [&str; 16] = [
     "MILLPOND_ATTEMPT",
     "MILLPOND_HOSTS",
     "MILLPOND_HOSTFILE",
     "MILLPOND_STOP_FILE",
     "MILLPOND_REPLAY",
+    "MILLPOND_REPLAY_JOB",
     "MILLPOND_REPLAY_LAUNCH",
     "MILLPOND_REPLAY_LIFE",
     "MILLPOND_REPLAY_RANK",

@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, ops::Range};
 
 use serde::{Deserialize, Serialize};
 
@@ -82,6 +82,12 @@ pub struct BlockMeta {
     pub region: Region,
 }
 
+/// The positions of one rank's among blocks in rank order.
+pub fn blocks_of_rank(blocks: &[BlockMeta], rank: u32) -> Range<usize> {
+    let first = blocks.partition_point(|block| block.rank < rank);
+    first..first + blocks[first..].partition_point(|block| block.rank == rank)
+}
+
 impl StepMeta {
     /// The position of a variable in `variables`.
     pub fn find(&self, name: &str) -> Option<usize> {
@@ -128,11 +134,32 @@ impl StepMeta {
         self.original.as_ref().map_or(&self.variables[variable].blocks, |original| &original.blocks[variable])
     }
 
+    /// Whether a variable's blocks are whole rows, and follow each other in rank order, as appended ones do.
+    pub fn is_stacked(&self, variable: usize) -> bool {
+        let Some((&rows, row)) = self.variables[variable].shape.split_first() else { return false };
+        let mut filled = self.written_blocks(variable).iter().filter(|block| block.region.elements() > 0);
+        let follows = |end, BlockMeta { region, .. }: &BlockMeta| {
+            (region.start[0] == end && region.count[1..] == *row).then(|| region.end(0))
+        };
+        filled.try_fold(0, follows) == Some(rows)
+    }
+
+    /// Of a variable that is stacked.
+    pub fn rows_of_rank(&self, variable: usize, rank: u32) -> Range<u64> {
+        let blocks = self.written_blocks(variable);
+        let end_before = |position: usize| {
+            let last = blocks[..position].iter().rfind(|block| block.region.elements() > 0);
+            last.map_or(0, |block| block.region.end(0))
+        };
+        let own = blocks_of_rank(blocks, rank);
+        end_before(own.start)..end_before(own.end)
+    }
+
     /// The box that `rank` wrote: no rows if it wrote nothing, an error if its blocks make no one box.
     pub fn region_of_rank(&self, variable: usize, rank: u32) -> Result<Region> {
         let (VariableMeta { name, shape, .. }, blocks) =
             (&self.variables[variable], self.written_blocks(variable));
-        let own = blocks.iter().filter(|block| block.rank == rank).map(|block| &block.region);
+        let own = blocks[blocks_of_rank(blocks, rank)].iter().map(|block| &block.region);
         let filled = own.clone().filter(|region| region.elements() > 0);
         let Some(hull) = filled.clone().cloned().reduce(|hull, region| hull.hull(&region)) else {
             if let Some(empty) = own.clone().next() {

@@ -109,6 +109,7 @@ pub fn assemble(parts: &[Part], digests: &Digests, ranks: u32, missing: Missing)
         records,
         pieces,
         lives: 0,
+        survey: Default::default(),
     })
 }
 

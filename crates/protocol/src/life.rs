@@ -11,6 +11,9 @@ use crate::{message::Opened, vote::Seq};
 /// The hidden stream of snapshots. Its steps have a variable for each rank, and are never listed or drained.
 pub const SNAPSHOTS: &str = "/snapshots";
 
+/// How `millpond run` tells its ranks their [`Life::job`].
+pub const JOB_VARIABLE: &str = "MILLPOND_REPLAY_JOB";
+
 pub fn snapshot_of(rank: u32) -> String {
     rank.to_string()
 }
@@ -19,6 +22,8 @@ pub fn snapshot_of(rank: u32) -> String {
 pub struct Life {
     /// Random, and the same in every life.
     pub lineage: u64,
+    /// The `millpond run` that starts it again. Several may use one store.
+    pub job: u64,
     /// From 1.
     pub number: u32,
     /// Some life has been admitted. If the catalog does not know the lineage, it is therefore over.

@@ -18,7 +18,7 @@ use crate::{
     file::{FileAnswer, FileRequest, PATCHES},
     journal::{Card, Cursor, Flow, StepEntry, StreamState},
     life::{Life, SNAPSHOTS, Saved},
-    manifest::Manifest,
+    manifest::{Manifest, Outline, Wanted},
     node::Located,
     peer::Peer,
     ruling::{Question, Ruling},
@@ -282,6 +282,11 @@ pub enum Request {
     },
     /// → `Step`, held under this request's id, whether or not it is still listed.
     Reopen(StepKey),
+    /// → `Step`, with that much of the manifest of a step that was opened in outline.
+    Excerpt {
+        step: StepKey,
+        wanted: Wanted,
+    },
 
     /// → `Listing`.
     List {
@@ -347,7 +352,8 @@ pub enum Request {
     Close {
         clean: bool,
     },
-    Attempt(Attempt),
+    /// With the [`Life::job`] of its ranks, if they have one.
+    Attempt(Attempt, Option<u64>),
     /// Drains and stops every server that is not embedded. It is answered when the home has stopped.
     Stop,
 }
@@ -503,6 +509,14 @@ pub struct Opened {
     pub key: StepKey,
     /// `None` if the step is only in the directory.
     pub manifest: Option<Arc<Manifest>>,
+    /// If that lacks other ranks' blocks.
+    pub outline: Option<Box<Outline>>,
+}
+
+impl Opened {
+    pub fn stored(key: StepKey) -> Self {
+        Self { key, manifest: None, outline: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -229,6 +229,7 @@ fn prepare(
             copies,
             placement,
             fan_in: settings.fan_in(),
+            outline_above_ranks: 16,
             timeout,
             failure_timeout,
         },

@@ -362,7 +362,12 @@ impl World {
             let Extent { offset, len } = self.rng.pick(&extents);
             log.pool.borrow_mut().at(Extent { offset: offset + self.rng.within(0..=len - 1), len: 1 })[0] ^=
                 4;
-            self.history().commits.get_mut(&step.serial).expect("it was committed").strike(log.id);
+            // A server that is leaving may have had the copies that stay read through already.
+            let leaving =
+                self.machines.iter().filter_map(|own| own.log()).filter(|own| own.was_leaving.get());
+            for struck in leaving.map(|own| own.id).chain([log.id]) {
+                self.history().commits.get_mut(&step.serial).expect("it was committed").strike(struck);
+            }
             self.note("fault", format_args!("{step} is damaged in {:?}", log.id));
         }
         !extents.is_empty()

@@ -200,6 +200,7 @@ impl Machine {
             copies: Some(copies),
             placement: None,
             fan_in,
+            outline_above_ranks: 16,
             timeout: PATIENCE,
             failure_timeout: PATIENCE,
         };

@@ -96,10 +96,14 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
     let seeds = [
         (689, "the only server that is left has been retired"),
         (924, "a client dies while it offers records of a step that has committed"),
+        (2157, "a step that keep would displace has lost its result"),
         (2108, "new servers admit a rank without its group"),
         (3329, "the last embedded server stops under clients of other nodes"),
         (10364, "a lost step of a lazy stream is claimed again and again"),
         (21145, "a server that has committed its own death recovers with all the others there"),
+        (50116, "a server leaves, and the copy that stays has rotted"),
+        (50140, "another run begins while a rank is between two servers"),
+        (52075, "a rename rests on a look from before the last drain of servers that are lost"),
     ];
     for (offset, story) in seeds {
         let seed = TOGETHER + offset;

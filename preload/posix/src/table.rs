@@ -13,7 +13,7 @@ use std::{
 };
 
 use crate::{
-    agent, config,
+    config,
     description::Description,
     hook::{self, Answer, Outcome},
     listing::Listing,

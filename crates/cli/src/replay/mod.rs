@@ -42,6 +42,8 @@ const FAILED_LOOKS_MAX: u32 = 50;
 #[derive(Clone)]
 pub struct Logging {
     job: Job,
+    /// Tells its ranks from those of other runs on the store.
+    pub id: u64,
     supervisor: Vec<OsString>,
     /// Else the command is a script, which goes on when its launcher has ended, so the ranks must not.
     is_launcher: bool,
@@ -71,8 +73,11 @@ impl Logging {
         if replay.mpi_transport {
             variables.extend(UNFINALIZED.map(|name| (name.into(), "1".into())));
         }
+        let id = millpond_log::random_id();
+        variables.insert(admin::JOB_VARIABLE.into(), id.to_string().into());
         Ok(Self {
             job,
+            id,
             supervisor: supervisor(this_command),
             is_launcher: layer::is_launcher(command[0].as_ref()),
         })

@@ -187,7 +187,12 @@ impl Job<'_> {
 
     /// Tells followers whether dead writers will be back. The program runs whether or not they hear it.
     fn announce(&self, attempt: Attempt) {
-        let _ = admin::attempt(&self.store.dir, self.store.settings(), attempt);
+        let _ = admin::attempt(
+            &self.store.dir,
+            self.store.settings(),
+            attempt,
+            self.logging.as_ref().map(|own| own.id),
+        );
     }
 
     fn environment(&self) -> Result<Variables> {

@@ -20,8 +20,8 @@ pub fn failure_timeout(store: &Store) -> Duration {
     store.access.host.site.settings.failure_timeout()
 }
 
-pub fn describe(step: &Step) -> (Serial, Arc<StepMeta>) {
-    (step.key().serial, step.meta().clone())
+pub fn describe(step: &Step) -> Result<(Serial, Arc<StepMeta>)> {
+    Ok((step.key().serial, step.meta()?.clone()))
 }
 
 pub fn flow(stream: &Stream) -> Result<Flow> {

@@ -22,6 +22,7 @@ use millpond_protocol::{
 };
 pub use millpond_protocol::{
     journal::Flow,
+    life::JOB_VARIABLE,
     message::{Attempt, ServerStatus, StepListing, StreamListing},
     status::{Counters, Totals},
 };
@@ -209,9 +210,9 @@ pub fn drain(path: &Path, settings: &Settings) -> Result<()> {
     store.close()
 }
 
-/// Tells the server where `millpond run` stands. It does nothing if none runs.
-pub fn attempt(path: &Path, settings: &Settings, attempt: Attempt) -> Result<()> {
-    existing(path, settings, true)?.access.client()?.request(Request::Attempt(attempt)).map(drop)
+/// Tells the server where `millpond run` stands, and which [`JOB_VARIABLE`] its ranks have. It does nothing if none runs.
+pub fn attempt(path: &Path, settings: &Settings, attempt: Attempt, job: Option<u64>) -> Result<()> {
+    existing(path, settings, true)?.access.client()?.request(Request::Attempt(attempt, job)).map(drop)
 }
 
 /// Removes a step, a whole stream or a table. Returns the name if it was a table.

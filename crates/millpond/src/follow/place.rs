@@ -95,7 +95,7 @@ impl Place {
         }
         if let Some((serial, number)) = next {
             let key = StepKey { stream: name.clone(), number, serial };
-            return Ok(Found::Step(Opened { key, manifest: None }, None));
+            return Ok(Found::Step(Opened::stored(key), None));
         }
         let cut_short =
             state.flow == Flow::Open || (state.flow == Flow::Unwritten && self.was_live && marked);

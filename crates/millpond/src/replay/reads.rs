@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use millpond_log::ArrayViewMut;
-use millpond_model::{Error, Keep, Result, StepKey, StepMeta};
+use millpond_model::{Error, Keep, Result, StepKey};
 use millpond_protocol::{
     codec,
     journal::Cursor,
@@ -12,20 +12,20 @@ use millpond_protocol::{
 use serde::{Deserialize, Serialize};
 
 use super::Call;
-use crate::{Step, access::Access};
+use crate::{Step, access::Access, step::Description};
 
 /// A step as the log has it.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Sighted {
     key: StepKey,
-    meta: Arc<StepMeta>,
+    description: Description,
     logs_reads: bool,
 }
 
 impl Sighted {
     /// The catalog keeps it readable for later lives.
     pub(super) fn held(step: &Step) -> Self {
-        Self { key: step.key().clone(), meta: step.meta().clone(), logs_reads: false }
+        Self { key: step.key().clone(), description: step.description(), logs_reads: false }
     }
 
     pub(super) fn number(&self) -> u64 {
@@ -34,23 +34,26 @@ impl Sighted {
 }
 
 /// If it has gone, only its logged reads can be made.
-pub(super) fn reopen(access: &Arc<Access>, Sighted { key, meta, logs_reads }: Sighted) -> Step {
+pub(super) fn reopen(access: &Arc<Access>, Sighted { key, description, logs_reads }: Sighted) -> Step {
     let open = || match access.client()?.request(Request::Reopen(key.clone()))? {
         Some((Answer::Step(Some(opened)), hold)) => Step::open(access, opened, Some(hold)),
-        _ => Step::open(access, Opened { key: key.clone(), manifest: None }, None),
+        _ => Step::open(access, Opened::stored(key.clone()), None),
     };
-    let step = open().unwrap_or_else(|cause| Step::gone(access, key.clone(), meta, cause));
+    let step = open().unwrap_or_else(|cause| Step::gone(access, key.clone(), description, cause));
     step.with(|step| step.logs_reads = logs_reads)
 }
 
 /// A step that is `claimed` will be removed, and so will one of a stream with `keep`.
-fn sight(step: Step, is_claimed: bool) -> (Step, Sighted) {
+fn sight(step: Step, is_claimed: bool) -> Result<(Step, Sighted)> {
     let keeps_all = || {
         let streams = step.access().list(Some(&step.key().stream), false);
         streams.is_ok_and(|streams| streams.iter().all(|stream| stream.options.keep == Keep::All))
     };
-    let sighted = Sighted { logs_reads: is_claimed || !keeps_all(), ..Sighted::held(&step) };
-    (step.with(|step| step.logs_reads = sighted.logs_reads), sighted)
+    let mut sighted = Sighted::held(&step);
+    if is_claimed || !keeps_all() {
+        (sighted.description, sighted.logs_reads) = ((step.meta()?.clone(), None), true);
+    }
+    Ok((step.with(|step| step.logs_reads = sighted.logs_reads), sighted))
 }
 
 /// Logs the step that `open` gives, and a place with it. Only a replay gets that back.
@@ -64,7 +67,7 @@ fn find<P: Serialize + for<'a> Deserialize<'a>>(
         return (sighted.map(|sighted| sighted.map(|sighted| reopen(access, sighted))), Some(place));
     }
     let (step, place) = open();
-    let found = step.map(|step| step.map(|step| sight(step, is_claimed)));
+    let found = step.and_then(|step| step.map(|step| sight(step, is_claimed)).transpose());
     call.answer(&(found.as_ref().map(|found| found.as_ref().map(|found| &found.1)), place));
     (found.map(|found| found.map(|found| found.0)), None)
 }

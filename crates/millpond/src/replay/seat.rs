@@ -2,7 +2,7 @@
 
 use millpond_client::Client;
 use millpond_model::{Result, bail};
-use millpond_protocol::life::Life;
+use millpond_protocol::life::{JOB_VARIABLE, Life};
 
 use super::Call;
 use crate::{Store, access::Access};
@@ -11,7 +11,8 @@ pub(crate) fn open(call: &Call, open: impl FnOnce(Life) -> Result<Store>) -> Res
     // The next recall makes it stable, so no life joins under another.
     let lineage = call.once(millpond_log::random_id);
     let earlier = call.recall::<Result<bool>>().transpose()?;
-    let life = Life { lineage, number: call.rank.life, has_joined: earlier == Some(true) };
+    let job = std::env::var(JOB_VARIABLE).ok().and_then(|job| job.parse().ok()).unwrap_or_default();
+    let life = Life { lineage, job, number: call.rank.life, has_joined: earlier == Some(true) };
     let opened = open(life).and_then(|store| Ok((store.access.client()?.take_standing()?, store)));
     match (&opened, earlier) {
         (_, None) => call.answer(&opened.as_ref().map(|(has_joined, _)| has_joined)),

@@ -2,6 +2,7 @@
 
 mod afar;
 mod drained;
+mod inventory;
 mod variable;
 
 use std::{
@@ -13,11 +14,12 @@ use std::{
 };
 
 use drained::Drained;
+use inventory::Inventory;
 use millpond_archive::Depth;
 use millpond_client::Asked;
 use millpond_log::lock;
 use millpond_model::{Attrs, Error, Missing, Result, StepKey, StepMeta, error, names};
-use millpond_protocol::{manifest::Manifest, message::Opened};
+use millpond_protocol::{manifest::Outline, message::Opened};
 pub use variable::Variable;
 
 use crate::{access::Access, replay};
@@ -31,13 +33,13 @@ struct Inner {
     hold: Mutex<Option<Asked>>,
     access: Arc<Access>,
     key: StepKey,
-    meta: Arc<StepMeta>,
-    /// If it was in the buffer when it was opened.
-    manifest: Option<Arc<Manifest>>,
+    inventory: Inventory,
     drained: Drained,
     closed: AtomicBool,
     replay: Replay,
 }
+
+pub(crate) type Description = (Arc<StepMeta>, Option<Box<Outline>>);
 
 /// How a step differs in a rank that is started again when it dies.
 #[derive(Default)]
@@ -75,7 +77,7 @@ impl Inner {
 impl Step {
     pub(crate) fn open(
         access: &Arc<Access>,
-        Opened { key, manifest }: Opened,
+        Opened { key, manifest, outline }: Opened,
         hold: Option<Asked>,
     ) -> Result<Self> {
         let drained = Drained::default();
@@ -88,18 +90,22 @@ impl Step {
             hold,
             access: access.clone(),
             key,
-            meta,
-            manifest,
+            inventory: Inventory::new(meta, manifest, outline),
             drained,
             closed,
             replay,
         })))
     }
 
-    pub(crate) fn gone(access: &Arc<Access>, key: StepKey, meta: Arc<StepMeta>, cause: Error) -> Self {
-        let (hold, manifest, drained, closed) = Default::default();
+    pub(crate) fn gone(
+        access: &Arc<Access>,
+        key: StepKey,
+        (meta, outline): Description,
+        cause: Error,
+    ) -> Self {
+        let (inventory, (hold, drained, closed)) = (Inventory::new(meta, None, outline), Default::default());
         let replay = Replay { gone: Some(cause), ..Replay::default() };
-        Self(Arc::new(Inner { hold, access: access.clone(), key, meta, manifest, drained, closed, replay }))
+        Self(Arc::new(Inner { hold, access: access.clone(), key, inventory, drained, closed, replay }))
     }
 
     /// For one that has just been opened.
@@ -114,20 +120,26 @@ impl Step {
 
     /// The size of the group that wrote it.
     pub fn ranks(&self) -> u32 {
-        self.0.meta.ranks
+        self.0.inventory.meta.ranks
     }
 
     /// The optional sub-transactions and the ranks that it lacks. Their parts of its arrays read as the fill, or 0.
     pub fn missing(&self) -> &Missing {
-        &self.0.meta.missing
+        &self.0.inventory.meta.missing
     }
 
     pub(crate) fn key(&self) -> &StepKey {
         &self.0.key
     }
 
-    pub(crate) fn meta(&self) -> &Arc<StepMeta> {
-        &self.0.meta
+    /// With every rank's blocks.
+    pub(crate) fn meta(&self) -> Result<&Arc<StepMeta>> {
+        Ok(&self.0.whole()?.meta)
+    }
+
+    /// As it was opened.
+    pub(crate) fn description(&self) -> Description {
+        (self.0.inventory.meta.clone(), self.0.inventory.outline.clone())
     }
 
     pub(crate) fn access(&self) -> &Arc<Access> {
@@ -135,16 +147,16 @@ impl Step {
     }
 
     pub fn attrs(&self) -> &Attrs {
-        &self.0.meta.attrs
+        &self.0.inventory.meta.attrs
     }
 
     /// The names of its variables, sorted.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
-        self.0.meta.variables.iter().map(|variable| variable.name.as_str())
+        self.0.inventory.meta.variables.iter().map(|variable| variable.name.as_str())
     }
 
     pub fn variable(&self, name: &str) -> Result<Variable> {
-        let Some(position) = self.0.meta.find(name) else {
+        let Some(position) = self.0.inventory.meta.find(name) else {
             if let Some(part) = &self.0.replay.own_part {
                 return part.whole(self)?.variable(name);
             }
@@ -167,9 +179,9 @@ impl Step {
 
     /// The damage in each copy of the step: as far as its files' sizes show, or with `contents` in any byte.
     pub(crate) fn check(&self, contents: bool) -> Result<Vec<Error>> {
-        let Inner { access, key, manifest, drained, .. } = &*self.0;
+        let Inner { access, key, drained, .. } = &*self.0;
         let mut problems = Vec::new();
-        if let Some(manifest) = manifest.as_ref().filter(|_| contents) {
+        if contents && let Some(manifest) = &self.0.whole()?.manifest {
             problems.extend(
                 access.client()?.verify(key, manifest).err().map(|error| error.context("in the buffer")),
             );

@@ -1,6 +1,6 @@
 //! A step's arrays, and reading boxes of them.
 
-use std::sync::atomic::Ordering;
+use std::{ops::Range, sync::atomic::Ordering};
 
 use millpond_log::ArrayViewMut;
 use millpond_model::{
@@ -19,7 +19,7 @@ pub struct Variable {
 
 impl Variable {
     fn meta(&self) -> &VariableMeta {
-        &self.step.0.meta.variables[self.position]
+        &self.step.0.inventory.meta.variables[self.position]
     }
 
     pub fn name(&self) -> &str {
@@ -40,18 +40,24 @@ impl Variable {
     }
 
     /// Who wrote what, in rank order.
-    pub fn blocks(&self) -> &[BlockMeta] {
+    pub fn blocks(&self) -> Result<&[BlockMeta]> {
         self.step.0.replay.own_part.iter().for_each(replay::OwnPart::note_place);
-        self.own_blocks()
+        Ok(self.step.meta()?.written_blocks(self.position))
+    }
+
+    /// The rows that one rank wrote, if the blocks are whole rows in rank order, as appended ones are.
+    pub fn rows_of_rank(&self, rank: u32) -> Result<Option<Range<u64>>> {
+        self.step.0.replay.own_part.iter().for_each(replay::OwnPart::note_place);
+        self.step.0.rows_of_rank(self.position, rank)
     }
 
     pub(crate) fn own_blocks(&self) -> &[BlockMeta] {
-        self.step.0.meta.written_blocks(self.position)
+        self.step.0.inventory.meta.written_blocks(self.position)
     }
 
     /// The box that one rank wrote. It has no rows if the rank wrote nothing.
     pub fn region_of_rank(&self, rank: u32) -> Result<Region> {
-        let Inner { key, meta, .. } = &*self.step.0;
+        let (key, meta) = (&self.step.0.key, &self.step.0.inventory.meta);
         if rank >= meta.ranks {
             return Err(error!(
                 NotFound,
@@ -60,7 +66,7 @@ impl Variable {
             .at_step(key.number));
         }
         self.step.0.replay.own_part.iter().try_for_each(|part| part.check_rank(&self.step, rank))?;
-        meta.region_of_rank(self.position, rank).map_err(|error| error.at_step(key.number))
+        self.step.0.region_of_rank(self.position, rank).map_err(|error| error.at_step(key.number))
     }
 
     /// Fills `out` with the box of its shape that begins at `start`. Every byte is verified.
@@ -139,14 +145,6 @@ impl Variable {
 }
 
 impl Inner {
-    /// False if the buffer does not have the step.
-    fn read_buffer(&self, variable: usize, region: &Region, out: &mut ArrayViewMut) -> Result<bool> {
-        let client = self.access.client()?;
-        self.manifest
-            .as_ref()
-            .map_or(Ok(false), |manifest| client.read(&self.key, manifest, variable, region, out))
-    }
-
     fn read_directory(&self, variable: usize, region: &Region, out: &mut ArrayViewMut) -> Result<()> {
         self.drained.read(&self.access, &self.key, variable, region, out)
     }

@@ -190,7 +190,11 @@ impl Job {
     }
 
     pub fn end(&self) {
-        admin::attempt(&self.path("out"), &settings(self.folder.path()), Attempt::Over).unwrap();
+        self.end_run(Some(0));
+    }
+
+    pub fn end_run(&self, job: Option<u64>) {
+        admin::attempt(&self.path("out"), &settings(self.folder.path()), Attempt::Over, job).unwrap();
     }
 
     pub fn finish(&mut self) {

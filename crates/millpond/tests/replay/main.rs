@@ -283,6 +283,22 @@ fn the_jobs_end_or_the_timeout_ends_the_wait() {
 }
 
 #[test]
+fn the_end_of_another_run_on_the_store_gives_up_no_rank() {
+    let mut job = Job::new(2, |own| {
+        let heat = own.open()?.stream("heat")?;
+        write(&heat, 0, own)?.wait(Until::Committed, None)?;
+        own.dies_if(1, 1);
+        write(&heat, 1, own)?.wait(Until::Committed, None).map(drop)
+    });
+    job.serve(1);
+    job.start();
+    job.wait(1);
+    [None, Some(7)].into_iter().for_each(|other| job.end_run(other));
+    job.finish();
+    check_all(&job, "heat", 0..2);
+}
+
+#[test]
 fn a_replay_gets_the_answers_of_the_first_life() {
     let mut job = Job::new(1, |own| {
         let store = own.open_alone("out")?;

@@ -10,6 +10,7 @@ use crate::{message::Lane, vote::Seq};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lineage {
+    pub job: u64,
     /// The newest life, and its client, which may have gone.
     pub life: u32,
     pub client: ClientId,

@@ -195,9 +195,10 @@ impl Roster {
                     self.seat((id, join.rank), member.clone());
                     group = Some((id, join.rank));
                 }
-                if let Some(Life { lineage, number: life, .. }) = life {
+                if let Some(Life { lineage, job, number: life, .. }) = life {
                     let lasting = *lasting.insert(self.form_alone(member.clone()));
-                    self.lineages.insert(lineage, Lineage { life, client, group, lasting, closed: false });
+                    self.lineages
+                        .insert(lineage, Lineage { job, life, client, group, lasting, closed: false });
                 }
             }
         }

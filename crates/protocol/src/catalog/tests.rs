@@ -32,3 +32,12 @@ fn a_last_survivor_keeps_its_tables_unless_the_others_went_on_without_it() {
     assert!(!keeps_table(catalog(), 3, &contents));
     assert!(keeps_table(others, 1, &contents));
 }
+
+#[test]
+fn a_look_that_the_last_filing_may_have_overtaken_is_stale_for_new_servers() {
+    let mut contents = Contents::default();
+    contents.filing.serial = Serial { epoch: 2, count: 95 };
+    let files = files::Files::after(&contents, None);
+    let is_stale = |epoch, count| files.forgotten > Serial { epoch, count };
+    assert_eq!([is_stale(2, 95), is_stale(2, 99), is_stale(3, 0)], [true, true, false]);
+}

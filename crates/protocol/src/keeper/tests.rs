@@ -43,6 +43,7 @@ fn keeper(embedded: bool, earlier: Vec<Entry>) -> Keeper {
         copies: None,
         placement: None,
         fan_in: 16,
+        outline_above_ranks: 16,
         timeout: Duration::from_secs(60),
         failure_timeout: Duration::from_secs(10),
     };

@@ -53,8 +53,10 @@ pub struct Config {
     /// If given, these become the cluster's when the server joins.
     pub copies: Option<u32>,
     pub placement: Option<Placement>,
-    /// It counts while this server is the root.
+    /// These count while this server is the root.
     pub fan_in: usize,
+    /// The step of a larger group is opened in [outline](crate::manifest::Outline).
+    pub outline_above_ranks: u32,
     pub timeout: Duration,
     pub failure_timeout: Duration,
 }

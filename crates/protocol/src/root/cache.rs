@@ -16,6 +16,8 @@ pub(super) struct Cache {
     /// Buffered steps that are in the directory too, or no longer listed.
     pub spare: BTreeSet<Serial>,
     pub review_due: bool,
+    /// It goes through every record, so once a tick and not for every reader.
+    pub search_for_losses_due: bool,
 }
 
 impl Root {
@@ -35,6 +37,7 @@ impl Root {
             return Some(());
         }
         let (held, may_be_held, mut dropped) = (self.held(), self.guests.may_hold_more(), Vec::new());
+        let searches = std::mem::take(&mut self.cache.search_for_losses_due);
         for serial in std::mem::take(&mut self.cache.spare) {
             let catalog = self.catalog();
             let Some(buffered) = catalog.buffered.get(&serial) else { continue };
@@ -45,7 +48,8 @@ impl Root {
             let is_wanted =
                 highest || held.contains(&serial) || (may_be_held && !in_directory && pressed.is_empty());
             let in_the_way = lot.is_some_and(|lot| pressed.iter().any(|&keeper| lot.is_at(keeper)));
-            let is_expendable = in_directory && (in_the_way || self.cause_of_loss(&buffered.tx).is_some());
+            let is_lost = || searches && self.cause_of_loss(&buffered.tx).is_some();
+            let is_expendable = in_directory && (in_the_way || is_lost());
             if (is_wanted && !is_expendable) || self.is_draining(serial) {
                 self.cache.spare.insert(serial);
             } else {

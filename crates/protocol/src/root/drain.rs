@@ -13,7 +13,6 @@ use super::{
 };
 use crate::{
     catalog::{Cause, Command, Fate, Phase},
-    deal::Deed,
     journal::{Change, Contents},
     life::SNAPSHOTS,
     message::{Answer, Request, Role, ToClient},
@@ -251,15 +250,7 @@ impl Root {
             .collect::<Vec<_>>()
         {
             while let Some((step, entry)) = self.restorable(&name) {
-                let mut marks =
-                    self.drain.directory.streams[&name].marks.get(&step.number).cloned().unwrap_or_default();
-                for deed in self.catalog().units.values().flat_map(|unit| &unit.deeds) {
-                    marks.had.extend(if let Deed::Have(own, by) = deed {
-                        (*own == step).then(|| by.clone())
-                    } else {
-                        None
-                    });
-                }
+                let marks = self.marks_of(&step);
                 self.propose(Command::Restore { step, entry, marks })?;
             }
         }

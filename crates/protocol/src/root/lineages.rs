@@ -70,12 +70,12 @@ impl Root {
     }
 
     /// A job has ended, so no rank of it comes back.
-    pub(super) fn forsake_absent(&mut self, position: usize) -> Option<()> {
+    pub(super) fn forsake_absent(&mut self, position: usize, job: u64) -> Option<()> {
         if self.catalog().roster.lineages.is_empty() {
             return Some(());
         }
         self.has_rolled(self.waiting[position].roll).then_some(())?;
-        let absent: Vec<_> = self.homeless().map(|(&id, _)| id).collect();
+        let absent: Vec<_> = self.homeless().filter(|(_, own)| own.job == job).map(|(&id, _)| id).collect();
         if absent.is_empty() { Some(()) } else { self.propose(Command::Forsake(absent)) }
     }
 
@@ -226,7 +226,7 @@ impl Root {
                 size,
                 others,
             ) {
-                Ok(manifest) => Ok(Opened { key, manifest: Some(Arc::new(manifest)) }),
+                Ok(manifest) => Ok(Opened { key, manifest: Some(Arc::new(manifest)), outline: None }),
                 Err(reason) => Err(error!(Aborted, "{key} cannot commit: {reason}").at_step(key.number)),
             }
         };

@@ -51,6 +51,8 @@ pub(super) enum Leave {
     Staying,
     /// With the newest commit, and the number of drains begun, when it asked.
     Asked(millpond_model::Serial, u64),
+    /// The copies that are to stay are being read through, since no new one will take the place of its own.
+    Vetting,
     /// Its copies no longer count, and are being replaced.
     Evacuating,
     Dismissed,

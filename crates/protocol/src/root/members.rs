@@ -169,7 +169,7 @@ impl Root {
                 .lines
                 .all
                 .get(&keeper)
-                .is_none_or(|line| matches!(line.leave, Leave::Staying | Leave::Asked(..)))
+                .is_none_or(|line| matches!(line.leave, Leave::Staying | Leave::Asked(..) | Leave::Vetting))
     }
 
     pub(super) fn is_mourning(&self) -> bool {

@@ -157,7 +157,7 @@ impl Root {
 
     pub fn handle_time(&mut self, now: Duration) {
         self.now = now;
-        self.cache.review_due = true;
+        (self.cache.review_due, self.cache.search_for_losses_due) = (true, true);
         self.lineages.review_due = true;
         self.tables.note_tick();
         self.watch_gaps();

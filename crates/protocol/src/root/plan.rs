@@ -248,13 +248,20 @@ impl Root {
         free.map(|(step, _)| Change::Retract { step, damaged: false }).collect()
     }
 
-    /// The highest displaced step in the directory that has too few steps left above it to displace it.
+    /// The highest displaced step in the directory that has too few steps left above it to displace it, or that is
+    /// owed again, since what a claimant made of it has been lost.
     pub(super) fn restorable(&self, name: &str) -> Option<(StepKey, StepEntry)> {
-        let stream = self.catalog().streams.get(name);
+        let Some(stream) = self.catalog().streams.get(name) else {
+            return self.displaced_in_directory(name).next();
+        };
+        let is_owed = |step: &StepKey| {
+            let (had, stored) = (self.marks_of(step).had, &self.drain.directory.streams[name].state);
+            !stream.state.claimants.intersection(&stored.claimants).all(|claimant| had.contains(claimant))
+        };
         self.displaced_in_directory(name).find(|(step, entry)| {
-            !stream.is_some_and(|own| {
-                own.steps.contains_key(&step.number) || own.floor().displaces(step.number, entry.partial)
-            })
+            !stream.steps.contains_key(&step.number)
+                && (!stream.floor().displaces(step.number, entry.partial)
+                    || (!self.catalog().losses.is_empty() && is_owed(step)))
         })
     }
 

@@ -1,13 +1,17 @@
 //! Listing, opening and locating steps, and the root's part of a status.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use millpond_model::{ClientId, Error, RecordId, Result, Serial, StepKey, error};
 
-use super::{Root, requests::Served};
+use super::{
+    Root,
+    requests::{Served, or_answer},
+};
 use crate::{
     catalog::{Phase, Stream, TxKey, VOTERS_MAX},
     journal::StepEntry,
+    manifest::{Manifest, Wanted},
     message::{Answer, Opened, ServerStatus, StreamListing},
 };
 
@@ -42,18 +46,39 @@ impl Root {
 
     /// Keeps a step readable until request `id` is released. `None` while its manifest may yet come back.
     pub(super) fn hold(&mut self, client: ClientId, id: u64, key: StepKey) -> Option<Result<Opened>> {
+        let manifest = match self.hold_whole(client, id, &key)? {
+            Ok(Some(manifest)) if manifest.meta.ranks > self.config.outline_above_ranks => manifest,
+            whole => return Some(whole.map(|manifest| Opened { key, manifest, outline: None })),
+        };
+        let seat = self.catalog().roster.clients.get(&client).and_then(|own| own.seats.group);
+        let (manifest, outline) = manifest.outline(seat.map_or(0, |(_, rank)| rank));
+        Some(Ok(Opened { key, manifest: Some(manifest.into()), outline: Some(outline.into()) }))
+    }
+
+    pub(super) fn excerpt(&mut self, client: ClientId, id: u64, key: &StepKey, wanted: &Wanted) -> Served {
+        let whole = or_answer!(self.hold_whole(client, id, key)?);
+        let manifest = or_answer!(whole.map(|whole| whole.excerpt(wanted)).transpose());
+        Some(Ok(Answer::Step(Some(Opened { key: key.clone(), manifest, outline: None }))))
+    }
+
+    fn hold_whole(
+        &mut self,
+        client: ClientId,
+        id: u64,
+        key: &StepKey,
+    ) -> Option<Result<Option<Arc<Manifest>>>> {
         let tx = self.catalog().buffered.get(&key.serial).map(|buffered| &buffered.tx);
         let manifest = tx.and_then(|tx| self.lots.all.get(tx)?.manifest.clone());
-        if let Some(tx) = tx.filter(|_| manifest.is_none() && !self.drain.directory.has(&key)) {
+        if let Some(tx) = tx.filter(|_| manifest.is_none() && !self.drain.directory.has(key)) {
             let cause = self.cause_of_loss(tx)?;
-            return Some(Err(self.unreadable(&key, cause)));
+            return Some(Err(self.unreadable(key, cause)));
         }
         // A request that goes on waiting comes here in every pass, and must not cause another.
-        if self.guests.holds.get(&(client, id)) != Some(&key) {
+        if self.guests.holds.get(&(client, id)) != Some(key) {
             self.let_go(client, id);
             self.guests.holds.insert((client, id), key.clone());
         }
-        Some(Ok(Opened { manifest, key }))
+        Some(Ok(manifest))
     }
 
     /// If the step is only in the directory, it stays there until request `id` is released.

@@ -161,6 +161,7 @@ impl Root {
             Request::Reopen(step) => {
                 return Some(self.hold(client, id, step.clone())?.map(|opened| Answer::Step(Some(opened))));
             }
+            Request::Excerpt { step, wanted } => return self.excerpt(client, id, step, wanted),
             Request::List { stream, steps } => return Some(Ok(self.list(stream.as_deref(), *steps))),
             Request::Open { stream, number } => return self.open(client, id, stream, *number),
             Request::Locate { step, records } => return self.locate(client, id, step, records),
@@ -182,10 +183,10 @@ impl Root {
             Request::Drain { step } => return self.await_drain(position, step.as_ref()),
             Request::Remove { stream, number } => return self.remove(position, stream, *number),
             &Request::Close { clean } => return self.close(position, clean),
-            Request::Attempt(attempt) => {
+            Request::Attempt(attempt, job) => {
                 // The next attempt must not find a file that the last one left half written.
                 self.knows_dead_writers(position).then_some(())?;
-                self.forsake_absent(position)?;
+                job.iter().try_for_each(|&job| self.forsake_absent(position, job))?;
                 let retrying = *attempt == Attempt::Retried;
                 if retrying != self.catalog().roster.retrying {
                     self.propose(Command::Retrying(retrying))?;

@@ -10,10 +10,11 @@ use millpond_model::{BufferId, ClientId, Result, Serial, bail};
 use super::{
     Root,
     lines::Leave,
+    lots::Lot,
     requests::{Served, Waiting},
 };
 use crate::{
-    catalog::Command,
+    catalog::{Command, TxKey},
     message::{Answer, Role},
     node::Ending,
     peer::ToKeeper,
@@ -135,13 +136,34 @@ impl Root {
                     if line.entrant.card.embedded
                         && !self.has_all_reached(serial)
                         && self.drain.failure_after(begun).is_none() => {}
-                Leave::Asked(..) => (self.line(keeper).leave, self.stirred) = (Leave::Evacuating, true),
+                Leave::Asked(..) => self.vet(keeper),
+                Leave::Vetting if self.undrained_lots().any(|(_, lot)| !lot.checking.is_empty()) => {}
+                Leave::Vetting => (self.line(keeper).leave, self.stirred) = (Leave::Evacuating, true),
                 _ if keeper == self.config.card.buffer => return self.hand_over(),
                 _ if self.is_evacuated(keeper) => return self.dismiss(keeper),
                 _ => {}
             }
         }
         Some(())
+    }
+
+    /// A copy that is made is verified. One that just stays may have rotted unseen.
+    fn vet(&mut self, keeper: BufferId) {
+        let staying = self
+            .staying()
+            .filter(|own| self.lines.all.get(own).is_some_and(|own| own.leave == Leave::Staying));
+        if staying.count() < self.catalog().members.copies() {
+            let own = self.undrained_lots().filter(|(_, lot)| lot.is_at(keeper)).map(|(tx, _)| tx.clone());
+            own.collect::<Vec<_>>().iter().for_each(|tx| self.check_copies(tx));
+        }
+        (self.line(keeper).leave, self.stirred) = (Leave::Vetting, true);
+    }
+
+    fn undrained_lots(&self) -> impl Iterator<Item = (&TxKey, &Lot)> {
+        self.lots.all.iter().filter(|(tx, _)| {
+            let step = self.lots.steps.get(tx).map(|serial| &self.catalog().buffered[serial].key);
+            !step.is_some_and(|step| self.drain.directory.has(step))
+        })
     }
 
     fn hand_over(&mut self) -> Option<()> {
@@ -171,12 +193,8 @@ impl Root {
 
     /// Whether all that it has, and that the directory lacks, has its copies without it.
     fn is_evacuated(&self, keeper: BufferId) -> bool {
-        let is_drained = |tx| {
-            let step = self.lots.steps.get(tx).map(|serial| &self.catalog().buffered[serial].key);
-            step.is_some_and(|step| self.drain.directory.has(step))
-        };
         self.has_no_range(keeper)
-            && self.lots.all.iter().filter(|(tx, _)| !is_drained(tx)).all(|(_, lot)| {
+            && self.undrained_lots().all(|(_, lot)| {
                 let mut own = lot
                     .records
                     .values()
@@ -194,7 +212,7 @@ impl Root {
             self.lines
                 .all
                 .values_mut()
-                .filter(|line| line.leave == Leave::Evacuating)
+                .filter(|line| matches!(line.leave, Leave::Vetting | Leave::Evacuating))
                 .for_each(|line| line.leave = asked);
             self.drain.hurry();
             // Old steps that waited for a reader's hold go now.

@@ -8,7 +8,7 @@ use super::Root;
 use crate::{
     catalog::{Phase, Unit},
     deal::Deed,
-    journal::Change,
+    journal::{Change, Marks},
     node::Sabotage,
 };
 
@@ -73,6 +73,20 @@ impl Root {
 
     pub(super) fn deeds_of<'a>(&'a self, units: &'a [u64]) -> impl Iterator<Item = &'a Deed> {
         units.iter().flat_map(|id| &self.catalog().units[id].deeds)
+    }
+
+    /// Of a step in the directory, with the claimants whose transactions have yet to drain.
+    pub(super) fn marks_of(&self, step: &StepKey) -> Marks {
+        let stored = self.drain.directory.streams[&step.stream].marks.get(&step.number);
+        let mut marks = stored.cloned().unwrap_or_default();
+        for deed in self.catalog().units.values().flat_map(|unit| &unit.deeds) {
+            if let Deed::Have(own, by) = deed
+                && own == step
+            {
+                marks.had.insert(by.clone());
+            }
+        }
+        marks
     }
 
     /// `batch` is published in the same record.

@@ -274,7 +274,7 @@ mod tests {
         for (seat, expected) in [(Some(GroupId(9)), None), (None, Some(ErrorKind::Unavailable))] {
             let join = Join { name: "job".into(), run: None, rank: 1, size: 2 };
             let mut session = Session::new(ClientId(1), 1, Some(join), &Settings::default(), 0);
-            session.set_life(Life { lineage: 1, number: 1, has_joined: false });
+            session.set_life(Life { lineage: 1, job: 1, number: 1, has_joined: false });
             session.promote(Role::Writer);
             welcome(&mut session, 1, Some(GroupId(8)));
             session.take_standing(Vec::new());

@@ -5,7 +5,7 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 use millpond_model::{ErrorKind, Result, StepKey, StepMeta};
 use millpond_protocol::{
     journal::StreamContents,
-    manifest::Manifest,
+    manifest::{Manifest, Wanted},
     message::{Answer, Opened, Request, Role},
     session::Ticket,
 };
@@ -21,6 +21,7 @@ pub struct Step {
     client: Rc<Client>,
     pub key: StepKey,
     manifest: Option<Arc<Manifest>>,
+    is_outline: bool,
     /// The server's hold, and the client's tenure when it was given.
     hold: Option<(Ticket, u64)>,
 }
@@ -73,15 +74,21 @@ impl Step {
     /// `tenure` is the client's when it asked.
     pub(crate) fn held(
         client: &Rc<Client>,
-        Opened { key, manifest }: Opened,
+        Opened { key, manifest, outline }: Opened,
         ticket: Ticket,
         tenure: u64,
     ) -> Self {
-        Self { client: client.clone(), key, manifest, hold: Some((ticket, tenure)) }
+        Self {
+            client: client.clone(),
+            key,
+            manifest,
+            is_outline: outline.is_some(),
+            hold: Some((ticket, tenure)),
+        }
     }
 
     pub(crate) fn stored(client: &Rc<Client>, key: StepKey) -> Self {
-        Self { client: client.clone(), key, manifest: None, hold: None }
+        Self { client: client.clone(), key, manifest: None, is_outline: false, hold: None }
     }
 
     pub fn is_buffered(&self) -> bool {
@@ -159,12 +166,13 @@ impl Step {
         hold: &mut Option<Ticket>,
     ) -> Result<Option<Arrays>> {
         let (client, world, machine) = (&self.client, self.client.world(), &self.client.process.machine);
-        let records = self.manifest.as_ref().map(|manifest| manifest.records.clone()).unwrap_or_default();
+        let manifest = self.whole_manifest().await?;
+        let records = manifest.as_ref().map(|manifest| manifest.records.clone()).unwrap_or_default();
         let log = client
             .log
             .borrow()
             .clone()
-            .filter(|_| client.session().is_resident() && !everywhere && self.manifest.is_some());
+            .filter(|_| client.session().is_resident() && !everywhere && manifest.is_some());
         let (user, mut pin, mut here) = (User::Pin(client.id, world.id()), None, vec![None; records.len()]);
         if let Some(log) = &log {
             let (Answer::Pinned(places), ticket) = client.ask(Request::Pin(records.clone())).await? else {
@@ -189,12 +197,12 @@ impl Step {
                     panic!("it is located")
                 };
                 *hold = Some(ticket);
-                let Some(found) = found.filter(|_| self.manifest.is_some()) else { return Ok(None) };
+                let Some(found) = found.filter(|_| manifest.is_some()) else { return Ok(None) };
                 world.probe(Probe::ReadRemotely);
                 located = found;
             }
             world.dawdle(time).await;
-            let manifest = self.manifest.as_ref().expect("it is buffered");
+            let manifest = manifest.as_ref().expect("it is buffered");
             let load = |position: usize| match log.as_ref().zip(here[position].as_ref()) {
                 Some((log, record)) => log.read(&world.disk.borrow(), record).map_err(|error| {
                     // Files go with a buffer that retires.
@@ -214,6 +222,18 @@ impl Step {
             client.with(|session| session.post(Request::Doubt { step: self.key.clone() }));
         }
         read
+    }
+
+    async fn whole_manifest(&self) -> Result<Option<Arc<Manifest>>> {
+        if !self.is_outline {
+            return Ok(self.manifest.clone());
+        }
+        let request = Request::Excerpt { step: self.key.clone(), wanted: Wanted::All };
+        let (Answer::Step(Some(opened)), ticket) = self.client.ask(request).await? else {
+            panic!("an excerpt comes as a step")
+        };
+        self.client.release(Some(ticket));
+        Ok(opened.manifest)
     }
 
     pub fn close(self) {

@@ -112,6 +112,7 @@ async fn start(process: &Rc<Process>, kind: Kind) -> Result<()> {
         copies: Some(setup.copies),
         placement: Some(setup.placement),
         fan_in: setup.fan_in,
+        outline_above_ranks: if world.seed % 7 == 0 { 1 } else { 16 },
         timeout: TIMEOUT,
         failure_timeout: FAILURE_TIMEOUT,
     };

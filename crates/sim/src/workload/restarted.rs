@@ -138,11 +138,11 @@ impl Run {
         }
         self.clients.take();
         let launcher = world.process("launcher");
-        let own = launcher.clone();
+        let (own, job) = (launcher.clone(), self.id);
         world.launch(&launcher, async move {
             let Ok(client) = Client::open(&own, None).await else { return };
             if client.attach(Role::Reader).await.is_ok() {
-                let _ = client.call(Request::Attempt(Attempt::Over)).await;
+                let _ = client.call(Request::Attempt(Attempt::Over, Some(job))).await;
                 let _ = client.close().await;
             }
         });
@@ -155,7 +155,7 @@ impl Run {
         for number in 1.. {
             let process = world.process_on(node, format!("mpi.{:02x}.{rank}.{number}", self.id & 0xff));
             let (run, own, own_log) = (self.clone(), process.clone(), log.clone());
-            let life = Life { lineage, number, has_joined: log.has_joined.get() };
+            let life = Life { lineage, job: self.id, number, has_joined: log.has_joined.get() };
             world.launch(&process, async move {
                 match run.live(&own, rank, life, &own_log).await {
                     Ok(()) => own_log.has_ended.set(true),

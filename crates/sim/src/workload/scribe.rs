@@ -129,7 +129,7 @@ impl Scribe {
         while self.caller.get().is_some_and(knows) && world.now() < deadline {
             world.sleep(FAILURE_TIMEOUT / 8).await;
         }
-        client.call(Request::Attempt(Attempt::Last)).await?;
+        client.call(Request::Attempt(Attempt::Last, None)).await?;
         self.audit(&client).await?;
         for _ in 0..calls {
             world.dawdle(super::THINK_TIME_MAX).await;

@@ -33,7 +33,7 @@ pub struct Files {
     pub filed: Serial,
     /// When it learnt that a drain had changed a path, by the path's key. It no longer has those up to `forgotten`.
     recent: VecDeque<(Serial, u64)>,
-    forgotten: Serial,
+    pub(super) forgotten: Serial,
     /// The spans of time, merged and ascending, in which files had names that they left before they drained.
     superseded: VecDeque<(Serial, Serial)>,
     pub opened_to_write: u64,
@@ -96,7 +96,8 @@ impl Files {
             format!("any files that were closed and not drained are lost, or as they were before: {cause}")
         };
         let (filed, loss) = (contents.filing.serial, cause.filter(|_| contents.has_files).map(loss));
-        Self { filed, forgotten: filed, loss, ..Self::default() }
+        // A filing takes effect some time after its serial, so any look of that root's may be older.
+        Self { filed, forgotten: Serial { count: u64::MAX, ..filed }, loss, ..Self::default() }
     }
 
     pub(super) fn see_off(&mut self, client: ClientId) {

@@ -1,7 +1,15 @@
 //! A committed step's list of blocks, and the plan for reading a box from them.
 
-use std::sync::Arc;
+mod excerpt;
+mod hulls;
 
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
+
+pub use excerpt::{Outline, Wanted};
+use hulls::Hulls;
 use millpond_model::{Missing, RecordId, Region, Result, StepMeta};
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +27,36 @@ pub struct Manifest {
     pub pieces: Vec<Vec<Pieces>>,
     /// A hash of which lives of restarted ranks wrote it, or 0.
     pub lives: u64,
+    #[serde(skip)]
+    pub(crate) survey: Survey,
+}
+
+/// What has been worked out about the variables that have many blocks. It is no part of a manifest's value.
+#[derive(Default)]
+pub(crate) struct Survey(OnceLock<Box<[Findings]>>);
+
+#[derive(Default)]
+struct Findings {
+    is_stacked: OnceLock<bool>,
+    hulls: OnceLock<Hulls>,
+}
+
+impl Clone for Survey {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+impl PartialEq for Survey {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl fmt::Debug for Survey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
 }
 
 /// Bytes to copy from a record into the C order of the box that is read.
@@ -50,11 +88,36 @@ impl Manifest {
         }
     }
 
+    fn findings(&self, variable: usize) -> &Findings {
+        &self.survey.0.get_or_init(|| self.pieces.iter().map(|_| Findings::default()).collect())[variable]
+    }
+
+    fn is_stacked(&self, variable: usize) -> bool {
+        *self.findings(variable).is_stacked.get_or_init(|| self.meta.is_stacked(variable))
+    }
+
+    /// Of the blocks that have bytes in `region`, ascending.
+    fn positions_in(&self, variable: usize, region: &Region) -> impl Iterator<Item = usize> {
+        let (blocks, pieces) = (&self.meta.variables[variable].blocks, &self.pieces[variable]);
+        let stored = |at: usize| (!pieces[at].is_empty()).then(|| (at, &blocks[at].region));
+        let hulls = || Hulls::new((0..blocks.len()).filter_map(stored));
+        let (few, near) = match blocks.len() {
+            count @ ..Hulls::BOXES_MIN => (0..count, Vec::new()),
+            _ => (0..0, self.findings(variable).hulls.get_or_init(hulls).near(region)),
+        };
+        few.chain(near)
+            .filter(move |&at| !pieces[at].is_empty() && blocks[at].region.intersect(region).is_some())
+    }
+
     fn blocks_in(&self, variable: usize, region: &Region) -> impl Iterator<Item = (&Region, &Pieces)> {
-        let blocks = self.meta.variables[variable].blocks.iter().map(|block| &block.region);
-        blocks
-            .zip(&self.pieces[variable])
-            .filter(|(block, pieces)| !pieces.is_empty() && block.intersect(region).is_some())
+        let (blocks, pieces) = (&self.meta.variables[variable].blocks, &self.pieces[variable]);
+        self.positions_in(variable, region).map(|at| (&blocks[at].region, &pieces[at]))
+    }
+
+    /// Whether its blocks leave no hole in `region`.
+    pub fn covers(&self, variable: usize, region: &Region) -> bool {
+        let shared = self.blocks_in(variable, region).filter_map(|(block, _)| block.intersect(region));
+        shared.map(|shared| shared.elements()).sum::<u64>() >= region.elements()
     }
 
     /// The records that a read of `region` may touch: ascending positions in [`Self::records`].
@@ -68,9 +131,7 @@ impl Manifest {
 
     /// The element to write all over `region` first, if the blocks leave holes in it.
     pub fn fill_for(&self, variable: usize, region: &Region) -> Option<&[u8]> {
-        let fill = self.meta.variables[variable].fill.as_deref()?;
-        let shared = self.blocks_in(variable, region).filter_map(|(block, _)| block.intersect(region));
-        (shared.map(|shared| shared.elements()).sum::<u64>() < region.elements()).then_some(fill)
+        self.meta.variables[variable].fill.as_deref().filter(|_| !self.covers(variable, region))
     }
 
     /// Calls `fetch` for everything in `region`, going forward through each block.
