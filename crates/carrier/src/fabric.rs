@@ -25,8 +25,6 @@ const WINDOW_BYTES: u64 = 2 << 20;
 const CREDIT_BYTES: u64 = WINDOW_BYTES / 4;
 /// So that no one receiver takes all slots.
 const FLOW_SLOTS: usize = SLOTS.count / 4;
-/// About what a receiver takes to earn a credit.
-const EAGER_PATIENCE: Duration = Duration::from_micros(300);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FabricUse {
@@ -238,19 +236,6 @@ impl Outflow {
         self.sent += if is_sent { bytes.len() as u64 } else { 0 };
         self.refused_at = (self.sent == 0).then(|| self.refused_at.unwrap_or_else(Instant::now));
         if is_sent { Ok(bytes.len()) } else { Err(Errno::AGAIN) }
-    }
-
-    /// Writes for as long as the receiver keeps up, and adds that to `count`. True if it was all.
-    pub fn write_eagerly(&mut self, socket: &Connection, mut bytes: &[u8], count: &mut usize) -> bool {
-        let mut moved_at = Instant::now();
-        while !bytes.is_empty() {
-            match self.write(socket, bytes) {
-                Ok(sent) => (bytes, *count, moved_at) = (&bytes[sent..], *count + sent, Instant::now()),
-                Err(Errno::AGAIN) if moved_at.elapsed() < EAGER_PATIENCE => {}
-                Err(_) => return false,
-            }
-        }
-        true
     }
 }
 

@@ -89,19 +89,11 @@ impl Stream {
     }
 
     fn write_early(&mut self, frame: &Frame, data: &[u8]) {
-        if self.waits || !self.rest.0.is_empty() || frame.envelope.number < self.first {
+        if self.waits || !self.rest.0.is_empty() || self.flow.is_some() || frame.envelope.number < self.first
+        {
             return;
         }
         let header = frame.encode();
-        if let Some(flow) = &mut self.flow {
-            // The header takes a message of its own.
-            if data.len() >= PIECE_BYTES_MAX
-                && flow.write_eagerly(&self.socket, &header, &mut self.early_bytes)
-            {
-                flow.write_eagerly(&self.socket, data, &mut self.early_bytes);
-            }
-            return;
-        }
         let parts = &mut &mut [IoSlice::new(&header), IoSlice::new(data)][..];
         while !parts.is_empty()
             && let Ok(sent) = sendmsg(&self.socket, parts, &mut Default::default(), SendFlags::NOSIGNAL)
