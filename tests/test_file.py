@@ -19,7 +19,7 @@ import millpond
 from deals import group
 from mishaps import KIB, MIB, UNPRIVILEGED, commit, snapshot, together, whole_steps
 from samples import noise, read_file, write_file
-from support import wait_for
+from support import cli, wait_for
 
 pytest_plugins = ["clusters", "puppets"]
 
@@ -396,6 +396,31 @@ def test_bad_names_are_refused_and_change_nothing(store, out):
     assert_everywhere(store, "f", b"data")
     assert sorted(os.listdir(out)) == [".millpond", "f", "folder", "s", "zarr.json"]
     assert os.listdir() == ["out"]
+
+
+@pytest.mark.parametrize("name", ["zarr.json", "s/zarr.json", "s/0/x/c.0", "s/0/new", "t.db"])
+def test_the_files_of_streams_and_tables_can_only_be_read(store, out, name):
+    with store.stream("s").write(0) as w:
+        w.put("x", [1, 2, 3])
+    store.table("t").put("key", b"value")
+    with store.file("f", "w") as file:
+        file.write(b"data")
+    store.drain()
+    calls = [(store.file, name, "w"), (store.rename_file, "f", name)]
+    if Path(out, name).exists():
+        calls += [(store.file, name, "r+"), (store.remove_file, name), (store.rename_file, name, "g")]
+        with store.file(name) as file:
+            assert file.read() == Path(out, name).read_bytes()
+    for call, *args in calls:
+        with pytest.raises(millpond.Exists, match=name):
+            call(*args)
+    with store.transaction() as tx:
+        tx.file(name).write(b"data")
+    with pytest.raises(millpond.Aborted, match=name):
+        tx.wait()
+    store.file("s/notes", "w").close()
+    store.drain()
+    cli("verify", out)
 
 
 def test_bad_arguments_are_refused_and_leave_the_file_usable(store):

@@ -5,11 +5,11 @@ use std::{
     sync::Arc,
 };
 
+pub(crate) use millpond_model::names::ZARR_JSON;
 use millpond_model::{BufferId, FilePath, ServerId, StepKey, names::TABLE_SUFFIX};
 
 /// The store's own folder in the root, and the manifest in a step.
 pub(crate) const HIDDEN: &str = ".millpond";
-pub(crate) const ZARR_JSON: &str = "zarr.json";
 /// The folder in a staging folder through which its journal records pass.
 pub(crate) const GATE: &str = "gate";
 pub(crate) const OVERFLOW: &str = "overflow-";

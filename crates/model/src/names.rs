@@ -5,8 +5,9 @@ use crate::{Result, bail};
 /// The longest name, in bytes of UTF-8: what file systems allow in one component.
 pub const NAME_BYTES_MAX: usize = 255;
 
+pub const ZARR_JSON: &str = "zarr.json";
 /// Files that the directory's format puts beside the folders that users name.
-const RESERVED: [&str; 2] = ["zarr.json", ".millpond"];
+const RESERVED: [&str; 2] = [ZARR_JSON, ".millpond"];
 
 /// Checks a name that is never a path: of a group, run, follower, dimension or attribute.
 pub fn check_label(what: &str, name: &str) -> Result<()> {

@@ -23,7 +23,7 @@ pub(crate) use depot::Depot;
 pub(crate) use dispatch::{Dispatch, Original};
 pub(crate) use intake::Intake;
 use millpond::FileInfo;
-use millpond_model::{Result, error};
+use millpond_model::{Result, error, names::ZARR_JSON};
 use serde::{Deserialize, Serialize};
 
 use crate::parts::{PART_BYTES_MAX, part_bytes};
@@ -40,7 +40,7 @@ fn is_own(part: &OsStr) -> bool {
 
 /// Whether a name in the store's root belongs to its streams.
 fn is_of_streams(part: &OsStr, streams: &[String]) -> bool {
-    part == "zarr.json" || streams.iter().any(|stream| part == stream.as_str())
+    part == ZARR_JSON || streams.iter().any(|stream| part == stream.as_str())
 }
 
 #[derive(Serialize, Deserialize)]

@@ -12,6 +12,7 @@ use crate::{
     assemble::Part,
     catalog::{Command, Deal, Fate, LaneKey, Member, Outcome, Phase, TxKey},
     deal::Deed,
+    file::Target,
     message::JOINED,
     tally,
     vote::{self, StepVote},
@@ -209,6 +210,13 @@ impl Root {
             |vote: &vote::Vote| vote.terms.partners.as_ref().map(|own| (own.position, own.stores.len()));
         if present().any(|vote| stores(vote) != stores(first)) {
             return Poll::Ready(Err("its members do not all use the same stores".to_owned()));
+        }
+
+        for written in deeds.iter().filter_map(Deed::written) {
+            if let Target::Anew { seen, .. } = &written.target {
+                let checked = seen.path.check_usable().and_then(|()| self.check_may_change(&seen.path));
+                checked.map_err(|error| error.to_string())?;
+            }
         }
 
         let steps = ruled!(self.keep_steps(tx, &tallies));

@@ -10,7 +10,10 @@ use std::{
 };
 
 use index::Index;
-use millpond_model::{ClientId, FilePath, RecordId, Result, Serial, bail, error, names::TABLE_SUFFIX};
+use millpond_model::{
+    ClientId, FilePath, RecordId, Result, Serial, bail, error,
+    names::{TABLE_SUFFIX, ZARR_JSON},
+};
 pub(super) use plan::Scope;
 
 use super::{
@@ -18,7 +21,7 @@ use super::{
     requests::{Waiting, or_answer},
 };
 use crate::{
-    catalog::{Command, Demand, FileCommand, LaneKey},
+    catalog::{Command, Demand, FileCommand, LaneKey, Stream},
     file::{FileAnswer, FileChange, FileId, FileRequest, Mapped, Order, PATCHES, Use},
     manifest::Manifest,
     node::{Located, Output},
@@ -175,17 +178,24 @@ impl Root {
     /// Names go into the directory's paths, so they are checked here as well as at the call.
     fn check_change(&self, change: &FileChange) -> Result<()> {
         change.seen().iter().try_for_each(|seen| seen.path.check_usable())?;
-        let new = match change {
-            FileChange::MoveFolder { from, to } => return from.check_usable().and(to.check_usable()),
-            FileChange::Open { seen, how, .. } if how.create.is_some() && seen.stamp.is_none() => seen,
-            FileChange::Rename { to, .. } => to,
-            _ => return Ok(()),
-        };
-        let (name, catalog) = (new.path.as_path().to_string_lossy(), self.catalog());
-        if catalog.streams.get(&*name).is_some_and(|stream| stream.exists()) {
-            bail!(Exists, "{name:?} is a stream");
-        } else if name.strip_suffix(TABLE_SUFFIX).is_some_and(|table| catalog.tables.all.contains_key(table))
-        {
+        match change {
+            FileChange::MoveFolder { from, to } => from.check_usable().and(to.check_usable()),
+            FileChange::Open { how, .. } if how.purpose == Use::Read && how.create.is_none() => Ok(()),
+            _ => change.seen().iter().try_for_each(|seen| self.check_may_change(&seen.path)),
+        }
+    }
+
+    /// Streams and tables keep files in the directory too.
+    pub(super) fn check_may_change(&self, path: &FilePath) -> Result<()> {
+        let (name, streams) = (path.as_path().to_string_lossy(), &self.catalog().streams);
+        let mut parts = name.split('/');
+        let (first, second) = (parts.next().unwrap_or_default(), parts.next());
+        let is_in_layout = |part: &str| part == ZARR_JSON || part.bytes().all(|byte| byte.is_ascii_digit());
+        if streams.get(first).is_some_and(Stream::exists) && second.is_none_or(is_in_layout) {
+            bail!(Exists, "{name:?} belongs to the stream {first:?}, and cannot be changed as a file");
+        } else if name == ZARR_JSON && streams.values().any(Stream::exists) {
+            bail!(Exists, "{name:?} belongs to the store's streams, and cannot be changed as a file");
+        } else if name.strip_suffix(TABLE_SUFFIX).is_some_and(|table| self.has_table(table)) {
             bail!(Exists, "{name:?} is a table's file");
         }
         Ok(())

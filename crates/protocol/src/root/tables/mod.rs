@@ -325,7 +325,7 @@ impl Root {
         }
     }
 
-    fn has_table(&self, name: &str) -> bool {
+    pub(super) fn has_table(&self, name: &str) -> bool {
         (self.loaded().contains_key(name) || self.drain.directory.tables.contains_key(name))
             && !self.catalog().tables.removed.contains(name)
     }
