@@ -129,6 +129,6 @@ SECTIONS = {
     # A lazy stream drains by itself from 4,096 steps.
     "backlog": partial(growth, "undrained steps", 400, lambda n: Work(steps=n, steps_read=n)),
     "servers": partial(
-        growth, "servers", 3, lambda n: Work(servers=n, processes=n, clients_each=8, steps=10)
+        growth, "servers", 6, lambda n: Work(servers=n, processes=n, clients_each=8, steps=10)
     ),
 }

@@ -3,6 +3,7 @@
 import os
 import select
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -21,8 +22,9 @@ THREADS = 16
 SECONDS = 0.5
 WARM_UP_SECONDS = 10
 COMMAND_SECONDS_MAX = 900
-# The workloads that insert come last, so that all databases have the same records for the others.
-CASES = list(product("ABCFDE", ("uniform", "zipfian")))
+CASES = list(product("ABCDEF", ("uniform", "zipfian")))
+# These come last, so that all databases have the same records for the others.
+INSERTING = "DE"
 TABLE_MEMORY = 256 * MIB
 WAYS = {"node": "on the node", "tcp": "over TCP", "fabric": "over libfabric"}
 # For each way and number of threads, its peers, and the ratios to reach.
@@ -75,9 +77,12 @@ def millpond(
 def measure(
     driver: Driver, thread_counts: tuple[int, ...], rounds: int
 ) -> dict[tuple[int, tuple[str, str]], list[float]]:
-    return {
-        (threads, case): driver.rates(case, threads, rounds) for case in CASES for threads in thread_counts
-    }
+    """The workloads take turns, so that one flush or one slow spell of the machine spoils no figure."""
+    rates = defaultdict(list)
+    for cases in ([it for it in CASES if it[0] not in INSERTING], [it for it in CASES if it[0] in INSERTING]):
+        for _, case, threads in product(range(rounds), cases, thread_counts):
+            rates[threads, case] += driver.rates(case, threads, 1)
+    return rates
 
 
 def warm_up(driver: Driver) -> None:
