@@ -15,15 +15,14 @@ use crate::{
     sealed,
 };
 
+fn prefix_of(uid: u32, node: &str) -> String {
+    format!("{uid}-{:08x}-", sealed::crc32c(node.as_bytes()))
+}
+
 impl<F: Fs> Directory<F> {
     /// A server's card replaces that of the last in its place.
     fn card_path(&self, card: &Card) -> PathBuf {
-        self.layout.cards().join(format!(
-            "{}-{:08x}-{}",
-            card.uid,
-            sealed::crc32c(card.node.as_bytes()),
-            card.slot
-        ))
+        self.layout.cards().join(format!("{}{}", prefix_of(card.uid, &card.node), card.slot))
     }
 
     /// It is not synced, because a power loss ends the server too.
@@ -42,9 +41,22 @@ impl<F: Fs> Directory<F> {
 
     /// Of servers that run, or that did not retire. One that is unreadable is left out.
     pub fn cards(&self) -> Result<Vec<Card>> {
+        self.cards_named("")
+    }
+
+    /// Those of one user's node, and of any whose name has the same hash.
+    pub fn cards_near(&self, uid: u32, node: &str) -> Result<Vec<Card>> {
+        self.cards_named(&prefix_of(uid, node))
+    }
+
+    fn cards_named(&self, prefix: &str) -> Result<Vec<Card>> {
         let names = self.fs.names(&self.layout.cards())?;
         let read = |name: &String| sealed::read(&self.fs, &self.layout.cards().join(name)).ok()?;
-        Ok(names.iter().filter(|name| !name.contains('.')).filter_map(read).collect())
+        Ok(names
+            .iter()
+            .filter(|name| name.starts_with(prefix) && !name.contains('.'))
+            .filter_map(read)
+            .collect())
     }
 
     /// Removes a server's card and its overflow.

@@ -88,7 +88,7 @@ impl Host {
 
     /// Whether servers that have ended left a buffer on this node.
     pub fn has_leftover(&self) -> Result<bool> {
-        let roll = self.site.roll()?;
+        let roll = self.site.local_roll()?;
         Ok(!roll.slots.is_empty() && !roll.has_local_server() && !roll.has_keeper())
     }
 
@@ -109,7 +109,7 @@ impl Host {
         }
         let mut numbers: Vec<_> = slots.map(|slot| slot.number).collect();
         if numbers.is_empty() {
-            let taken = self.site.roll()?.slots;
+            let taken = self.site.local_roll()?.slots;
             let is_free =
                 |&number: &u32| !taken.iter().any(|slot| slot.number == number && slot.is_standing_by());
             numbers.extend((0..).find(is_free));
@@ -211,7 +211,10 @@ impl Locator for Host {
             // Servers are found through the directory, where another store may have taken this one's place.
             self.check_store()?;
         }
-        let roll = self.site.roll()?;
+        let mut roll = self.site.local_roll()?;
+        if self.candidates(&roll, wish).iter().all(|(server, _)| shunned.contains_key(server)) {
+            roll = self.site.roll()?;
+        }
         let vacant = || roll.slots.iter().filter(|slot| slot.server.is_none());
         let was_embedded = |slot: &&Slot| slot.card.as_ref().is_some_and(|card| card.embedded);
         // Writers take over from one of their own kind. From a server that the user started, only if it was the last.

@@ -151,7 +151,20 @@ impl Site {
         if let Some(path) = &self.contact {
             return Ok(Roll { slots: Vec::new(), foreign: self.read_contact(path)?.servers });
         }
-        let cards = self.directory.cards()?.into_iter().filter(|card| self.is_own(card));
+        self.roll_of(self.directory.cards()?)
+    }
+
+    /// Without the foreign servers, whose cards would be a file to open for each rank and server of a job.
+    pub fn local_roll(&self) -> Result<Roll> {
+        let slots = match self.contact {
+            Some(_) => Vec::new(),
+            None => self.roll_of(self.directory.cards_near(uid(), &self.node)?)?.slots,
+        };
+        Ok(Roll { slots, foreign: Vec::new() })
+    }
+
+    fn roll_of(&self, cards: Vec<Card>) -> Result<Roll> {
+        let cards = cards.into_iter().filter(|card| self.is_own(card));
         let (local, foreign): (Vec<_>, Vec<_>) = cards.partition(|card| self.is_local(card));
         let mut cards: BTreeMap<_, _> = local.into_iter().map(|card| (card.slot, Some(card))).collect();
         cards.entry(0).or_default();

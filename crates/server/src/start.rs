@@ -73,7 +73,7 @@ impl Control {
 impl Server {
     /// Returns once it takes connections, or with `None` if another server has the slot.
     pub fn start(site: &Site, launch: Launch) -> Result<Option<Self>> {
-        let known = site.roll()?.slots.into_iter().find(|slot| slot.number == launch.slot);
+        let known = site.local_roll()?.slots.into_iter().find(|slot| slot.number == launch.slot);
         let folder = known
             .map_or_else(|| Folder::create(&site.default_folder(launch.slot)), |slot| Ok(slot.folder))?;
         let id = ServerId(random_id());

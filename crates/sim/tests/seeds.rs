@@ -99,11 +99,13 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
         (2157, "a step that keep would displace has lost its result"),
         (2108, "new servers admit a rank without its group"),
         (3329, "the last embedded server stops under clients of other nodes"),
+        (7660, "a server leaves while another is shunned for its broken shelf, and the third is lost"),
         (10364, "a lost step of a lazy stream is claimed again and again"),
         (21145, "a server that has committed its own death recovers with all the others there"),
         (50116, "a server leaves, and the copy that stays has rotted"),
         (50140, "another run begins while a rank is between two servers"),
         (52075, "a rename rests on a look from before the last drain of servers that are lost"),
+        (54442, "a full server waits for the drain, which waits for a copy that has no room there"),
     ];
     for (offset, story) in seeds {
         let seed = TOGETHER + offset;

@@ -40,7 +40,7 @@ impl Server {
     ) -> Result<Self> {
         let site = open::site(path, settings, true)?;
         let server = loop {
-            let live = site.roll()?.slots.iter().filter(|slot| slot.server.is_some()).count() as u32;
+            let live = site.local_roll()?.slots.iter().filter(|slot| slot.server.is_some()).count() as u32;
             let launch = Launch {
                 slot: slot.map_or_else(|| vacancies(&site, live + 1).map(|slots| slots[0]), Ok)?,
                 embedded: false,
@@ -83,7 +83,7 @@ pub fn vacant_slots(path: &Path, settings: &Settings, count: u32) -> Result<Vec<
 }
 
 fn vacancies(site: &Site, count: u32) -> Result<Vec<u32>> {
-    let slots = site.roll()?.slots;
+    let slots = site.local_roll()?.slots;
     let left = slots.iter().filter(|slot| slot.server.is_none()).map(|slot| slot.number);
     // A server that is starting has its seat before it has a card.
     let is_new = |&number: &u32| slots.iter().all(|slot| slot.number != number) && !site.is_seated(number);
@@ -108,7 +108,7 @@ pub(super) fn await_stop(site: &Site) -> Result<()> {
     let is_ending = |server: &ServerStatus| {
         !server.embedded
             && !server.is_reached()
-            && site.roll().is_ok_and(|roll| {
+            && site.local_roll().is_ok_and(|roll| {
                 roll.slots.iter().any(|slot| slot.server.is_some_and(|id| id.to_string() == server.id))
             })
     };

@@ -23,7 +23,7 @@ pub fn node(settings: &Settings) -> String {
 
 /// How many servers take clients on this node.
 pub fn local_servers(store: &Store) -> Result<u32> {
-    let slots = store.access.host.site.roll()?.slots;
+    let slots = store.access.host.site.local_roll()?.slots;
     Ok(slots.iter().filter(|slot| slot.server.is_some() && !slot.is_standing_by()).count() as u32)
 }
 

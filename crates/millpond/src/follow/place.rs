@@ -78,7 +78,7 @@ impl Place {
         self.leave_word(access);
         // The servers are looked at first: once they are dead, the journal is final.
         let site = &access.host.site;
-        let local = site.roll().is_ok_and(|roll| roll.has_local_server() || roll.has_keeper());
+        let local = site.local_roll().is_ok_and(|roll| roll.has_local_server() || roll.has_keeper());
         let (dead, epoch) = (!local && self.watch.look(site)? == Some(false), site.directory.newest_epoch()?);
         let Following { stream: name, cursor, .. } = &mut self.following;
         let (next, state, marked) = access.contents(|contents| {
@@ -99,8 +99,10 @@ impl Place {
         }
         let cut_short =
             state.flow == Flow::Open || (state.flow == Flow::Unwritten && self.was_live && marked);
-        let lost =
-            cut_short && dead && site.directory.newest_epoch()? == epoch && !site.roll()?.has_local_server();
+        let lost = cut_short
+            && dead
+            && site.directory.newest_epoch()? == epoch
+            && !site.local_roll()?.has_local_server();
         let flow = if lost { Flow::Lost } else { state.flow };
         flow.ending(name, until_finish).map_or(Ok(Found::Nothing), |ending| ending.map(|()| Found::End))
     }

@@ -64,19 +64,22 @@ impl Root {
         for keeper in self.pressed().collect::<Vec<_>>() {
             let steps = self.drain.undrained.values().flat_map(|steps| steps.keys().copied());
             let undrained = steps.chain(self.drainable_patches());
-            let mut lots =
-                undrained.filter_map(|serial| self.lots.all.get(&self.catalog().buffered[&serial].tx));
+            let lots: Vec<_> = undrained
+                .filter_map(|serial| self.lots.all.get(&self.catalog().buffered[&serial].tx))
+                .collect();
+            // The drain may itself be waiting for this keeper to have room.
+            let is_held_up = !self.drain.is_running() && lots.iter().any(|lot| lot.awaits(keeper));
             let has_room = |other: &BufferId| {
                 let load = self.lines.all[other].load;
                 load.pressure == Pressure::None && load.memory_room >= load.capacity / 8
             };
             let relief = Relief {
                 draining: self.drain.trouble.is_none()
-                    && (lots.any(|lot| lot.is_at(keeper)) || self.drain.is_publishing_any()),
+                    && !is_held_up
+                    && (lots.iter().any(|lot| lot.is_at(keeper)) || self.drain.is_publishing_any()),
                 elsewhere: self.lines.takers.iter().filter(|other| has_room(other)).count()
                     >= self.copies_needed(),
             };
-            drop(lots);
             if self.line(keeper).relief.replace(relief) != Some(relief) {
                 self.tell(keeper, ToKeeper::Relief(relief));
             }

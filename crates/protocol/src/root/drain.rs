@@ -123,6 +123,10 @@ impl Drain {
         self.changes().iter().any(is_it)
     }
 
+    pub fn is_running(&self) -> bool {
+        self.running.is_some()
+    }
+
     pub fn is_publishing_any(&self) -> bool {
         self.changes().iter().any(|change| matches!(change, Change::Publish { .. }))
     }

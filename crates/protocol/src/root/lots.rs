@@ -95,6 +95,11 @@ impl Lot {
             .is_some_and(|manifest| manifest.records.iter().all(|record| self.is_held(record)))
     }
 
+    /// Whether a record that nobody has is on its way there.
+    pub fn awaits(&self, keeper: BufferId) -> bool {
+        self.records.values().any(|spot| spot.holders.is_empty() && spot.coming.contains_key(&keeper))
+    }
+
     pub fn is_at(&self, keeper: BufferId) -> bool {
         self.records.values().any(|spot| spot.holders.contains(&keeper))
     }

@@ -44,8 +44,8 @@ pub(super) struct Tables {
     tick_due: bool,
     /// When each server's lease was last renewed.
     granted_at: BTreeMap<BufferId, Duration>,
-    /// Servers that have given up their copies of a table, and when the root last heard that.
-    broken_at: BTreeMap<(TableId, BufferId), Duration>,
+    /// Servers that have given up their copies of a table, and when the root first and last heard that.
+    broken_at: BTreeMap<(TableId, BufferId), std::ops::Range<Duration>>,
     failures: BTreeMap<String, (Error, Duration)>,
     /// The tables whose last load failed.
     retried: BTreeSet<String>,

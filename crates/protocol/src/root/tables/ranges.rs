@@ -3,7 +3,7 @@
 //! A holder is left out of a new term only once it can no longer serve an earlier one: it has said that it is broken,
 //! it has hailed the present term, or its lease has run out.
 
-use std::time::Duration;
+use std::{ops, time::Duration};
 
 use millpond_model::{BufferId, Error, error};
 
@@ -21,6 +21,8 @@ use crate::{
 const LEASE_MARGIN: Duration = Duration::from_millis(200);
 /// A server whose copy broke gets no new one for so long.
 const SHUNNED_TIME: Duration = Duration::from_secs(2);
+/// A copy that breaks again within this time is not expected to mend.
+const RELAPSE_TIME: Duration = Duration::from_secs(10);
 /// So many ranges of one primary are copied at a time.
 const COPIES_MAX: usize = 4;
 /// With more commits than this to forget, that does not wait for a tick.
@@ -52,9 +54,11 @@ impl Root {
     pub(super) fn next_change_of(&mut self, name: &str) -> Option<TableChange> {
         let chart = self.loaded().get(name)?.chart.clone();
         let broken = self.lines.all.keys().filter(|&&server| self.health(chart.id, server) == Health::Broken);
-        let broken: Vec<_> = broken.map(|&server| ((chart.id, server), self.now)).collect();
-        self.tables.broken_at.retain(|_, at| self.now - *at < SHUNNED_TIME);
-        self.tables.broken_at.extend(broken);
+        let broken: Vec<_> = broken.map(|&server| (chart.id, server)).collect();
+        self.tables.broken_at.retain(|_, at| self.now - at.end < RELAPSE_TIME);
+        for key in broken {
+            self.tables.broken_at.entry(key).or_insert(self.now..self.now).end = self.now;
+        }
         if chart.seed.is_some() {
             return self.next_in_seeding(&chart);
         }
@@ -141,7 +145,7 @@ impl Root {
             return repaired;
         }
         let split = self.splits(chart, &ranges);
-        let is_fit = |server| !self.tables.broken_at.contains_key(&(chart.id, server));
+        let is_fit = |server| self.shunning(chart.id, server).is_none();
         let layout = self.layout(&chart.name, &chart.schema, is_fit, &ranges);
         let Some(mut layout) = layout.filter(|_| split.is_empty() && !self.is_stopping()) else {
             return split;
@@ -157,6 +161,11 @@ impl Root {
             return layout.balance(ranges);
         }
         moved
+    }
+
+    /// From when its copy first broke until it last did, while it gets no new one.
+    fn shunning(&self, table: TableId, server: BufferId) -> Option<&ops::Range<Duration>> {
+        self.tables.broken_at.get(&(table, server)).filter(|at| self.now - at.end < SHUNNED_TIME)
     }
 
     /// Without the servers that are lost, and with the successors of those that have restarted.
@@ -186,7 +195,12 @@ impl Root {
             new.holders.append(&mut new.learners);
         }
         let lacking: Vec<_> = wanted.iter().copied().filter(|own| !new.holders.contains(own)).collect();
-        if lacking.is_empty() {
+        let may_mend =
+            |server| self.shunning(table, server).is_some_and(|at| at.end - at.start < SHUNNED_TIME);
+        if lacking.is_empty() && wanted.len() < self.copies_needed() && self.staying().any(may_mend) {
+            // A holder that is leaving keeps its copy until that server can take one again.
+            new.learners.clear();
+        } else if lacking.is_empty() {
             // The primary hails its successor's term before it is left out.
             let primary = Some(range.primary()).filter(|primary| !wanted.contains(primary));
             (new.holders, new.learners) = (wanted.into_iter().chain(primary).collect(), Vec::new());
