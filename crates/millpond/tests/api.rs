@@ -74,6 +74,23 @@ fn keeping(count: u64) -> StreamChange {
 }
 
 #[test]
+fn each_rank_of_a_large_group_resumes_with_its_own_rows() {
+    let scene = Scene::new();
+    let ranks = scene.group("a", 20);
+    let start_of = |rank: u64| (0..rank).map(|before| before % 3).sum::<u64>();
+    let own = |(stream, rank)| write(stream, 0, &ramp(start_of(rank), rank % 3));
+    let writers: Vec<_> = ranks.iter().zip(0..).map(own).collect();
+    writers[0].wait(Until::Committed, None).unwrap();
+    for (stream, rank) in ranks.iter().zip(0..) {
+        let x = stream.resume().unwrap().unwrap().variable("x").unwrap();
+        for asked in [rank, 19 - rank] {
+            assert_eq!(x.rows_of_rank(asked as u32).unwrap(), Some(start_of(asked)..start_of(asked + 1)));
+        }
+        assert_eq!(x.to_vec::<u64>().unwrap(), ramp(0, start_of(20)));
+    }
+}
+
+#[test]
 fn a_step_reads_the_same_from_the_buffer_and_the_directory() {
     let scene = Scene::new();
     let store = scene.open();
