@@ -402,7 +402,7 @@ def test_bad_names_are_refused_and_change_nothing(store, out):
 def test_the_files_of_streams_and_tables_can_only_be_read(store, out, name):
     with store.stream("s").write(0) as w:
         w.put("x", [1, 2, 3])
-    store.table("t").put("key", b"value")
+    store.table("t", key=str).put("key", b"value")
     with store.file("f", "w") as file:
         file.write(b"data")
     store.drain()

@@ -69,13 +69,17 @@ impl Root {
         if overdue.is_empty() { Some(()) } else { self.propose(Command::Forsake(overdue)) }
     }
 
-    /// A job has ended, so no rank of it comes back.
+    /// A job has ended, so no rank of it comes back. One whose ranks have all closed may have been killed before it
+    /// could say so, and its checkpoints go too.
     pub(super) fn forsake_absent(&mut self, position: usize, job: u64) -> Option<()> {
         if self.catalog().roster.lineages.is_empty() {
             return Some(());
         }
         self.has_rolled(self.waiting[position].roll).then_some(())?;
-        let absent: Vec<_> = self.homeless().filter(|(_, own)| own.job == job).map(|(&id, _)| id).collect();
+        let open = self.catalog().roster.lineages.values().filter(|own| !own.closed && own.job != job);
+        let running: BTreeSet<_> = open.map(|own| own.job).collect();
+        let absent: Vec<_> =
+            self.homeless().filter(|(_, own)| !running.contains(&own.job)).map(|(&id, _)| id).collect();
         if absent.is_empty() { Some(()) } else { self.propose(Command::Forsake(absent)) }
     }
 

@@ -120,15 +120,12 @@ impl Run {
     }
 
     async fn supervise(self: &Rc<Self>) {
-        let (world, left) = (&self.world, Rc::new(Cell::new(self.size)));
+        let (world, team) = (&self.world, super::Team::default());
         for rank in 0..self.size {
-            let (run, left) = (self.clone(), left.clone());
-            world.spawn(None, async move {
-                run.keep_alive(rank).await;
-                left.set(left.get() - 1);
-            });
+            let run = self.clone();
+            team.spawn(world, async move { run.keep_alive(rank).await });
         }
-        world.until(|| left.get() == 0).await;
+        world.until(|| !team.is_working()).await;
         if self.has_failed.get() {
             world.weather.latecomers.set(true);
             world.weather.disturb(world.now());
