@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use millpond_model::{BufferId, ClusterId, RecordId, StepKey, StoredRecord, error};
+use millpond_model::{BufferId, ClusterId, RecordId, Serial, StepKey, StoredRecord, error};
 use millpond_protocol::{
     journal::Flow,
     manifest::Manifest,
@@ -14,7 +14,7 @@ use millpond_protocol::{
 };
 
 use super::{
-    Checked, Fate,
+    Checked, Commit, Fate,
     Invariant::{CommittedIsKept, LogReplays, NoLeak, Reconfigured, Replicated, WholeOrAbsent},
     watcher::blame,
 };
@@ -27,6 +27,8 @@ pub(crate) struct Catalogs {
     manifests: BTreeMap<Lot, Vec<Arc<Manifest>>>,
     /// The buffers that have been members.
     departed: BTreeSet<BufferId>,
+    /// What the trace last said of each step's copies.
+    traced: BTreeMap<Serial, String>,
     pub(super) charts: super::lives::Charts,
 }
 
@@ -94,6 +96,9 @@ impl World {
             editions.retain(|other| !is_same_edition(other, manifest));
             editions.push(manifest.clone());
         }
+        if self.is_traced() {
+            self.trace_copies();
+        }
         if !self.rng.one_in(4) {
             return;
         }
@@ -105,6 +110,25 @@ impl World {
                 self.least_copies(None, &commit.lot, &commit.manifest) > 0
             };
             self.check(history.all_exist(|step| watcher.has(step) || is_buffered(step)));
+        }
+    }
+
+    /// Notes each change in which nodes have a listed step's manifest and records.
+    fn trace_copies(&self) {
+        let history = self.history();
+        for step in &history.listed {
+            let Commit { lot, manifest, .. } = &history.commits[&step.serial];
+            let nodes = |has: &dyn Fn(Holdings) -> bool| {
+                let machines = self.machines.iter();
+                let has = |log: Rc<Log>| has(log.shadow.borrow().holdings());
+                machines.filter(|own| own.log().is_some_and(has)).map(|own| own.index).collect::<Vec<_>>()
+            };
+            let keepers = nodes(&|own| own.manifest(lot).is_some_and(|own| is_same_edition(&own, manifest)));
+            let holders: Vec<_> = manifest.records.iter().map(|id| nodes(&|own| own.record(id).is_some())).collect();
+            let text = format!("{step} has its manifest on {keepers:?}, and its records on {holders:?}");
+            if self.catalogs.borrow_mut().traced.insert(step.serial, text.clone()).as_ref() != Some(&text) {
+                self.note("copies", format_args!("{text}"));
+            }
         }
     }
 
