@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use millpond_model::{BufferId, Result, StepKey, StoreId, bail, error};
+use millpond_model::{BufferId, ErrorKind, Result, StepKey, StoreId, bail, error};
 use millpond_protocol::journal::{Change, Contact, EpochState, Waiter};
 use serde::Deserialize;
 
@@ -59,7 +59,9 @@ impl<F: Fs> Directory<F> {
         // A rival may have made any of these folders and died. Those above the root need not be readable.
         for folder in journal.ancestors() {
             match fs.flush(folder) {
-                Err(error) if folder.starts_with(root) => return Err(error),
+                Err(error) if folder.starts_with(root) || error.kind() != ErrorKind::Denied => {
+                    return Err(error);
+                }
                 _ => {}
             }
         }

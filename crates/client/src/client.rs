@@ -168,7 +168,11 @@ impl Client {
     pub fn finish(&self, lane: &Lane) -> Result<()> {
         self.attach(Role::Writer)?;
         let ticket = self.shared.wait(None, self.shared.interrupt, |state| state.session.finish(lane))?;
-        ticket.flatten().map_or(Ok(()), |ticket| Asked::new(&self.shared, ticket).wait(None).map(drop))
+        let reply = ticket.flatten().map(|ticket| Asked::new(&self.shared, ticket).wait(None)).transpose()?;
+        if matches!(reply, Some(Reply::NoServer)) {
+            bail!(Unavailable, "the server stopped during finish() of {:?}", lane.stream);
+        }
+        Ok(())
     }
 
     /// Records a follower's place. From now on this client looks out for a server to register it with.

@@ -157,8 +157,7 @@ impl Inbox {
         let mut in_the_way = self.stream.steps()?;
         in_the_way.retain(|other| (number..=last).contains(other));
         for &other in &in_the_way {
-            let (_, meta) = copying::describe(&self.stream.step(other)?)?;
-            if meta.original.as_ref().is_none_or(|original| original.store != self.source) {
+            if copying::source(&self.stream.step(other)?) != Some(self.source) {
                 bail!(
                     Exists,
                     "step {number} of {name:?} cannot be received: the receiving store has a step {other} from elsewhere; remove that, or receive into another store"

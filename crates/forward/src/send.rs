@@ -11,7 +11,7 @@ use std::{
 };
 
 use millpond::{
-    ArrayViewMut, Follower, Keep, Step, Store, Stream, Variable,
+    ArrayViewMut, Follower, Keep, Store, Stream, Variable,
     admin::{
         Flow,
         copying::{self, Bookmark},
@@ -185,14 +185,16 @@ impl Sender<'_> {
             if !outbox.await_room(stream, LOOK_PERIOD) {
                 continue;
             }
-            match follower.next_step() {
-                Ok(Some(step)) => {
+            let described = |step| Ok((copying::describe(&step)?, step));
+            match follower.next_step().and_then(|step| step.map(described).transpose()) {
+                Ok(Some(((serial, meta), step))) => {
                     // It matters only for a step that is below another, as this link's first may be.
                     if highest.replace(step.number()).is_none_or(|last| step.number() <= last) {
                         ascending = own.options()?.keep != Keep::All;
                     }
-                    let (serial, meta) = copying::describe(&step)?;
-                    outbox.offer(stream, outgoing(&step)?);
+                    let variables = step.keys().map(|name| step.variable(name)).collect::<Result<_>>()?;
+                    let cargo = Cargo::Step(variables, parts::cut(&meta)?);
+                    outbox.offer(stream, Outgoing { serial, bytes: meta.bytes(), cargo });
                     let _ = call
                         .send(Call::Offer(stream, Offer { number: step.number(), serial, meta, ascending }));
                 }
@@ -238,12 +240,6 @@ impl Sender<'_> {
         }
         Ok(())
     }
-}
-
-fn outgoing(step: &Step) -> Result<Outgoing> {
-    let (serial, meta) = copying::describe(step)?;
-    let variables = step.keys().map(|name| step.variable(name)).collect::<Result<_>>()?;
-    Ok(Outgoing { serial, bytes: meta.bytes(), cargo: Cargo::Step(variables, parts::cut(&meta)?) })
 }
 
 fn read_part<'a>(variables: &[Variable], part: &parts::Part, buffer: &'a mut Vec<u8>) -> Result<&'a [u8]> {

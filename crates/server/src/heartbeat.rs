@@ -45,6 +45,8 @@ impl Heartbeat {
     pub fn start(heart: Heart, failure_timeout: Duration) -> Result<Self> {
         let pulse =
             Arc::new(Pulse { heart, last: Mutex::new(Some(Instant::now())), lease: failure_timeout / 2 });
+        // The server may have stood still for long since it won the epoch.
+        pulse.beat();
         let (stop, stopped) = mpsc::channel();
         let (own, period) = (pulse.clone(), (failure_timeout / 4).min(BEAT_PERIOD_MAX));
         let thread = millpond_log::spawn("millpond-heart", Pace::Prompt, move || {

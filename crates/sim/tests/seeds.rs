@@ -78,7 +78,7 @@ fn ranks_that_are_started_again_keep_the_promises() {
 /// comes back after a recovery.
 #[test]
 fn seeds_that_found_faults_pass() {
-    for seed in [241, 391, 721, 1107, 1837, 4610, 5862, 6529, 8441, 9635, 11265, 28407] {
+    for seed in [241, 391, 721, 1107, 1685, 1837, 4610, 5862, 6529, 8441, 9635, 11265, 28407] {
         assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
     }
 }
@@ -101,11 +101,18 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
         (3329, "the last embedded server stops under clients of other nodes"),
         (7660, "a server leaves while another is shunned for its broken shelf, and the third is lost"),
         (10364, "a lost step of a lazy stream is claimed again and again"),
+        (11758, "a recovered catalog has a follower that has ended, of a client that is still there"),
+        (13857, "a server stands still as it wins its epoch, and others come and go meanwhile"),
         (21145, "a server that has committed its own death recovers with all the others there"),
         (50116, "a server leaves, and the copy that stays has rotted"),
         (50140, "another run begins while a rank is between two servers"),
         (52075, "a rename rests on a look from before the last drain of servers that are lost"),
         (54442, "a full server waits for the drain, which waits for a copy that has no room there"),
+        (59238, "two of three servers are slow to leave, and the third is lost"),
+        (59773, "the folder above a new store cannot be synced"),
+        (60867, "a server comes back with old votes while their group is being disbanded"),
+        (61009, "a remote writer of a file dies behind a partition, and the next attempt begins"),
+        (64027, "the last of three recovers without a commit that it has the vote of"),
     ];
     for (offset, story) in seeds {
         let seed = TOGETHER + offset;
@@ -118,7 +125,7 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
 /// closes while a primary still reports its intents. A server that was taken for dead comes back without a majority.
 #[test]
 fn seeds_that_found_faults_in_tables_pass() {
-    for seed in [293, 573, 1248, 3693, 4863, 5883, 6263, 9613] {
+    for seed in [293, 573, 1248, 1413, 3693, 4863, 5883, 6263, 9613] {
         assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
     }
 }

@@ -24,6 +24,11 @@ pub fn describe(step: &Step) -> Result<(Serial, Arc<StepMeta>)> {
     Ok((step.key().serial, step.meta()?.clone()))
 }
 
+/// The store that it is a copy from.
+pub fn source(step: &Step) -> Option<StoreId> {
+    step.description().0.original.as_ref().map(|original| original.store)
+}
+
 pub fn flow(stream: &Stream) -> Result<Flow> {
     Ok(stream
         .store()

@@ -34,6 +34,7 @@ pub enum Command {
     Gone(Vec<ClientId>),
     /// No life of these lineages will come.
     Forsake(Vec<u64>),
+    /// Its lanes go in the same entry, since a vote in a lane that a known group lacks counts as undecided.
     Disband(GroupId),
     Rule {
         group: GroupId,
@@ -97,7 +98,6 @@ pub enum Command {
     Leave {
         lane: LaneKey,
         ending: Flow,
-        forget: bool,
     },
     /// Nobody will restart the writers that died.
     GiveUp,

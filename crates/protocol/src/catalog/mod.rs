@@ -136,6 +136,7 @@ impl Catalog {
                 }
             }
             Command::Admit(arrivals) => {
+                self.unbind_followers(&arrivals);
                 arrivals.into_iter().for_each(|arrival| self.roster.admit(arrival, effects))
             }
             Command::Become(client, role) => self.roster.promote(client, role),
@@ -147,7 +148,7 @@ impl Catalog {
             }
             Command::Gone(clients) => clients.into_iter().for_each(|client| self.see_off(client, effects)),
             Command::Forsake(lineages) => self.forsake(&lineages, effects),
-            Command::Disband(group) => self.roster.disband(group),
+            Command::Disband(group) => self.disband(group, effects),
             Command::Rule { group, question, call, offer } => {
                 if let Some(group) = self.roster.groups.get_mut(&group) {
                     group.rulings.entry(question).or_default().offer(call, offer);
@@ -202,14 +203,8 @@ impl Catalog {
             Command::Finish { stream } => {
                 self.change(&stream, effects, |stream| stream.state.flow = Flow::Finished)
             }
-            Command::Leave { lane, ending, forget } => {
-                if forget {
-                    self.lanes.remove(&lane);
-                }
-                self.change(&lane.stream, effects, |stream| {
-                    stream.remove_writer(lane.group, ending);
-                    stream.owner.take_if(|owner| forget && *owner == lane.group);
-                });
+            Command::Leave { lane, ending } => {
+                self.change(&lane.stream, effects, |stream| stream.remove_writer(lane.group, ending))
             }
             Command::GiveUp => {
                 for name in self.deserted_streams().cloned().collect::<Vec<_>>() {
@@ -372,6 +367,29 @@ impl Catalog {
             None,
             format!("any steps of {name:?}{steps} that were committed and not drained are lost: {cause}"),
         );
+    }
+
+    fn disband(&mut self, group: GroupId, effects: &mut Vec<Effect>) {
+        let Some(ending) = self.roster.groups.get(&group).map(Group::ending) else { return };
+        for lane in self.lanes_of(group).cloned().collect::<Vec<_>>() {
+            self.lanes.remove(&lane);
+            self.change(&lane.stream, effects, |stream| {
+                stream.remove_writer(group, ending);
+                stream.owner.take_if(|owner| *owner == group);
+            });
+        }
+        self.roster.disband(group);
+    }
+
+    /// A client that the roster does not know registers its followers again. Any that a recovered catalog still has
+    /// of it may have ended since, so they count as not yet connected.
+    fn unbind_followers(&mut self, arrivals: &[Arrival]) {
+        let is_stranger = |client: &mut ClientId| {
+            !self.roster.clients.contains_key(client) && arrivals.iter().any(|own| own.client == *client)
+        };
+        for reader in self.streams.values_mut().flat_map(|stream| stream.readers.values_mut()) {
+            reader.client.take_if(is_stranger);
+        }
     }
 
     fn see_off(&mut self, client: ClientId, effects: &mut Vec<Effect>) {

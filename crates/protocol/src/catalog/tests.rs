@@ -41,3 +41,42 @@ fn a_look_that_the_last_filing_may_have_overtaken_is_stale_for_new_servers() {
     let is_stale = |epoch, count| files.forgotten > Serial { epoch, count };
     assert_eq!([is_stale(2, 95), is_stale(2, 99), is_stale(3, 0)], [true, true, false]);
 }
+
+#[test]
+fn a_follower_does_not_outlast_its_clients_place_in_the_roster() {
+    let (mut catalog, client) = (catalog(), ClientId(7));
+    let admit = || Command::Admit(vec![arrival(client)]);
+    let mut bound_after = |commands: Vec<Command>| {
+        commands.into_iter().for_each(|command| catalog.apply(command, &mut Vec::new()));
+        catalog.streams["s"].readers[&3].client
+    };
+    let (stream, cursor) = ("s".into(), Default::default());
+    let follow = Command::Follow { stream, id: 3, name: None, client: Some(client), cursor };
+    assert_eq!(bound_after(vec![admit(), follow, admit()]), Some(client));
+    assert_eq!(bound_after(vec![Command::Gone(vec![client]), admit()]), None);
+}
+
+#[test]
+fn a_late_vote_of_a_group_that_has_ended_is_not_decided_again() {
+    let (mut catalog, client) = (catalog(), ClientId(7));
+    catalog.apply(Command::Admit(vec![arrival(client)]), &mut Vec::new());
+    let group = catalog.roster.clients[&client].seats.alone;
+    let tx = TxKey::new(LaneKey { group, stream: "s".into() }, Default::default());
+    let (lane, failure) = (tx.lane.clone(), millpond_model::error!(Aborted, "as planned").into());
+    for command in [
+        Command::Abort { lane: lane.clone(), seq: tx.seq, failure },
+        Command::Close { client, clean: true },
+        Command::Leave { lane, ending: Flow::Closed },
+        Command::Disband(group),
+        Command::Gone(vec![client]),
+    ] {
+        catalog.apply(command, &mut Vec::new());
+        assert_ne!(catalog.outcome(&tx), Outcome::Undecided);
+    }
+    assert!(catalog.lanes.is_empty());
+}
+
+fn arrival(client: ClientId) -> Arrival {
+    let (role, home, node) = (crate::message::Role::Writer, BufferId(1), String::new());
+    Arrival { client, pid: 1, role, join: None, life: None, home, node, visit: 1, local: true }
+}

@@ -191,9 +191,11 @@ impl Root {
         let missing = wanted.iter().copied().find(|place| !spot.holders.contains(place));
         let is_coming = spot.coming.keys().any(|&keeper| !self.is_suspect(keeper));
         let is_placed = missing.is_none() && wanted.len() == self.copies_needed() && kept;
+        // With too few servers staying, one that leaves keeps its copies until it has gone.
+        let has_enough = is_placed && wanted.len() >= self.catalog().members.copies();
         let surplus = spot.holders.iter().chain(spot.coming.keys().filter(|_| needless));
         let surplus: Vec<_> =
-            surplus.copied().filter(|holder| needless || (is_placed && !wanted.contains(holder))).collect();
+            surplus.copied().filter(|holder| needless || (has_enough && !wanted.contains(holder))).collect();
         let in_use = !surplus.is_empty() && !needless && self.is_being_read(tx);
 
         if kept || needless || !spot.has_source() {

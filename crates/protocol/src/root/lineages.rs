@@ -71,12 +71,12 @@ impl Root {
 
     /// A job has ended, so no rank of it comes back. One whose ranks have all closed may have been killed before it
     /// could say so, and its checkpoints go too.
-    pub(super) fn forsake_absent(&mut self, position: usize, job: u64) -> Option<()> {
+    pub(super) fn forsake_absent(&mut self, position: usize, job: Option<u64>) -> Option<()> {
         if self.catalog().roster.lineages.is_empty() {
             return Some(());
         }
         self.has_rolled(self.waiting[position].roll).then_some(())?;
-        let open = self.catalog().roster.lineages.values().filter(|own| !own.closed && own.job != job);
+        let open = self.catalog().roster.lineages.values().filter(|own| !own.closed && Some(own.job) != job);
         let running: BTreeSet<_> = open.map(|own| own.job).collect();
         let absent: Vec<_> =
             self.homeless().filter(|(_, own)| !running.contains(&own.job)).map(|(&id, _)| id).collect();

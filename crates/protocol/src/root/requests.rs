@@ -1,6 +1,6 @@
 //! Takes requests in, and keeps those that must wait until they can be answered.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use millpond_model::{ClientId, Result, Serial, error, names};
 
@@ -18,6 +18,7 @@ pub(super) struct Waiting {
     pub request: Arc<Request>,
     /// The newest commit when it arrived.
     pub serial: Serial,
+    pub arrived_at: Duration,
     pub units_made: u64,
     /// How many drains had begun when it arrived. It fails only if a later one does.
     pub drains_begun: u64,
@@ -85,6 +86,7 @@ impl Root {
             id,
             request,
             serial,
+            arrived_at: self.now,
             units_made: self.catalog().units_made,
             answered: false,
             drains_begun,
@@ -186,7 +188,7 @@ impl Root {
             Request::Attempt(attempt, job) => {
                 // The next attempt must not find a file that the last one left half written.
                 self.knows_dead_writers(position).then_some(())?;
-                job.iter().try_for_each(|&job| self.forsake_absent(position, job))?;
+                self.forsake_absent(position, *job)?;
                 let retrying = *attempt == Attempt::Retried;
                 if retrying != self.catalog().roster.retrying {
                     self.propose(Command::Retrying(retrying))?;

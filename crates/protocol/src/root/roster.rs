@@ -295,30 +295,29 @@ impl Root {
             let first = LaneKey { group: id, stream: String::new() };
             let has_votes =
                 self.commits.pending.range(first..).next().is_some_and(|(lane, _)| lane.group == id);
-            let forget = empty && !has_votes && !self.awaits_latecomers(id);
-            let is_lone = group.key.is_none();
             let lanes: Vec<_> = self.catalog().lanes_of(id).cloned().collect();
-            for lane in lanes {
-                let writes = self
-                    .catalog()
-                    .streams
-                    .get(&lane.stream)
-                    .is_some_and(|stream| stream.writers.contains(&id));
-                let goes_on = !empty && self.catalog().lanes[&lane].tolerant;
-                if forget
-                    || (writes && !goes_on && self.lanes_writing(&lane.stream, Some(id)).next().is_none())
+            if empty && !has_votes && !self.awaits_latecomers(id) {
+                // A client that comes back after a recovery gets another.
+                let clients = &self.catalog().roster.clients;
+                let has_it = |client| clients.get(&client).is_some_and(|own| own.seats.alone == id);
+                // A group of one that has never written goes with its client, which saves an entry.
+                if lanes.is_empty()
+                    && group.key.is_none()
+                    && group.members.values().all(|member| has_it(member.client))
                 {
-                    self.propose(Command::Leave { lane, ending, forget })?;
+                    self.guests.ailing.remove(&id);
+                } else {
+                    self.propose(Command::Disband(id))?;
                 }
+                continue;
             }
-            // A group of one goes with its client, which saves an entry.
-            let (roster, members) = (&self.catalog().roster, &self.catalog().roster.groups[&id].members);
-            // A client that comes back after a recovery gets another.
-            let has_it = |client| roster.clients.get(&client).is_some_and(|own| own.seats.alone == id);
-            if forget && is_lone && members.values().all(|member| has_it(member.client)) {
-                self.guests.ailing.remove(&id);
-            } else if forget {
-                self.propose(Command::Disband(id))?;
+            for lane in lanes {
+                let stream = self.catalog().streams.get(&lane.stream);
+                let writes = stream.is_some_and(|stream| stream.writers.contains(&id));
+                let goes_on = !empty && self.catalog().lanes[&lane].tolerant;
+                if writes && !goes_on && self.lanes_writing(&lane.stream, Some(id)).next().is_none() {
+                    self.propose(Command::Leave { lane, ending })?;
+                }
             }
         }
         Some(())

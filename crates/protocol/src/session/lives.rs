@@ -270,6 +270,18 @@ mod tests {
     }
 
     #[test]
+    fn a_call_that_comes_after_the_servers_have_gone_is_refused_at_once() {
+        let mut session = Session::new(ClientId(1), 1, None, &Settings::default(), 0);
+        welcome(&mut session, 1, None);
+        session.handle_no_server(error!(Full, "no server can start"));
+        let Poll::Ready(Ok(Some(ticket))) = session.finish(&Lane { stream: "s".into(), alone: true }) else {
+            panic!("nothing holds it up");
+        };
+        let refusal = session.poll_answer(ticket).map(|answer| answer.err().map(|error| error.kind()));
+        assert_eq!(refusal, Poll::Ready(Some(ErrorKind::Unavailable)));
+    }
+
+    #[test]
     fn a_rank_that_new_servers_admit_without_its_seat_does_not_write_alone() {
         for (seat, expected) in [(Some(GroupId(9)), None), (None, Some(ErrorKind::Unavailable))] {
             let join = Join { name: "job".into(), run: None, rank: 1, size: 2 };

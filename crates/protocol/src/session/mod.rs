@@ -366,7 +366,13 @@ impl Session {
         if let Request::Follow(following) = &request {
             self.registered.insert(following.id);
         }
-        Ticket(self.send(request, Taker::Caller))
+        let id = self.send(request, Taker::Caller);
+        // The servers have gone since the caller found them, and nobody looks for others.
+        if !self.is_attached() {
+            let cause = self.broken.clone().unwrap_or_else(|| error!(Unavailable, "the server has stopped"));
+            self.answered(id, Err(cause));
+        }
+        Ticket(id)
     }
 
     /// Sends a request whose answer does not matter.

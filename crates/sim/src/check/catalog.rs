@@ -124,7 +124,8 @@ impl World {
                 machines.filter(|own| own.log().is_some_and(has)).map(|own| own.index).collect::<Vec<_>>()
             };
             let keepers = nodes(&|own| own.manifest(lot).is_some_and(|own| is_same_edition(&own, manifest)));
-            let holders: Vec<_> = manifest.records.iter().map(|id| nodes(&|own| own.record(id).is_some())).collect();
+            let holders: Vec<_> =
+                manifest.records.iter().map(|id| nodes(&|own| own.record(id).is_some())).collect();
             let text = format!("{step} has its manifest on {keepers:?}, and its records on {holders:?}");
             if self.catalogs.borrow_mut().traced.insert(step.serial, text.clone()).as_ref() != Some(&text) {
                 self.note("copies", format_args!("{text}"));
@@ -152,6 +153,9 @@ impl World {
         logs.filter(|log| view.retiring().any(|own| own == log.id)).for_each(|log| log.was_leaving.set(true));
 
         let listed: BTreeSet<_> = view.steps().collect();
+        if recovered && self.setup.copies > 2 {
+            self.history().take_back_unreported(&listed);
+        }
         let mut restored = false;
         for step in listed.iter().chain(view.prepared().map(|(step, _)| step)) {
             let known = self.history().commits.get(&step.serial).map(|commit| commit.fate);

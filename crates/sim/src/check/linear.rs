@@ -1,6 +1,11 @@
 //! Whether what was done to one record can be put in one order, with each access at some time during its call.
 
-use std::{collections::BTreeSet, fmt, ops::Range, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    fmt,
+    ops::Range,
+    time::Duration,
+};
 
 use crate::workload::Value;
 
@@ -17,7 +22,7 @@ pub enum Sight {
 }
 
 /// What one call does to one record, all at one time.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Access {
     pub sight: Sight,
     pub write: Option<Option<Value>>,
@@ -86,28 +91,40 @@ fn with_effect_of(
     open: &BTreeSet<usize>,
     all: &[Timed],
 ) -> BTreeSet<Possibility> {
-    let (mut left, mut met, mut done) = (Vec::from_iter(possible.clone()), BTreeSet::new(), BTreeSet::new());
-    while let Some((record, mut taken)) = left.pop() {
+    // Nothing is gained by having used up a write that need never take effect.
+    let is_worse = |(record, taken): &Possibility, others: &BTreeSet<Possibility>| {
+        let alike = others.range((*record, BTreeSet::new())..).take_while(|other| other.0 == *record);
+        alike.filter(|(_, fewer)| fewer.len() < taken.len()).any(|(_, fewer)| {
+            fewer.is_subset(taken) && taken.difference(fewer).all(|&extra| all[extra].end.is_none())
+        })
+    };
+    // Those that have taken fewer come first, and so rule out the worse ones before these multiply.
+    let mut left = VecDeque::from_iter(possible.clone());
+    let (mut met, mut done) = (BTreeSet::new(), BTreeSet::new());
+    while let Some((record, mut taken)) = left.pop_front() {
         let fitting = || open.iter().copied().filter(|&own| all[own].access.sight.fits(record));
-        // Nothing is gained by putting off a read.
+        // Nor is anything gained by putting off a read.
         taken.extend(fitting().filter(|&own| all[own].access.write.is_none()));
         if taken.remove(&due) {
             done.insert((record, taken));
-        } else if met.insert((record, taken.clone())) {
-            let writes = fitting().filter(|own| !taken.contains(own));
-            left.extend(writes.filter_map(|own| Some((all[own].access.write?, &taken | &[own].into()))));
+            continue;
+        }
+        let state = (record, taken);
+        if is_worse(&state, &met) || !met.insert(state.clone()) {
+            continue;
+        }
+        let writes: Vec<_> = fitting().filter(|own| !state.1.contains(own)).collect();
+        // Of equal writes without an end, one is as good as another.
+        let repeats = |own: usize, other: usize| {
+            all[own].end.or(all[other].end).is_none() && all[own].access == all[other].access
+        };
+        for (at, &own) in writes.iter().enumerate() {
+            if !writes[..at].iter().any(|&other| repeats(own, other)) {
+                left.extend(all[own].access.write.map(|written| (written, &state.1 | &[own].into())));
+            }
         }
     }
-    // Nor by having used up a write that need never take effect.
-    let is_worse = |(record, taken): &Possibility| {
-        done.iter().any(|(own, fewer): &Possibility| {
-            own == record
-                && fewer.len() < taken.len()
-                && fewer.is_subset(taken)
-                && taken.difference(fewer).all(|&extra| all[extra].end.is_none())
-        })
-    };
-    done.iter().filter(|own| !is_worse(own)).cloned().collect()
+    done.iter().filter(|own| !is_worse(own, &done)).cloned().collect()
 }
 
 #[cfg(test)]
@@ -149,6 +166,15 @@ mod tests {
         let before = [(0, None, put(1)), (1, Some(2), get(0)), (3, Some(4), get(1)), (5, Some(6), put(2))];
         assert_eq!(misfit(&before), None);
         assert_eq!(misfit(&[&before[..], &[(7, Some(8), get(1))]].concat()), Some(4));
+    }
+
+    #[test]
+    fn many_unknown_outcomes_each_take_effect_once() {
+        let removal = Access { sight: Sight::Nothing, write: Some(None) };
+        let unknown = (1..=40).flat_map(|id| [(0, None, put(id)), (0, None, removal.clone())]);
+        let sights = (1..=40).flat_map(|id| [get(id), Access::read(Sight::Is(None))]).chain([get(7)]);
+        let reads = (1..).zip(sights).map(|(at, access)| (2 * at, Some(2 * at + 1), access));
+        assert_eq!(misfit(&Vec::from_iter(unknown.chain(reads))), Some(160));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Promise 1: whole or absent, and never a mix of runs.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use millpond_model::{ClusterId, Missing, Serial, StepKey, StepMeta};
 use millpond_protocol::{manifest::Manifest, node::Lot};
@@ -57,6 +57,16 @@ impl History {
             },
         );
         Ok(())
+    }
+
+    /// With more copies than a majority, a recovery may lack a commit that nobody was told of, and decide it again.
+    pub fn take_back_unreported(&mut self, recovered: &BTreeSet<StepKey>) {
+        for step in self.listed.difference(recovered) {
+            let transaction = &mut self.transactions[self.commits[&step.serial].tag];
+            if !transaction.called_committed {
+                transaction.commits.retain(|&serial| serial != step.serial);
+            }
+        }
     }
 
     /// A catalog lists these steps for the first time.

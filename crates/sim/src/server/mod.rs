@@ -81,15 +81,16 @@ impl Server {
     async fn run(mut self) {
         let shared = self.shared.clone();
         let (process, world, node) = (&shared.process, &shared.process.world, &shared.node);
-        let (mut ticked_at, mut beaten_at) = (world.now(), world.now());
+        let (mut ticked_at, mut beaten_at, mut beaten_in) = (world.now(), world.now(), None);
         loop {
             if world.now() - ticked_at >= node.borrow().tick_period() {
                 node.borrow_mut()
                     .handle_elapsed(world.now() - std::mem::replace(&mut ticked_at, world.now()));
             }
             self.take_input();
-            if world.now() - beaten_at >= FAILURE_TIMEOUT / 4 {
-                beaten_at = world.now();
+            let epoch = shared.heart.borrow().as_ref().map(|(epoch, _)| *epoch);
+            if epoch != beaten_in || world.now() - beaten_at >= FAILURE_TIMEOUT / 4 {
+                (beaten_at, beaten_in) = (world.now(), epoch);
                 self.beat();
             }
             node.borrow_mut().advance();

@@ -106,7 +106,24 @@ impl Root {
     /// Whether the writers of files that died before the request came have been dealt with.
     pub(super) fn knows_dead_writers(&mut self, position: usize) -> bool {
         self.catalog().files.all.values().all(|file| file.writers == 0)
-            || (self.has_rolled(self.waiting[position].roll) && self.files_in_doubt().is_empty())
+            || (self.has_rolled(self.waiting[position].roll)
+                && self.files_in_doubt().is_empty()
+                && !self.may_have_lost_remote_writer(&self.waiting[position]))
+    }
+
+    /// No roll call shows a remote client's death. If its node went too, only its silence does.
+    fn may_have_lost_remote_writer(&self, request: &Waiting) -> bool {
+        let (files, limit) = (&self.catalog().files, self.config.failure_timeout);
+        let is_early = self.now - request.arrived_at < limit.saturating_add(limit / 4);
+        files.users.iter().any(|(client, user)| {
+            let is_remote = self.catalog().roster.clients.get(client).is_some_and(|own| !own.local);
+            let written = user.handles.values().filter(|handle| handle.purpose == Use::Write);
+            let mut written = written.filter_map(|handle| files.all.get(handle.file.as_ref().ok()?));
+            *client != request.client
+                && is_remote
+                && (is_early || self.guests.silent.contains(client))
+                && written.any(|file| file.episode <= request.serial)
+        })
     }
 
     pub(super) fn serve_file(
