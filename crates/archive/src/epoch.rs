@@ -290,8 +290,24 @@ impl<F: Fs> Epoch<F> {
 
     /// Marks the epoch as ended, so that a successor need not wait for its heartbeat.
     pub fn end(self) -> Result<()> {
-        let removed =
-            if self.has_unfinished() { Ok(()) } else { self.directory.fs.remove_tree(&self.staging) };
+        let removed = if self.has_unfinished() { Ok(()) } else { self.remove_stagings() };
         self.heart.stop().and(removed)
+    }
+
+    /// Its own, and those of slow servers that claimed no later epoch.
+    fn remove_stagings(&self) -> Result<()> {
+        let Directory { fs, layout, .. } = &self.directory;
+        let names = fs.names(&layout.stagings()).unwrap_or_default();
+        let is_beaten = |name: &&String| epoch_of_staging(name).is_some_and(|number| number <= self.number);
+        let folders: Vec<_> =
+            names.iter().filter(is_beaten).map(|name| layout.stagings().join(name)).collect();
+        // Without its own, the list may be of a store that has replaced this one.
+        if folders.contains(&self.staging) {
+            folders
+                .iter()
+                .filter(|folder| **folder != self.staging)
+                .for_each(|folder| _ = fs.remove_tree(folder));
+        }
+        fs.remove_tree(&self.staging)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use millpond_model::{ClusterId, Result};
+use millpond_model::{ClusterId, ErrorKind, Result};
 use millpond_protocol::{
     journal::{Card, Change, Contact, Contents, Mark, Reign},
     node::{Claim, Opening, Survey},
@@ -140,7 +140,11 @@ impl<F: Fs> Directory<F> {
         let marked = match claim {
             _ if !is_borne_out(&contents) => Ok(false),
             Claim::Lead(..) => Ok(true),
-            _ => epoch.commit(&[mark], &mut NoSteps).map(|()| true),
+            _ => match epoch.commit(&[mark], &mut NoSteps) {
+                // It was slow, and another has won since.
+                Err(error) if error.kind() == ErrorKind::Conflict => Ok(false),
+                committed => committed.map(|()| true),
+            },
         };
         if marked != Ok(true) {
             let _ = epoch.end();

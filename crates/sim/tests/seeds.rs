@@ -78,7 +78,9 @@ fn ranks_that_are_started_again_keep_the_promises() {
 /// comes back after a recovery.
 #[test]
 fn seeds_that_found_faults_pass() {
-    for seed in [241, 391, 721, 1107, 1685, 1837, 4610, 5862, 6529, 8441, 9635, 11265, 28407] {
+    for seed in
+        [241, 317, 391, 721, 1107, 1685, 1837, 4610, 5772, 5862, 5915, 6529, 6775, 8441, 9635, 11265, 28407]
+    {
         assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
     }
 }
@@ -104,6 +106,8 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
         (11758, "a recovered catalog has a follower that has ended, of a client that is still there"),
         (13857, "a server stands still as it wins its epoch, and others come and go meanwhile"),
         (21145, "a server that has committed its own death recovers with all the others there"),
+        (21209, "a client that has closed is admitted again after a recovery, and its server keeps stopping"),
+        (26384, "the last server unloads a table whose record in the journal is not yet synced"),
         (50116, "a server leaves, and the copy that stays has rotted"),
         (50140, "another run begins while a rank is between two servers"),
         (52075, "a rename rests on a look from before the last drain of servers that are lost"),
@@ -113,6 +117,7 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
         (60867, "a server comes back with old votes while their group is being disbanded"),
         (61009, "a remote writer of a file dies behind a partition, and the next attempt begins"),
         (64027, "the last of three recovers without a commit that it has the vote of"),
+        (74059, "a server is fenced between winning its epoch and marking the journal"),
     ];
     for (offset, story) in seeds {
         let seed = TOGETHER + offset;
@@ -125,7 +130,7 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
 /// closes while a primary still reports its intents. A server that was taken for dead comes back without a majority.
 #[test]
 fn seeds_that_found_faults_in_tables_pass() {
-    for seed in [293, 573, 1248, 1413, 3693, 4863, 5883, 6263, 9613] {
+    for seed in [293, 573, 1248, 1413, 3693, 4863, 5883, 6263, 8343, 9613] {
         assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
     }
 }

@@ -228,7 +228,12 @@ impl State {
             Entry::Enrolled(cluster) => self.cluster = Some(cluster),
 
             Entry::Greeted { hello, local } => self.greet(*hello, local),
-            Entry::Admitted(client, admission) => self.client(client).admission = Some(admission),
+            Entry::Admitted(client, admission) => {
+                let known = self.client(client);
+                // A recovered catalog takes it for a newcomer, which has yet to close.
+                known.closed &=
+                    known.admission.replace(admission).is_some_and(|old| old.seats == admission.seats);
+            }
             Entry::Became(client, role) => self.client(client).hello.role = role,
             Entry::Applied { client, id } => self.client(client).applied = id,
             Entry::Closed(client) => {

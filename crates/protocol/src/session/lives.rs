@@ -250,7 +250,7 @@ mod tests {
     use millpond_model::{BufferId, ClientId, ErrorKind, GroupId, Settings};
 
     use super::*;
-    use crate::message::{Join, Role, ToClient};
+    use crate::message::{Answer, Join, Role, ToClient};
 
     fn welcome(session: &mut Session, tenure: u64, seat: Option<GroupId>) {
         session.hello(false);
@@ -267,6 +267,20 @@ mod tests {
             losses: false,
             failure_timeout: Duration::from_secs(1),
         }));
+    }
+
+    #[test]
+    fn a_pin_that_is_granted_before_the_welcome_is_asked_for_again() {
+        let mut session = Session::new(ClientId(1), 1, None, &Settings::default(), 0);
+        welcome(&mut session, 1, None);
+        let ticket = session.call(Request::Pin(Vec::new()));
+        let request = session.poll_message();
+        session.handle_disconnect();
+        session.hello(false);
+        session.handle_message(ToClient::Reply { id: 1, result: Ok(Answer::Pinned(Vec::new())) });
+        assert!(session.poll_answer(ticket).is_pending());
+        welcome(&mut session, 1, None);
+        assert_eq!(format!("{:?}", session.poll_message()), format!("{request:?}"));
     }
 
     #[test]

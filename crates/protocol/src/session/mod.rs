@@ -283,6 +283,8 @@ impl Session {
         self.since_heard = Duration::ZERO;
         match message {
             ToClient::Welcome(welcome) => self.welcomed(welcome),
+            // It is meant for the last connection, and this one's hello has let go of what it holds.
+            ToClient::Reply { .. } if !self.connected => {}
             ToClient::Reply { id, result } => self.answered(id, result),
             ToClient::Pong | ToClient::Refused(_) | ToClient::Status(_) | ToClient::Move(_) => {}
             ToClient::Pull { record, to } => self.events.push_back(Event::Pull { record, to }),

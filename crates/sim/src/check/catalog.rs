@@ -153,7 +153,7 @@ impl World {
         logs.filter(|log| view.retiring().any(|own| own == log.id)).for_each(|log| log.was_leaving.set(true));
 
         let listed: BTreeSet<_> = view.steps().collect();
-        if recovered && self.setup.copies > 2 {
+        if recovered && !is_new && self.setup.copies > 2 {
             self.history().take_back_unreported(&listed);
         }
         let mut restored = false;

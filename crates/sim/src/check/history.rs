@@ -15,6 +15,8 @@ use crate::workload::Plan;
 
 #[derive(Default)]
 pub struct History {
+    /// Commits that may be decided again.
+    pub(super) taken_back: BTreeSet<Serial>,
     pub now: Duration,
     /// The `keep` of each stream that has one.
     pub keeps: BTreeMap<String, u64>,

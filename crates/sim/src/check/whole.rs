@@ -61,12 +61,9 @@ impl History {
 
     /// With more copies than a majority, a recovery may lack a commit that nobody was told of, and decide it again.
     pub fn take_back_unreported(&mut self, recovered: &BTreeSet<StepKey>) {
-        for step in self.listed.difference(recovered) {
-            let transaction = &mut self.transactions[self.commits[&step.serial].tag];
-            if !transaction.called_committed {
-                transaction.commits.retain(|&serial| serial != step.serial);
-            }
-        }
+        let lacking = self.listed.difference(recovered).map(|step| step.serial);
+        self.taken_back
+            .extend(lacking.filter(|serial| !self.transactions[self.commits[serial].tag].called_committed));
     }
 
     /// A catalog lists these steps for the first time.
@@ -78,7 +75,9 @@ impl History {
                 (0..transaction.plan.ranks)
                     .any(|rank| commit.has_rank(rank) && self.commits[earlier].has_rank(rank))
             };
-            if let Some(earlier) = transaction.commits.iter().find(shares_a_rank) {
+            if let Some(earlier) =
+                transaction.commits.iter().filter(|own| !self.taken_back.contains(own)).find(shares_a_rank)
+            {
                 return WholeOrAbsent
                     .broken(format!("{step} committed as {earlier} and again as {}", step.serial));
             }

@@ -124,11 +124,14 @@ impl Client {
         let awaits_successor = machine.server().is_none()
             && home.as_ref().is_some_and(|home| home.embedded.get() || !self.session().has_company())
             && (keeps || machine.has_keeper());
+        // A real writer would start a second server beside a standby.
+        let brings_own =
+            keeps && residence == Residence::Free && !machine.server().is_some_and(|own| own.is_standby());
         let is_fit = |server: &Rc<Shared>| {
             let index = server.process.machine.index;
             !world.is_apart(machine.index, index)
                 && !server.is_standby()
-                && (!server.card.embedded || !keeps || residence != Residence::Free || index == machine.index)
+                && (!server.card.embedded || !brings_own || index == machine.index)
         };
         let servers: Vec<_> =
             world.machines.iter().filter_map(|other| other.server()).filter(is_fit).collect();

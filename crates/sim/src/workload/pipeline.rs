@@ -19,6 +19,7 @@ use crate::{
     check::{Analysis, Invariant},
     client::{Client, Step, Transaction},
     faults,
+    world::TIMEOUT,
 };
 
 struct Pipeline {
@@ -82,10 +83,9 @@ pub(super) async fn run_pipeline(world: &Rc<World>, results: Rc<World>) {
         analysers.spawn(world, async move {
             while producing.get() {
                 pipeline.analyse(name, group.clone(), false).await;
-                pipeline
-                    .world
-                    .sleep(FAILURE_TIMEOUT / 2 + pipeline.world.rng.delay(2 * FAILURE_TIMEOUT))
-                    .await;
+                // A root must last for a while to give up a dead client, so in a long run they come less often.
+                let (world, rest) = (&pipeline.world, pipeline.world.rng.delay(2 * FAILURE_TIMEOUT));
+                world.sleep(FAILURE_TIMEOUT / 2 + rest + world.now().saturating_sub(TIMEOUT) / 2).await;
             }
         });
     }

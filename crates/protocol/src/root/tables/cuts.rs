@@ -125,7 +125,8 @@ impl Root {
 
     /// For servers that stop for good.
     pub(in crate::root) fn unload_tables(&mut self) -> Option<()> {
-        let done = self.loaded().iter().filter(|(_, table)| self.is_at_rest(table));
+        let is_synced = !self.drain.unfinished;
+        let done = self.loaded().iter().filter(|(_, table)| is_synced && self.is_at_rest(table));
         let done: Vec<_> = done.map(|(name, _)| name.clone()).collect();
         done.iter().try_for_each(|name| self.change_table(name, TableChange::Unload))
     }
