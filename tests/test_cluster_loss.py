@@ -154,3 +154,15 @@ def test_a_stopped_root_that_wakes_changes_nothing(cluster):
     writer("commit(s, 4, until='drained'); store.close()")
     cli("down", "out")
     assert whole_steps() == drained_steps("out", "s") == [4]
+
+
+def test_a_followers_name_is_refused_while_it_lives_and_passes_on_when_its_node_is_lost(cluster, puppet):
+    cluster.start(3, failure_timeout="1s")
+    first, second = (puppet().open(**cluster.settings, node=node) for node in ("n0", "n1"))
+    first("commit(s, 0, 1); steps = s.follow(name='plot', until='finish'); next(steps); next(steps).number")
+    with pytest.raises(millpond.Conflict, match="following"):
+        second("steps = s.follow(name='plot')")
+    cluster.servers[0].send_signal(signal.SIGSTOP)
+    first.kill()
+    cluster.lose(0)
+    assert second("next(s.follow(name='plot')).number") == 1

@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -95,6 +96,20 @@ def test_a_killed_writer_leaves_the_earlier_version(cluster, drained):
     cli("drain", "out")
     assert Path("out/f").read_bytes() == content(1, MIB).tobytes()
     assert fragments() == [content(2, MIB).tobytes()]
+
+
+def test_a_run_does_not_begin_with_the_file_of_a_remote_writer_that_has_fallen_silent(cluster):
+    (writer,) = cluster.start(1, failure_timeout="1s").writers([1], transport="tcp")
+    writer("""
+        with store.file("f", "w") as f:
+            f.write(b"whole")
+        f = store.file("f", "w", whole=True)
+        f.write(b"ha")
+        f.sync()
+    """)
+    writer.stop()
+    program = "import millpond; print(millpond.open('out', mode='r').file('f').read())"
+    assert cli("run", "out", "--retries=1", "--", sys.executable, "-c", program).stdout == "b'whole'\n"
 
 
 def test_a_file_that_stays_open_grows_and_outlives_its_writer(cluster):

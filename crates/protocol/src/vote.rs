@@ -112,6 +112,11 @@ pub struct SubVote {
     pub body: Result<Body, String>,
 }
 
+impl SubVote {
+    /// The `attempt` of a pledge that only says that its rank will not try again.
+    pub const NO_MORE: u32 = u32::MAX;
+}
+
 /// Who takes part in a sub-transaction.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Party {

@@ -108,6 +108,7 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
         (21145, "a server that has committed its own death recovers with all the others there"),
         (21209, "a client that has closed is admitted again after a recovery, and its server keeps stopping"),
         (26384, "the last server unloads a table whose record in the journal is not yet synced"),
+        (29019, "a sub-transaction's try is lost after only one rank has heard that it stands"),
         (50116, "a server leaves, and the copy that stays has rotted"),
         (50140, "another run begins while a rank is between two servers"),
         (52075, "a rename rests on a look from before the last drain of servers that are lost"),

@@ -14,10 +14,13 @@ use std::{
 
 use millpond_archive::{
     Directory, Epoch, Fs,
-    model::{ModelFs, Op, Verdict},
+    model::{ModelFs, Op, OpKind, Verdict},
 };
 use millpond_model::{ErrorKind, Region, StoreId};
-use millpond_protocol::journal::{Change, Contents};
+use millpond_protocol::{
+    journal::{Change, Contents},
+    node::Claim,
+};
 
 use crate::support::*;
 
@@ -345,6 +348,50 @@ fn a_slow_rival_cannot_win_a_number_that_was_cleared_away() {
         reached
     });
     assert!(losses > 10);
+}
+
+#[test]
+fn a_store_that_has_been_made_and_claimed_outlasts_the_power_whichever_sync_failed() {
+    every_moment(4, |at| {
+        let fs = ModelFs::new();
+        let is_sync = |op: Op| op.kind == OpKind::Sync;
+        let reached = at_op(&fs, at, is_sync, || Verdict::Fail(io::ErrorKind::StorageFull));
+        let first = Directory::create(fs.clone(), Path::new(ROOT), StoreId(1));
+        let reached = reached.load(Ordering::SeqCst);
+        if first.is_err() {
+            create(fs.process(), ROOT);
+        }
+        begin(&open(&fs.process()), 1);
+        assert!(Directory::open(fs.lose_power(|| false), Path::new(ROOT)).unwrap().is_some(), "sync {at}");
+        reached
+    });
+}
+
+#[test]
+fn a_claim_that_is_overtaken_at_any_moment_is_no_error() {
+    let (start, _) = prepared();
+    every_moment(30, |at| {
+        let fs = start.duplicate();
+        let (directory, other) = (open(&fs), fs.process());
+        let reached = at_op(&fs, at, any, move || {
+            begin(&open(&other), 5);
+            Verdict::Proceed
+        });
+        let claimed = directory.claim(&contact(2, 4).card, Claim::Found { epoch: 2 });
+        assert_eq!(claimed.err(), None, "at {at}");
+        reached.load(Ordering::SeqCst)
+    });
+}
+
+#[test]
+fn an_epoch_that_ends_removes_the_folder_of_a_claimant_that_lost_and_died() {
+    let fs = ModelFs::new();
+    let epoch = begin(&create(fs.clone(), ROOT), 1);
+    for name in ["1-0000000000000002", "2-0000000000000003"] {
+        fs.make_dir(&Path::new(ROOT).join(".millpond/staging").join(name)).unwrap();
+    }
+    epoch.end().unwrap();
+    assert_eq!(below(&fs, ".millpond/staging"), ["2-0000000000000003".to_owned()].into());
 }
 
 #[test]

@@ -25,18 +25,21 @@ impl Root {
     pub(super) fn follow(&mut self, position: usize, following: &Following) -> Option<Result<Cursor>> {
         let client = self.waiting[position].client;
         let Following { id, stream: name, name: follower, cursor, fresh } = following.clone();
-        let stream = self.catalog().streams.get(&name);
-        let mut readers = stream.into_iter().flat_map(|stream| &stream.readers);
+        let mut readers = self.catalog().streams.get(&name).into_iter().flat_map(|stream| &stream.readers);
         let is_rival = |reader: &Reader| {
             follower.is_some() && reader.name == follower && self.is_following(reader.client)
         };
-        if readers.any(|(&other, reader)| other != id && is_rival(reader)) {
+        if let Some((_, rival)) = readers.find(|(other, reader)| **other != id && is_rival(reader)) {
+            // The newcomer may be its replacement, so it hears nothing while that may be dead.
+            rival.client.filter(|&own| !self.may_be_dead(own))?;
+            self.has_rolled(self.waiting[position].roll).then_some(())?;
             let follower = follower.unwrap_or_default();
             return Some(Err(error!(
                 Conflict,
                 "{follower:?} is following {name:?} already; close it, or use another name"
             )));
         }
+        let stream = self.catalog().streams.get(&name);
         let known = stream.and_then(|stream| stream.readers.get(&id));
         let cursor = match known {
             Some(known) if fresh => known.cursor,
@@ -90,6 +93,12 @@ impl Root {
             Some(client) => self.catalog().roster.clients.get(&client).is_some_and(|client| !client.closed),
             None => self.now - self.began_at < self.config.failure_timeout,
         }
+    }
+
+    /// It will be given up soon, unless it is heard from.
+    fn may_be_dead(&self, client: ClientId) -> bool {
+        self.guests.home_of(client).is_none()
+            || (self.guests.silent.contains(&client) && !self.catalog().roster.clients[&client].local)
     }
 
     pub(super) fn drop_absent_followers(&mut self) -> Option<()> {

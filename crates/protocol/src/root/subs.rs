@@ -82,8 +82,12 @@ impl Root {
     pub(super) fn judge_subs(&mut self) {
         let mut tries = std::mem::take(&mut self.tries);
         tries.retain(|key, _| self.catalog().outcome(&key.0) == Outcome::Undecided);
+        let forgone: Vec<_> = (tries.iter().filter(|(key, _)| key.2 == SubVote::NO_MORE))
+            .map(|(key, own)| (key.clone(), own.pledges.keys().copied().collect::<Vec<_>>()))
+            .collect();
         for (key, own) in tries.iter_mut().filter(|(_, own)| own.result.is_none()) {
-            own.result = self.judge_try(&key.0, own);
+            let quitters = forgone.iter().find(|(last, _)| (&last.0, &last.1) == (&key.0, &key.1));
+            own.result = self.judge_try(&key.0, own, quitters.map_or(&[], |own| &own.1));
             let waiting = own.pledges.values().filter_map(|pledged| Some((pledged.client, pledged.request?)));
             for ((client, id), result) in waiting.zip(own.result.iter().cycle()) {
                 self.send(client, ToClient::Judged { id, result: result.clone() });
@@ -109,7 +113,13 @@ impl Root {
         ))
     }
 
-    fn judge_try(&self, tx: &TxKey, Try { pledges, pledged_at, .. }: &Try) -> Option<Result<(), String>> {
+    /// The ranks that are `quitters` make no more tries.
+    fn judge_try(
+        &self,
+        tx: &TxKey,
+        Try { pledges, pledged_at, .. }: &Try,
+        quitters: &[u32],
+    ) -> Option<Result<(), String>> {
         let (group, first) = (&self.catalog().roster.groups[&tx.lane.group], &pledges.values().next()?.sub);
         let latecomers = self.awaits_latecomers(tx.lane.group);
         // A member that has voted has made its pledge, though that may not have been looked at yet.
@@ -118,7 +128,7 @@ impl Root {
             subs.any(|sub| sub.name == first.name && sub.attempt >= first.attempt)
         };
         let may_come = |rank: &u32| match group.members.get(rank) {
-            _ if pledges.contains_key(rank) => false,
+            _ if pledges.contains_key(rank) || quitters.contains(rank) => false,
             None => latecomers && *rank < group.size,
             Some(member) => {
                 let vote = self.transaction(tx).and_then(|own| own.votes.get(rank));

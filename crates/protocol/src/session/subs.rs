@@ -75,7 +75,9 @@ impl Session {
     /// A failure that the program hears of must hold. So it goes into the vote, or else the whole's outcome is awaited.
     pub(super) fn judged(&mut self, request: u64, result: Result<(), String>) {
         let Some(&(_, Taker::Draft(id))) = self.open.get(&request) else { return };
-        let Some(draft) = self.drafts.get(&id).filter(|_| !self.is_decided(id)) else { return };
+        let Some(draft) = self.drafts.get(&id).filter(|_| !self.is_decided(id)) else {
+            return result.err().into_iter().for_each(|reason| self.forgo_tries(request, reason));
+        };
         let failed =
             |reason: String| -> Error { draft.about(error!(Aborted, "{} failed: {reason}", draft.title())) };
         let outcome = result.clone().map_err(failed);
@@ -87,6 +89,19 @@ impl Session {
             self.send(self.pledge_of(id, Err(reason)), Taker::Nobody);
         }
         self.conclude_draft(id, outcome);
+    }
+
+    /// A try that stood has been lost since. The program has gone on, so members that try again must not wait for it.
+    fn forgo_tries(&mut self, request: u64, reason: String) {
+        let mut pledges = self.open.range(request..).filter_map(|(_, (request, _))| match &**request {
+            Request::Pledge { lane, seq, part, sub } => Some(((lane, *seq, *part, &sub.name), sub)),
+            _ => None,
+        });
+        let Some((key @ (lane, seq, part, _), sub)) = pledges.next() else { return };
+        if sub.body.is_ok() && pledges.all(|later| later.0 != key) {
+            let sub = SubVote { attempt: SubVote::NO_MORE, body: Err(reason), ..SubVote::clone(sub) }.into();
+            self.send(Request::Pledge { lane: lane.clone(), seq, part, sub }, Taker::Nobody);
+        }
     }
 }
 
