@@ -87,7 +87,8 @@ pub struct Hello {
     pub join: Option<Join>,
     /// For a rank that is started again when it dies.
     pub life: Option<Life>,
-    /// Counts the client's connections. The highest names its home.
+    /// Counts the client's welcomes in its upper half, and its connections since in the lower. The highest names its
+    /// home.
     pub visit: u64,
     /// The steps that are held for it, by request id.
     pub holds: Vec<(u64, StepKey)>,

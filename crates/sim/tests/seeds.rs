@@ -109,6 +109,7 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
         (21209, "a client that has closed is admitted again after a recovery, and its server keeps stopping"),
         (26384, "the last server unloads a table whose record in the journal is not yet synced"),
         (29019, "a sub-transaction's try is lost after only one rank has heard that it stands"),
+        (34669, "a client comes back to a server that was taken for dead, and has outlived the others"),
         (50116, "a server leaves, and the copy that stays has rotted"),
         (50140, "another run begins while a rank is between two servers"),
         (52075, "a rename rests on a look from before the last drain of servers that are lost"),
@@ -119,6 +120,10 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
         (61009, "a remote writer of a file dies behind a partition, and the next attempt begins"),
         (64027, "the last of three recovers without a commit that it has the vote of"),
         (74059, "a server is fenced between winning its epoch and marking the journal"),
+        (
+            82226,
+            "a client begins its first transaction after the last server has gone and before its own is up",
+        ),
     ];
     for (offset, story) in seeds {
         let seed = TOGETHER + offset;

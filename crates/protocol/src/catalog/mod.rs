@@ -136,6 +136,11 @@ impl Catalog {
                 }
             }
             Command::Admit(arrivals) => {
+                for arrival in &arrivals {
+                    if self.roster.has_missed_a_welcome(arrival) {
+                        self.see_off(arrival.client, effects);
+                    }
+                }
                 self.unbind_followers(&arrivals);
                 arrivals.into_iter().for_each(|arrival| self.roster.admit(arrival, effects))
             }

@@ -173,6 +173,14 @@ impl Roster {
         }
     }
 
+    /// The client has been with servers that went on without this catalog, and may have heard outcomes that it lacks.
+    pub(super) fn has_missed_a_welcome(&self, arrival: &Arrival) -> bool {
+        let welcomes = |visit: u64| visit >> u32::BITS;
+        self.clients
+            .get(&arrival.client)
+            .is_some_and(|known| welcomes(known.visit) + 1 < welcomes(arrival.visit))
+    }
+
     pub(super) fn admit(&mut self, arrival: Arrival, effects: &mut Vec<Effect>) {
         let Arrival { client, pid, role, join, life, home, node, visit, local } = arrival;
         if let Some(known) = self.clients.get_mut(&client) {

@@ -76,6 +76,16 @@ fn a_late_vote_of_a_group_that_has_ended_is_not_decided_again() {
     assert!(catalog.lanes.is_empty());
 }
 
+#[test]
+fn a_client_that_was_welcomed_behind_the_catalogs_back_comes_as_a_stranger() {
+    let (mut catalog, client) = (catalog(), ClientId(7));
+    let tenures = [1, 1 << 32, (1 << 32) + 5, 3 << 32].map(|visit| {
+        catalog.apply(Command::Admit(vec![Arrival { visit, ..arrival(client) }]), &mut Vec::new());
+        catalog.roster.clients[&client].seats.alone
+    });
+    assert_eq!(tenures.map(|own| own == tenures[0]), [true, true, true, false]);
+}
+
 fn arrival(client: ClientId) -> Arrival {
     let (role, home, node) = (crate::message::Role::Writer, BufferId(1), String::new());
     Arrival { client, pid: 1, role, join: None, life: None, home, node, visit: 1, local: true }

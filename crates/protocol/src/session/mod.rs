@@ -432,6 +432,7 @@ impl Session {
     }
 
     fn welcomed(&mut self, welcome: Welcome) {
+        self.hello.visit |= u64::from(u32::MAX);
         let last = self.tenure.replace(welcome.tenure);
         let known = last == Some(welcome.tenure);
         if !known {
