@@ -30,7 +30,7 @@ fn a_seed_replays_its_run_exactly() {
 fn a_broken_rule_is_caught() {
     use Sabotage::*;
     let rules = [
-        (RunFencing, 4497),
+        (RunFencing, 129),
         (RootFencing, 211),
         (Replicas, 0),
         (Retention, 0),
