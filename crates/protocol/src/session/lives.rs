@@ -287,7 +287,7 @@ mod tests {
     fn a_call_that_comes_after_the_servers_have_gone_is_refused_at_once() {
         let mut session = Session::new(ClientId(1), 1, None, &Settings::default(), 0);
         welcome(&mut session, 1, None);
-        session.handle_no_server(error!(Full, "no server can start"));
+        session.handle_no_server(millpond_model::error!(Full, "no server can start"));
         let Poll::Ready(Ok(Some(ticket))) = session.finish(&Lane { stream: "s".into(), alone: true }) else {
             panic!("nothing holds it up");
         };
