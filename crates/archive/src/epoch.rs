@@ -90,7 +90,8 @@ impl<F: Fs> Epoch<F> {
     fn take_over(directory: &Directory<F>, contact: &Contact, heart: &Heart<F>) -> Result<Option<Self>> {
         let Directory { fs, layout, .. } = directory;
         let staging = layout.staging(contact.epoch, contact.card.server);
-        let stagings = fs.names(&layout.stagings())?;
+        let mut inherited = stagings_up_to(directory, contact.epoch)?;
+        inherited.retain(|folder| *folder != staging);
         // A slow server can win a number that was cleared away. The highest is never cleared away.
         let epochs = heart::numbers(directory)?;
         if epochs.iter().any(|&number| number > contact.epoch) {
@@ -103,10 +104,6 @@ impl<F: Fs> Epoch<F> {
         // This also proves that the lists above are of this store, and not of one that replaced it.
         fs.flush(&staging)?;
 
-        let earlier =
-            stagings.iter().filter(|name| epoch_of_staging(name).is_some_and(|n| n <= contact.epoch));
-        let inherited: Vec<_> =
-            earlier.map(|name| layout.stagings().join(name)).filter(|folder| *folder != staging).collect();
         for folder in &inherited {
             fs.remove_tree(&folder.join(GATE))?;
         }
@@ -296,11 +293,8 @@ impl<F: Fs> Epoch<F> {
 
     /// Its own, and those of slow servers that claimed no later epoch.
     fn remove_stagings(&self) -> Result<()> {
-        let Directory { fs, layout, .. } = &self.directory;
-        let names = fs.names(&layout.stagings()).unwrap_or_default();
-        let is_beaten = |name: &&String| epoch_of_staging(name).is_some_and(|number| number <= self.number);
-        let folders: Vec<_> =
-            names.iter().filter(is_beaten).map(|name| layout.stagings().join(name)).collect();
+        let (fs, folders) =
+            (&self.directory.fs, stagings_up_to(&self.directory, self.number).unwrap_or_default());
         // Without its own, the list may be of a store that has replaced this one.
         if folders.contains(&self.staging) {
             folders
@@ -310,4 +304,11 @@ impl<F: Fs> Epoch<F> {
         }
         fs.remove_tree(&self.staging)
     }
+}
+
+/// The staging folders of this epoch's claimants, and of earlier ones'.
+fn stagings_up_to<F: Fs>(Directory { fs, layout, .. }: &Directory<F>, epoch: u64) -> Result<Vec<PathBuf>> {
+    let names = fs.names(&layout.stagings())?.into_iter();
+    let names = names.filter(|name| epoch_of_staging(name).is_some_and(|number| number <= epoch));
+    Ok(names.map(|name| layout.stagings().join(name)).collect())
 }
