@@ -27,16 +27,16 @@ class Cluster:
         return self
 
     def add(self, number, prefix=(), **settings):
-        self._launch(number, prefix, **settings)
+        self.launch(number, prefix, **settings)
         self._await_up(number)
 
     def restart(self):
         """Start all servers again together, on the buffers that they left."""
-        for step in (self._launch, self._await_up):
+        for step in (self.launch, self._await_up):
             for number in self.servers:
                 step(number)
 
-    def _launch(self, number, prefix=(), **settings):
+    def launch(self, number, prefix=(), **settings):
         flags = as_flags({**self.settings, "node": f"n{number}", **settings})
         self.servers[number] = self._spawn([*prefix, "millpond", "serve", "out", *flags])
 

@@ -1,6 +1,7 @@
 """Servers are killed, and their folders deleted."""
 
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -87,6 +88,22 @@ def test_three_copies_outlive_two_of_three_after_recover(cluster, victims):
     for rank in ranks:
         rank.process.kill()
     cli("recover", "out")
+    assert whole_steps() == [0, 1]
+
+
+def test_a_recovery_waits_for_the_last_copy_while_its_server_starts_again(cluster, spawn):
+    ranks = cluster.start(2).writers([0, 1], {"drain": "lazy"})
+    together(ranks, "commit(s, 0, 1)")
+    root = cluster.root()
+    for process in [cluster.servers[1 - root], *(rank.process for rank in ranks)]:
+        process.kill()
+    cluster.lose(root)
+    cluster.launch(root, failure_timeout=60)
+    wait_for(lambda: cluster.status(root), "a new server")
+    recovery = spawn(["millpond", "recover", "out", "--node", f"n{root}", "--failure-timeout", "60"])
+    time.sleep(1)
+    cluster.launch(1 - root, failure_timeout=1)
+    recovery.finish()
     assert whole_steps() == [0, 1]
 
 

@@ -69,7 +69,10 @@ impl Client {
             }
             Ok(None) => {
                 let (subject, timeout) = (subject(), shared.timeout);
-                error!(Timeout, "{subject} has waited {timeout:?} for other ranks to vote on earlier steps")
+                error!(
+                    Timeout,
+                    "{subject} has waited {timeout:?} for a server, or for other ranks to vote on earlier steps"
+                )
             }
             Err(error) => error,
         };

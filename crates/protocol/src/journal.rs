@@ -11,7 +11,11 @@ use millpond_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{deal::Joint, file::Filing, peer::Peer};
+use crate::{
+    deal::{Deed, Joint},
+    file::Filing,
+    peer::Peer,
+};
 
 /// How to find a server and its buffer. Each server keeps its own in the directory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -313,6 +317,16 @@ impl Contents {
                 self.streams.remove(name);
             }
         }
+    }
+
+    /// Whether the step that this deed is about is here, with its mark.
+    pub(crate) fn shows(&self, deed: &Deed) -> bool {
+        let step = deed.step().filter(|step| self.has(step));
+        let marks = step.and_then(|step| self.streams[&step.stream].marks.get(&step.number));
+        marks.is_some_and(|marks| match deed {
+            Deed::Have(_, name) => marks.had.contains(name),
+            _ => marks.doomed,
+        })
     }
 
     /// Whether this very commit of the step is in the directory.

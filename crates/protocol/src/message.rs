@@ -78,6 +78,27 @@ pub enum ToClient {
     Loss(Error),
 }
 
+/// Orders a client's connections. The last names its home.
+///
+/// It counts the client's welcomes in its upper half, and its connections since in the lower.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Visit(u64);
+
+impl Visit {
+    pub(crate) fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+
+    /// The next has one welcome more.
+    pub(crate) fn welcomed(self) -> Self {
+        Self(self.0 | u64::from(u32::MAX))
+    }
+
+    pub(crate) fn welcomes(self) -> u64 {
+        self.0 >> u32::BITS
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hello {
     pub client: ClientId,
@@ -87,9 +108,7 @@ pub struct Hello {
     pub join: Option<Join>,
     /// For a rank that is started again when it dies.
     pub life: Option<Life>,
-    /// Counts the client's welcomes in its upper half, and its connections since in the lower. The highest names its
-    /// home.
-    pub visit: u64,
+    pub visit: Visit,
     /// The steps that are held for it, by request id.
     pub holds: Vec<(u64, StepKey)>,
     /// The pins that it still needs. An earlier home may have missed the release of others.

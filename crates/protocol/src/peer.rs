@@ -15,7 +15,7 @@ use crate::{
     journal::Card,
     line::Packet,
     manifest::Manifest,
-    message::{Answer, Hello, Request, ToClient},
+    message::{Answer, Hello, Request, ToClient, Visit},
     node::Ending,
     table::orders::{Orders, Stock},
     vote::Vote,
@@ -150,13 +150,13 @@ pub(crate) enum ToKeeper {
     View(View),
     Admitted {
         client: ClientId,
-        visit: u64,
+        visit: Visit,
         result: Result<Admission>,
     },
     /// This visit of the client is not its last, or it was taken for dead.
     Disown {
         client: ClientId,
-        visit: u64,
+        visit: Visit,
     },
     Client(ClientId, ToClient),
     /// The client's vote need no longer be kept.

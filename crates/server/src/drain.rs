@@ -95,16 +95,10 @@ impl Storage {
                 filing: (!files.is_empty()).then(|| epoch.contents().filing.clone()),
             },
             (Err(_), _) if cancelled.load(Ordering::Relaxed) => Drained::Cancelled,
-            // The root is about to step down, and its writers go on under the next.
-            (Err(_), _) if self.has_lost_epoch() => Drained::Cancelled,
+            (Err(_), _) if epoch.heart().beat() == Ok(false) => Drained::Fenced(epoch.number()),
             (Err(error), Some(step)) => Drained::Unreadable(step, error),
             (Err(error), None) => Drained::Failed(error),
         }
-    }
-
-    fn has_lost_epoch(&self) -> bool {
-        let probe = lock(&self.heartbeat).as_ref().map(|(_, heartbeat)| heartbeat.probe());
-        probe.is_some_and(|is_over| is_over())
     }
 
     /// What another server says once it has written its share. `None` if it has not.

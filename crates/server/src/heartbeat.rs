@@ -57,15 +57,6 @@ impl Heartbeat {
         Ok(Self { pulse, thread: Some((stop, thread)) })
     }
 
-    /// Beats once more, and tells whether the epoch is over. It may stall, so it borrows nothing.
-    pub fn probe(&self) -> impl FnOnce() -> bool + use<> {
-        let pulse = self.pulse.clone();
-        move || {
-            pulse.beat();
-            pulse.last().is_none()
-        }
-    }
-
     /// A server that was stopped for long looks before it answers anyone, since it may have been replaced.
     pub fn is_fenced(&self) -> bool {
         if self.pulse.last().is_some_and(|last| last.elapsed() > self.pulse.lease) {

@@ -110,6 +110,8 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
         (26384, "the last server unloads a table whose record in the journal is not yet synced"),
         (29019, "a sub-transaction's try is lost after only one rank has heard that it stands"),
         (34669, "a client comes back to a server that was taken for dead, and has outlived the others"),
+        (41332, "a server stands still between deciding a commit and logging it, while a rival commits"),
+        (45434, "a server recovers alone from a log that ends with its own death"),
         (50116, "a server leaves, and the copy that stays has rotted"),
         (50140, "another run begins while a rank is between two servers"),
         (52075, "a rename rests on a look from before the last drain of servers that are lost"),
@@ -124,6 +126,8 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
             82226,
             "a client begins its first transaction after the last server has gone and before its own is up",
         ),
+        (93408, "the only survivor's server is killed just as a new one is asked to recover"),
+        (99812, "a recovery goes on from a catalog with a transaction that others have taken back"),
     ];
     for (offset, story) in seeds {
         let seed = TOGETHER + offset;

@@ -312,7 +312,15 @@ impl Catalog {
         effects: &mut Vec<Effect>,
     ) -> bool {
         let found = self.units.extract_if(.., |_, unit| is_it(unit) && unit.joint.is_none()).next();
-        let Some((_, Unit { steps, deeds, tables, files, .. })) = found else { return false };
+        found.map(|(_, unit)| self.take_back(unit, cause, effects)).is_some()
+    }
+
+    fn take_back(
+        &mut self,
+        Unit { steps, deeds, tables, files, .. }: Unit,
+        cause: &str,
+        effects: &mut Vec<Effect>,
+    ) {
         for deed in &deeds {
             let step = deed.step().expect("a unit has no others");
             // The root lists it again, if the directory has it.
@@ -324,7 +332,26 @@ impl Catalog {
         steps.iter().for_each(|step| _ = self.lose(step, cause, effects));
         tables.iter().for_each(|name| self.lose_table(name, cause, effects));
         files.into_iter().for_each(|file| self.edit_files(effects).lose(file, cause));
-        true
+    }
+
+    /// All tables and files go back to the directory, so the transactions that wrote them keep only what that has.
+    ///
+    /// A newer file of a table is no proof that one has drained: other servers may have taken it back first.
+    pub(super) fn cut_units_back_to(&mut self, contents: &Contents, cause: &str) {
+        let mut hit = Vec::new();
+        for (&id, unit) in &mut self.units {
+            let has_files = !std::mem::take(&mut unit.files).is_empty();
+            if unit.joint.is_none() && (has_files || !unit.tables.is_empty()) {
+                unit.steps.retain(|step| !contents.has(step));
+                unit.deeds.retain(|deed| !contents.shows(deed));
+                hit.push(id);
+            }
+        }
+        self.units.retain(|_, unit| unit.joint.is_none() || !unit.is_shown_in(contents));
+        let cause = format!("it is of one transaction with a write to a table or file, and {cause}");
+        for id in hit {
+            self.units.remove(&id).into_iter().for_each(|unit| self.take_back(unit, &cause, &mut Vec::new()));
+        }
     }
 
     /// Frees what transactions held that are now decided.

@@ -352,12 +352,14 @@ impl Catalog {
         self.lanes.values_mut().for_each(LaneState::fence);
         let cause = "more nodes were lost than there were copies";
         self.files = files::Files::after(contents, Some(cause));
-        self.units.values_mut().for_each(|unit| unit.files.clear());
-        self.restart_tables(contents, cause);
         for (name, stored) in &contents.streams {
             if is_ahead(stored) || !self.streams.contains_key(name) {
                 self.streams.insert(name.clone(), Stream::from(stored.clone()));
             }
+        }
+        self.cut_units_back_to(contents, cause);
+        self.restart_tables(contents, cause);
+        for (name, stored) in &contents.streams {
             if stored.state.flow == Flow::Open || self.streams[name].state.flow == Flow::Open {
                 self.note_unknown_losses(name, cause);
             }

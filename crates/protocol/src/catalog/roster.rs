@@ -9,7 +9,7 @@ use super::{Effect, LaneKey, Lineage};
 use crate::{
     journal::Flow,
     life::Life,
-    message::{Join, Lane, Role},
+    message::{Join, Lane, Role, Visit},
     ruling::{Question, Rulings},
 };
 
@@ -33,7 +33,7 @@ pub struct Client {
     pub lineage: Option<u64>,
     pub closed: bool,
     pub home: BufferId,
-    pub visit: u64,
+    pub visit: Visit,
     /// Its home sees its lock.
     pub local: bool,
 }
@@ -87,7 +87,7 @@ pub struct Arrival {
     pub life: Option<Life>,
     pub home: BufferId,
     pub node: String,
-    pub visit: u64,
+    pub visit: Visit,
     pub local: bool,
 }
 
@@ -175,10 +175,14 @@ impl Roster {
 
     /// The client has been with servers that went on without this catalog, and may have heard outcomes that it lacks.
     pub(super) fn has_missed_a_welcome(&self, arrival: &Arrival) -> bool {
-        let welcomes = |visit: u64| visit >> u32::BITS;
         self.clients
             .get(&arrival.client)
-            .is_some_and(|known| welcomes(known.visit) + 1 < welcomes(arrival.visit))
+            .is_some_and(|known| known.visit.welcomes() + 1 < arrival.visit.welcomes())
+    }
+
+    /// No lock shows whether such a client lives.
+    pub fn is_remote(&self, client: ClientId) -> bool {
+        self.clients.get(&client).is_some_and(|known| !known.local)
     }
 
     pub(super) fn admit(&mut self, arrival: Arrival, effects: &mut Vec<Effect>) {

@@ -201,7 +201,6 @@ impl Catalog {
 
     /// No chart can be trusted, or there is none.
     pub(super) fn restart_tables(&mut self, contents: &Contents, cause: &str) {
-        self.units.retain(|_, unit| !unit.is_shown_in(contents));
         for name in self.tables.all.keys().cloned().collect::<Vec<_>>() {
             self.lose_table(&name, cause, &mut Vec::new());
         }

@@ -1,6 +1,10 @@
 use millpond_model::{Field, table::SchemaChange};
 
 use super::{members::Member, *};
+use crate::{
+    journal::{Change, TableEntry},
+    message::Visit,
+};
 
 /// Of three voters, each with a copy of everything, and one table.
 fn catalog() -> Catalog {
@@ -28,9 +32,48 @@ fn a_last_survivor_keeps_its_tables_unless_the_others_went_on_without_it() {
     let (mut others, mut contents) = (catalog(), Contents::default());
     assert!(keeps_table(catalog(), 3, &contents));
     others.apply(Command::Dismiss { member: BufferId(3), dead: true }, &mut Vec::new());
-    contents.apply(&crate::journal::Change::Death(others.death));
+    contents.apply(&Change::Death(others.death));
     assert!(!keeps_table(catalog(), 3, &contents));
     assert!(keeps_table(others, 1, &contents));
+}
+
+#[test]
+fn an_outdated_catalog_keeps_only_what_the_directory_has_of_a_transaction_with_a_table_or_file() {
+    let serial = |epoch, count| Serial { epoch, count };
+    let key = |stream: &str, count| StepKey { stream: stream.into(), number: 0, serial: serial(1, count) };
+    let (source, result) = (key("source", 1), key("result", 2));
+    let publish =
+        |step: &StepKey| Change::Publish { step: step.clone(), bytes: 1, partial: false, prepared: false };
+    let had = Change::MarkStep(source.clone(), Some("x".into()));
+    for (is_file, is_drained) in [(false, false), (false, true), (true, false), (true, true)] {
+        let (mut own, mut contents) = (catalog(), Contents::default());
+        [publish(&source), publish(&result), had.clone()].iter().for_each(|change| contents.apply(change));
+        own.streams = contents.streams.iter().map(|(name, all)| (name.clone(), all.clone().into())).collect();
+        own.serial = serial(1, 3);
+        own.streams.get_mut("source").unwrap().enrol("x".into());
+        own.streams.get_mut("source").unwrap().mark(source.serial, Some("x"), true);
+        let unit = Unit {
+            steps: vec![result.clone()],
+            deeds: vec![Deed::Have(source.clone(), "x".into())],
+            joint: None,
+            tables: (!is_file).then(|| "t".into()).into_iter().collect(),
+            files: is_file.then_some(own.serial).into_iter().collect(),
+            serial: own.serial,
+        };
+        own.units.insert(1, unit);
+        if !is_drained {
+            contents = Contents::default();
+            contents.apply(&publish(&source));
+        }
+        // The others have drained the table since, with the transaction or without.
+        let (schema, later) = (own.tables.all["t"].chart.schema.clone(), serial(2, 1));
+        let entry = TableEntry { schema, cut: later, serial: later, joints: [].into(), bounds: Vec::new() };
+        contents.apply(&Change::Table("t".into(), Some(entry)));
+
+        own.recover(BufferId(1), 1, &[], &contents);
+        assert_eq!((own.lists(&result), own.units.len()), (is_drained, 0));
+        assert_eq!(own.streams["source"].owed_to("x").unwrap().count(), usize::from(!is_drained));
+    }
 }
 
 #[test]
@@ -79,7 +122,9 @@ fn a_late_vote_of_a_group_that_has_ended_is_not_decided_again() {
 #[test]
 fn a_client_that_was_welcomed_behind_the_catalogs_back_comes_as_a_stranger() {
     let (mut catalog, client) = (catalog(), ClientId(7));
-    let tenures = [1, 1 << 32, (1 << 32) + 5, 3 << 32].map(|visit| {
+    let (first, after_welcome) = (Visit::default().next(), |visit: Visit| visit.welcomed().next());
+    let second = after_welcome(first);
+    let tenures = [first, second, second.next(), after_welcome(after_welcome(second))].map(|visit| {
         catalog.apply(Command::Admit(vec![Arrival { visit, ..arrival(client) }]), &mut Vec::new());
         catalog.roster.clients[&client].seats.alone
     });
@@ -88,5 +133,15 @@ fn a_client_that_was_welcomed_behind_the_catalogs_back_comes_as_a_stranger() {
 
 fn arrival(client: ClientId) -> Arrival {
     let (role, home, node) = (crate::message::Role::Writer, BufferId(1), String::new());
-    Arrival { client, pid: 1, role, join: None, life: None, home, node, visit: 1, local: true }
+    Arrival {
+        client,
+        pid: 1,
+        role,
+        join: None,
+        life: None,
+        home,
+        node,
+        visit: Visit::default().next(),
+        local: true,
+    }
 }

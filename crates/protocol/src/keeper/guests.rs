@@ -11,7 +11,7 @@ use millpond_model::{ClientId, Error, RecordId, Result, bail, error};
 use super::{Entry, Keeper, State};
 use crate::{
     catalog::TxKey,
-    message::{Answer, Hello, Lane, Request, Role, ToClient, ToServer, Welcome},
+    message::{Answer, Hello, Lane, Request, Role, ToClient, ToServer, Visit, Welcome},
     node::Output,
     peer::{Admission, ToRoot},
     vote::{Seq, Vote},
@@ -145,7 +145,7 @@ impl Keeper {
         messages.into_iter().for_each(|message| self.tell_root(message));
     }
 
-    pub(super) fn admitted(&mut self, client: ClientId, visit: u64, result: Result<Admission>) {
+    pub(super) fn admitted(&mut self, client: ClientId, visit: Visit, result: Result<Admission>) {
         let Some(guest) = self.guests.connected.get_mut(&client).filter(|guest| !guest.welcomed) else {
             return;
         };
@@ -177,7 +177,7 @@ impl Keeper {
         self.send(client, ToClient::Welcome(welcome));
     }
 
-    pub(super) fn disown(&mut self, client: ClientId, visit: u64) {
+    pub(super) fn disown(&mut self, client: ClientId, visit: Visit) {
         if self.state.clients.get(&client).is_some_and(|known| known.hello.visit <= visit) {
             self.log(Entry::Disowned(client));
             self.hang_up(client);

@@ -9,7 +9,7 @@ use crate::{
     catalog::{LaneKey, TxKey},
     journal::Card,
     line::Packet,
-    message::{Hello, Need, Role, ToServer},
+    message::{Hello, Need, Role, ToServer, Visit},
     node::{Config, Received, Report},
     peer::{Item, Message, Order, Peer, Pressure, Relief, ToKeeper},
     vote::Seq,
@@ -71,7 +71,7 @@ fn hello() -> Hello {
         role: Role::Keeper,
         join: None,
         life: None,
-        visit: 1,
+        visit: Visit::default().next(),
         holds: Vec::new(),
         pins: Vec::new(),
         placement: None,
@@ -145,6 +145,6 @@ fn a_server_that_a_closed_keeper_starts_leaves_at_once() {
     let earlier = vec![Entry::Greeted { hello: Box::new(hello.clone()), local: true }, Entry::Closed(CLIENT)];
     let mut keeper = keeper(true, earlier);
     assert!(!keeper.is_leaving());
-    keeper.handle_message(CLIENT, true, ToServer::Hello(Hello { visit: 2, ..hello }));
+    keeper.handle_message(CLIENT, true, ToServer::Hello(Hello { visit: hello.visit.next(), ..hello }));
     assert!(keeper.is_leaving());
 }

@@ -151,6 +151,8 @@ pub enum Drained {
         filing: Option<Filing>,
     },
     Cancelled,
+    /// It has failed, and this epoch is over. That is no trouble to the writers, who go on under the next root.
+    Fenced(u64),
     /// A record of this step could not be had whole from any of its holders. With `None`, a table's snapshot or a file's patch.
     Unreadable(Option<Serial>, Error),
     Failed(Error),

@@ -269,6 +269,9 @@ impl Node {
             Some(Report::Surveyed(survey)) => self.surveyed(survey),
             Some(Report::Opened(opening)) => self.opened(opening),
             Some(report) => {
+                if let Report::Drained(Drained::Fenced(epoch)) = report {
+                    self.handle_fenced(epoch);
+                }
                 self.office.root().into_iter().for_each(|root| root.handle_report(id, report.clone()))
             }
         }

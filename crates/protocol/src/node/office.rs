@@ -135,7 +135,7 @@ impl Node {
     }
 
     pub(super) fn lose_link(&mut self, peer: BufferId) {
-        self.search.polls.insert(peer, (self.now, None));
+        self.search.lose_link(peer, self.now);
         if let Some(root) = self.office.root() {
             return root.handle_link_down(peer);
         }

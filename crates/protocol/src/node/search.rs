@@ -27,11 +27,21 @@ pub(super) struct Search {
     doubted: bool,
     watch: Option<Watch>,
     /// With the time of each answer.
-    pub polls: BTreeMap<BufferId, (Duration, Poll)>,
+    polls: BTreeMap<BufferId, (Duration, Poll)>,
+    /// When it last lost a server that had answered.
+    lost_at: Duration,
     /// The epoch that it would win, and when it began to ask the others since the last had ended. An earlier answer or
     /// silence says nothing of what they have now.
     polled_at: Option<(u64, Duration)>,
     urged_at: Option<Duration>,
+}
+
+impl Search {
+    pub fn lose_link(&mut self, peer: BufferId, now: Duration) {
+        if self.polls.insert(peer, (now, None)).is_some_and(|last| last.1.is_some()) {
+            self.lost_at = now;
+        }
+    }
 }
 
 /// A root's heartbeat, on this server's own clock.
@@ -158,6 +168,10 @@ impl Node {
         others.iter().for_each(|card| self.outbox.tell(card.buffer, Message::Poll { urge }));
         let urged = urge || self.search.urged_at.is_some_and(|at| now - at < limit / 2);
         let complete = polls.iter().all(|poll| poll.1.is_some()) || now - since > limit / 2;
+        // One that refuses connections may be starting again, and is worth a wait if it could have the last copy.
+        let may_gain = answered.len() < others.len()
+            && now - since.max(self.search.lost_at) <= limit / 2
+            && !self.can_do_with(|member| answered.iter().any(|other| other.0 == member));
 
         let own = self.config.card.buffer;
         let voters: Vec<_> =
@@ -166,7 +180,7 @@ impl Node {
             voter.1 == own || answered.iter().any(|other| other.0 == voter.1 && other.1.is_some())
         });
         let electing = self.office.is_current() && present.count() > voters.len() / 2 && now - since < limit;
-        if !urged || !complete || electing {
+        if !urged || !complete || may_gain || electing {
             return;
         }
         let standings = answered.iter().copied().chain([(own, self.standing())]);
@@ -180,6 +194,15 @@ impl Node {
             }
             None => self.claim(Claim::Found { epoch }, Vec::new()),
         }
+    }
+
+    /// Whether this server and those that are there have a copy of everything, as far as its catalog knows.
+    fn can_do_with(&self, is_there: impl Fn(BufferId) -> bool) -> bool {
+        self.standing().and(self.office.replica()).is_some_and(|replica| {
+            let members = &replica.catalog.members;
+            let absent = members.all.keys().filter(|&&own| own != self.config.card.buffer && !is_there(own));
+            absent.count() < members.copies().min(members.all.len())
+        })
     }
 
     fn standing(&self) -> Option<(ClusterId, Standing)> {

@@ -325,7 +325,7 @@ impl Root {
                     }
                 }
             }
-            Drained::Cancelled => {}
+            Drained::Cancelled | Drained::Fenced(_) => {}
             Drained::Unreadable(serial, _) if self.drain.unreadable < UNREADABLE_MAX => {
                 self.drain.retry_at = self.now + RETRY_DELAY_MIN * self.drain.unreadable;
                 self.drain.unreadable += 1;

@@ -98,7 +98,7 @@ impl Root {
     /// It will be given up soon, unless it is heard from.
     fn may_be_dead(&self, client: ClientId) -> bool {
         self.guests.home_of(client).is_none()
-            || (self.guests.silent.contains(&client) && !self.catalog().roster.clients[&client].local)
+            || (self.guests.silent.contains(&client) && self.catalog().roster.is_remote(client))
     }
 
     pub(super) fn drop_absent_followers(&mut self) -> Option<()> {

@@ -31,7 +31,9 @@ pub use pacts::{Origin, Pact};
 pub use retention::OWN_POOL_OFFSET;
 
 use crate::{
-    message::{Answer, Following, Hello, Join, Lane, Request, Role, ToClient, ToServer, Turn, Welcome},
+    message::{
+        Answer, Following, Hello, Join, Lane, Request, Role, ToClient, ToServer, Turn, Visit, Welcome,
+    },
     peer::Peer,
 };
 
@@ -135,7 +137,7 @@ impl Session {
                 role,
                 join,
                 life: None,
-                visit: 0,
+                visit: Visit::default(),
                 holds: Vec::new(),
                 pins: Vec::new(),
                 placement,
@@ -251,7 +253,7 @@ impl Session {
     /// The first message on a connection. Nothing but pings is sent until it is welcomed.
     pub fn hello(&mut self, roaming: bool) -> ToServer {
         self.hello.roaming = roaming;
-        self.hello.visit += 1;
+        self.hello.visit = self.hello.visit.next();
         self.greeting = true;
         let is_fresh = self.hello.role == Role::Writer && !self.closing && !self.has_written();
         let holds = self.holds.iter().map(|(&id, step)| (id, step.clone())).collect();
@@ -265,6 +267,15 @@ impl Session {
 
     fn has_written(&self) -> bool {
         self.lanes.values().any(|state| state.is_used())
+    }
+
+    /// Servers that do not know this client take it only as long as it has not written, so it begins with a server.
+    fn poll_first_write(&self) -> Poll<()> {
+        if self.is_attached() && !self.connected && !self.has_written() {
+            Poll::Pending
+        } else {
+            Poll::Ready(())
+        }
     }
 
     /// It writes alone, and all that it has begun are turns without an answer. Any server can take those.
@@ -432,7 +443,7 @@ impl Session {
     }
 
     fn welcomed(&mut self, welcome: Welcome) {
-        self.hello.visit |= u64::from(u32::MAX);
+        self.hello.visit = self.hello.visit.welcomed();
         let last = self.tenure.replace(welcome.tenure);
         let known = last == Some(welcome.tenure);
         if !known {

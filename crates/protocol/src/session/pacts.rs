@@ -37,13 +37,10 @@ pub struct Pact<'a> {
 }
 
 impl Session {
-    /// It takes no message, and raises no earlier failure.
+    /// It takes no message, and raises no earlier failure. A client's first waits for a server.
     pub fn begin_pact(&mut self, pact: Pact) -> Poll<Result<DraftId>> {
         self.check_writable("begin a transaction")?;
-        // Servers that do not know this client take it only as long as it has not written.
-        if self.is_attached() && !self.connected && !self.has_written() {
-            return Poll::Pending;
-        }
+        std::task::ready!(self.poll_first_write());
         let origin = pact.origin.filter(|_| !pact.alone);
         let lane = match (origin, pact.label) {
             (Some(origin), _) => self.lane_from(origin),

@@ -16,6 +16,7 @@ impl Session {
     /// Begins this process's next patch, or that of a transaction. It takes no message, and raises no earlier failure.
     pub fn begin_patch(&mut self, pact: Option<DraftId>) -> Poll<Result<DraftId>> {
         self.check_writable("write a file")?;
+        std::task::ready!(self.poll_first_write());
         let (mut lane, mut draft) = (Lane::of_patches(), Draft { parent: pact, ..Draft::default() });
         if let Some(pact) = pact {
             self.check_open(pact)?;

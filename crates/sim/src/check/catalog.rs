@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
     sync::Arc,
+    time::Duration,
 };
 
 use millpond_model::{BufferId, ClusterId, RecordId, Serial, StepKey, StoredRecord, error};
@@ -86,7 +87,14 @@ impl World {
             .for_each(|commit| commit.strike(buffer));
     }
 
-    pub(crate) fn watch_frame(&self, log: &Log, frame: &[u8]) {
+    /// A new cluster goes on without this buffer of an earlier one.
+    pub(crate) fn watch_leaving_out(&self, buffer: BufferId) {
+        self.versions.borrow_mut().struck.insert(buffer);
+    }
+
+    /// The server may have stood still since it decided what is in the frame.
+    pub(crate) fn watch_frame(&self, log: &Log, frame: &[u8], decided_at: Duration) {
+        self.history().decided_at = decided_at;
         let applied = log.shadow.borrow_mut().apply(frame, |view| self.check(self.watch_catalog(log, &view)));
         self.check(blame(LogReplays, applied));
         let shadow = log.shadow.borrow();
@@ -144,12 +152,16 @@ impl World {
         self.catalogs.borrow_mut().seen.insert(cluster, now.clone());
         let (is_new, recovered) = (before.position.0 == 0, now.position.0 != before.position.0);
         self.watch_members(cluster, &before, &now, recovered);
+        // It recovers from a log that has its own death, which the others may have committed.
+        if recovered && now.deaths > before.deaths + before.members.difference(&now.members).count() as u64 {
+            self.watch_loss_of(log.id);
+        }
         let logs = self.machines.iter().filter_map(|machine| machine.log());
         // A new cluster goes on without the buffers of the last.
         let is_left_out = |other: &Rc<Log>| {
             is_new && other.id != log.id && other.shadow.borrow().cluster().is_some_and(|own| own != cluster)
         };
-        self.versions.borrow_mut().struck.extend(logs.clone().filter(is_left_out).map(|log| log.id));
+        logs.clone().filter(is_left_out).for_each(|log| self.watch_leaving_out(log.id));
         logs.filter(|log| view.retiring().any(|own| own == log.id)).for_each(|log| log.was_leaving.set(true));
 
         let listed: BTreeSet<_> = view.steps().collect();
@@ -317,7 +329,7 @@ impl World {
 
     /// A server leaves its log to clients that come by the network, and that may start afresh on another node.
     pub(crate) fn watch_handover(&self, cluster: Option<ClusterId>) {
-        if self.weather.is_calm_since(std::time::Duration::ZERO) {
+        if self.weather.is_calm_since(Duration::ZERO) {
             self.watch_directory();
             self.check(self.watch_drained_tables(cluster, self.now()));
             let left = &self.history().listed - &self.watcher.borrow().stored;

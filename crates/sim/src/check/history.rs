@@ -18,6 +18,8 @@ pub struct History {
     /// Commits that may be decided again.
     pub(super) taken_back: BTreeSet<Serial>,
     pub now: Duration,
+    /// When the server decided what it is now logging.
+    pub(super) decided_at: Duration,
     /// The `keep` of each stream that has one.
     pub keeps: BTreeMap<String, u64>,
     /// By tag.
@@ -40,8 +42,8 @@ pub struct History {
     pub has_struck_others: bool,
     /// Each stream's highest step and its highest whole one, from each time on.
     pub(super) highest: BTreeMap<String, Vec<(Duration, Highest)>>,
-    /// The groups' runs that have committed to each stream, in order.
-    pub(super) owners: BTreeMap<String, Vec<u64>>,
+    /// The groups' runs that have committed to each stream, in order, and since when.
+    pub(super) owners: BTreeMap<String, Vec<(u64, Duration)>>,
 }
 
 pub struct Transaction {

@@ -59,7 +59,7 @@ impl History {
         Ok(())
     }
 
-    /// With more copies than a majority, a recovery may lack a commit that nobody was told of, and decide it again.
+    /// With more copies than a majority, a recovery may lack a commit that no program has heard of, and decide it again.
     pub fn take_back_unreported(&mut self, recovered: &BTreeSet<StepKey>) {
         let lacking = self.listed.difference(recovered).map(|step| step.serial);
         self.taken_back
@@ -84,11 +84,14 @@ impl History {
             transaction.commits.push(step.serial);
             transaction.was_told_right(&manifest.meta)?;
             let owners = self.owners.entry(step.stream.clone()).or_default();
-            if let Some(run) = transaction.plan.run.filter(|run| owners.last() != Some(run)) {
-                Fenced.demands(!owners.contains(&run), || {
-                    format!("run {run} committed {step} after runs {owners:?}")
+            let earlier = &owners[..owners.partition_point(|own| own.1 <= self.decided_at)];
+            if let Some(run) =
+                transaction.plan.run.filter(|&run| earlier.last().is_none_or(|own| own.0 != run))
+            {
+                Fenced.demands(earlier.iter().all(|own| own.0 != run), || {
+                    format!("run {run} committed {step} after runs {earlier:?}")
                 })?;
-                owners.push(run);
+                owners.insert(earlier.len(), (run, self.decided_at));
             }
         }
         steps.iter().try_for_each(|step| {

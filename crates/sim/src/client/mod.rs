@@ -249,9 +249,6 @@ impl Client {
 
     /// The answer, and the ticket under which the server may hold something.
     pub(crate) async fn ask(&self, request: Request) -> Result<(Answer, Ticket)> {
-        if !self.session().is_attached() {
-            return Err(error!(Unavailable, "no server runs"));
-        }
         let (what, ticket) = (brief(&request), self.with(|session| session.call(request)));
         Ok((self.answer(&what, ticket).await?, ticket))
     }

@@ -145,6 +145,7 @@ impl Shared {
                 )
             }
             (Err(_), _) if cancelled.get() => (Drained::Cancelled, Some(Probe::DrainCancelled)),
+            (Err(_), _) if self.is_over(&epoch.heart()) => (Drained::Fenced(epoch.number()), None),
             (Err(error), Some(step)) => (Drained::Unreadable(step, error), None),
             (Err(error), None) => (Drained::Failed(error), Some(Probe::DrainFailed)),
         };

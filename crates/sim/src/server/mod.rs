@@ -66,6 +66,15 @@ impl Shared {
     pub fn is_standby(&self) -> bool {
         self.card.standby && matches!(&*self.node.borrow_mut().status().state, "standby" | "joining")
     }
+
+    /// Beats once, which no fault strikes.
+    fn is_over(&self, heart: &Heart<ModelFs>) -> bool {
+        let steady = &self.process.world.weather.steady;
+        steady.set(true);
+        let is_over = heart.beat() == Ok(false);
+        steady.set(false);
+        is_over
+    }
 }
 
 impl Server {
@@ -119,13 +128,11 @@ impl Server {
     fn beat(&self) {
         let (Shared { process, node, heart, .. }, world) = (&*self.shared, &self.shared.process.world);
         let Some((epoch, heart)) = heart.borrow().clone() else { return };
-        world.weather.steady.set(true);
-        if heart.beat() == Ok(false) {
+        if self.shared.is_over(&heart) {
             world.probe(Probe::ServerFenced);
             trace!(process, "finds that epoch {epoch} is over");
             node.borrow_mut().handle_fenced(epoch);
         }
-        world.weather.steady.set(false);
     }
 
     fn take_input(&mut self) {
@@ -213,12 +220,12 @@ impl Server {
     async fn log(&mut self) {
         let Shared { process, log, node, .. } = &*self.shared;
         let Some(frame) = node.borrow_mut().poll_frame() else { return };
-        let world = &process.world;
+        let (world, decided_at) = (&process.world, process.world.now());
         if process.pass(Point::Unlogged) {
             world.breathe().await;
         }
         world.mix(crc_fast::crc32_iscsi(&frame).into());
-        world.watch_frame(log, &frame);
+        world.watch_frame(log, &frame, decided_at);
         log.frames.borrow_mut().push(frame);
         if world.rng.one_in(64) {
             world.probe(Probe::Snapshot);

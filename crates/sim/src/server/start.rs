@@ -73,7 +73,10 @@ async fn start(process: &Rc<Process>, kind: Kind) -> Result<()> {
     };
     let adopted = machine.log().filter(is_current);
     world.probe_if(adopted.is_some(), Probe::Takeover);
-    world.probe_if(adopted.is_none() && machine.log().is_some(), Probe::LogSetAside);
+    if let Some(old) = machine.log().filter(|_| adopted.is_none()) {
+        world.probe(Probe::LogSetAside);
+        world.watch_leaving_out(old.id);
+    }
     let log = adopted.clone().unwrap_or_else(|| create_log(process));
     let card = Card {
         buffer: log.id,

@@ -116,11 +116,10 @@ impl Root {
         let (files, limit) = (&self.catalog().files, self.config.failure_timeout);
         let is_early = self.now - request.arrived_at < limit.saturating_add(limit / 4);
         files.users.iter().any(|(client, user)| {
-            let is_remote = self.catalog().roster.clients.get(client).is_some_and(|own| !own.local);
             let written = user.handles.values().filter(|handle| handle.purpose == Use::Write);
             let mut written = written.filter_map(|handle| files.all.get(handle.file.as_ref().ok()?));
             *client != request.client
-                && is_remote
+                && self.catalog().roster.is_remote(*client)
                 && (is_early || self.guests.silent.contains(client))
                 && written.any(|file| file.episode <= request.serial)
         })
