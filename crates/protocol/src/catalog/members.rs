@@ -96,9 +96,9 @@ impl Members {
     pub(super) fn go_on_with(&mut self, leader: BufferId, survivors: &[BufferId]) -> bool {
         let is_lost = |member: &BufferId| *member != leader && !survivors.contains(member);
         let voters = self.voters().count();
-        let on_at_least = self.copies().min(voters).max(voters / 2 + 1);
-        // A leader that has lost its seat has not heard since who votes, so it needs the word of all that it knows.
-        let too_many = if self.seat_of(leader).is_some() { on_at_least } else { 1 };
+        let majority = voters / 2 + 1;
+        // A leader that has lost its seat has not heard since who votes, and any majority may have changed that.
+        let too_many = self.seat_of(leader).map_or(majority, |_| self.copies().min(voters).max(majority));
         let outdated = self.voters().filter(|voter| is_lost(&voter.1)).count() >= too_many;
         for member in self.all.keys().copied().filter(is_lost).collect::<Vec<_>>() {
             self.dismiss(member, true);
@@ -113,12 +113,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_server_that_was_taken_for_dead_is_up_to_date_if_all_voters_have_answered() {
-        let voters =
-            [1, 2].map(|id| (BufferId(id), Member { name: String::new(), address: None, seat: Some(id) }));
-        let members = Members { all: voters.into(), ..Members::default() };
-        assert!(!members.clone().go_on_with(BufferId(3), &[BufferId(1), BufferId(2)]));
-        assert!(members.clone().go_on_with(BufferId(3), &[BufferId(1)]));
+    fn a_server_without_a_seat_is_up_to_date_unless_a_majority_of_the_voters_is_lost() {
+        let is_outdated = |voters, survivors| {
+            let voter = |id| (BufferId(id), Member { name: String::new(), address: None, seat: Some(id) });
+            let all = (1..=voters).map(voter).collect();
+            let survivors: Vec<_> = (1..=survivors).map(BufferId).collect();
+            Members { all, copies: Some(3), ..Members::default() }.go_on_with(BufferId(9), &survivors)
+        };
+        assert_eq!([0, 1, 2].map(|survivors| is_outdated(2, survivors)), [true, false, false]);
+        assert_eq!([1, 2, 3].map(|survivors| is_outdated(3, survivors)), [true, false, false]);
     }
 
     #[test]
