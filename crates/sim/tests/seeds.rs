@@ -78,9 +78,10 @@ fn ranks_that_are_started_again_keep_the_promises() {
 /// comes back after a recovery.
 #[test]
 fn seeds_that_found_faults_pass() {
-    for seed in
-        [241, 317, 391, 721, 1107, 1685, 1837, 4610, 5772, 5862, 5915, 6529, 6775, 8441, 9635, 11265, 28407]
-    {
+    for seed in [
+        241, 317, 391, 721, 1107, 1685, 1810, 1837, 4610, 5772, 5862, 5915, 6529, 6775, 8441, 9635, 11265,
+        28407,
+    ] {
         assert_eq!(run(seed, false).violation, None, "`make sim SEED={seed}` shows the run");
     }
 }
@@ -104,6 +105,7 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
         (7660, "a server leaves while another is shunned for its broken shelf, and the third is lost"),
         (10364, "a lost step of a lazy stream is claimed again and again"),
         (11758, "a recovered catalog has a follower that has ended, of a client that is still there"),
+        (13205, "a server that has just left recovers with the one voter of two that is not lost"),
         (13857, "a server stands still as it wins its epoch, and others come and go meanwhile"),
         (21145, "a server that has committed its own death recovers with all the others there"),
         (21209, "a client that has closed is admitted again after a recovery, and its server keeps stopping"),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use millpond_model::StepKey;
+use millpond_model::{Serial, StepKey};
 
 use super::{
     Checked, Commit, Fate,
@@ -16,6 +16,8 @@ pub(crate) struct Workflow {
     pub raw: Option<String>,
     pub names: Vec<&'static str>,
     pub analyses: Vec<Analysis>,
+    /// The last commit before the last analysers began, if later ones may still wait for ranks that never came.
+    pub swept_up_to: Option<Serial>,
 }
 
 /// One transaction that has claimed a step.
@@ -108,7 +110,8 @@ impl World {
     pub(crate) fn check_workflow(&self) -> Checked {
         let steps: Vec<_> =
             self.history().commits.values().map(|commit| (commit.step.clone(), commit.fate)).collect();
-        for (raw, fate) in steps {
+        let last = self.workflow.borrow().swept_up_to;
+        for (raw, fate) in steps.into_iter().filter(|(raw, _)| last.is_none_or(|last| raw.serial <= last)) {
             for name in self.claimants_of(&raw) {
                 let counts = |own: &Commit| {
                     own.fate == Fate::Listed || own.is_removed_by_hand() || fate != Fate::Listed

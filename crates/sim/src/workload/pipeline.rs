@@ -92,6 +92,8 @@ pub(super) async fn run_pipeline(world: &Rc<World>, results: Rc<World>) {
     Rc::new(Job::draw(world, "a", vec![pipeline.raw.clone()])).work().await;
     producing.set(false);
     world.until(|| !analysers.is_working() && world.weather.has_cleared(world.now())).await;
+    let last = world.history().commits.keys().last().copied().unwrap_or_default();
+    world.workflow.borrow_mut().swept_up_to = world.weather.latecomers.get().then_some(last);
     for name in names {
         while !pipeline.analyse(name, None, true).await {}
     }
