@@ -109,6 +109,8 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
         (13857, "a server stands still as it wins its epoch, and others come and go meanwhile"),
         (21145, "a server that has committed its own death recovers with all the others there"),
         (21209, "a client that has closed is admitted again after a recovery, and its server keeps stopping"),
+        (24802, "an ordinary server adopts the log of a standby whose addition is aborted"),
+        (25353, "no server can be started while a first patch waits for one"),
         (26384, "the last server unloads a table whose record in the journal is not yet synced"),
         (29019, "a sub-transaction's try is lost after only one rank has heard that it stands"),
         (34669, "a client comes back to a server that was taken for dead, and has outlived the others"),

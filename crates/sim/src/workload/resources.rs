@@ -208,7 +208,8 @@ impl World {
         let added = self
             .reconfigure(Deed::AddServer(log.id, new.card.name()), move || log.uninvited.set(false))
             .await;
-        new.log.uninvited.set(new.log.uninvited.get() || added == Some(false));
+        // An ordinary server may have adopted its log meanwhile.
+        new.log.uninvited.update(|was| was || (added == Some(false) && !process.is_dead()));
         let deadline = self.now() + FAILURE_TIMEOUT;
         self.until(|| !new.is_standby() || self.now() > deadline).await;
         self.probe_if(!new.is_standby(), Probe::StandbyAdded);
