@@ -119,6 +119,7 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
         (50116, "a server leaves, and the copy that stays has rotted"),
         (50140, "another run begins while a rank is between two servers"),
         (52075, "a rename rests on a look from before the last drain of servers that are lost"),
+        (52526, "the last tables are lost while a drain waits for a cut of them"),
         (54442, "a full server waits for the drain, which waits for a copy that has no room there"),
         (59238, "two of three servers are slow to leave, and the third is lost"),
         (59773, "the folder above a new store cannot be synced"),

@@ -163,6 +163,8 @@ impl Root {
 
     /// Begins a cut if one is due or `is_needed` by the next steps, and can be had. True if it did.
     pub(in crate::root) fn begin_cut(&mut self, is_needed: bool) -> bool {
+        // It stays unset unless a cut is still wanted. The table may have been lost, or its waiter have gone.
+        let wanted_at = self.tables.cuts.wanted_at.take();
         let catalog = self.catalog();
         let of_joints = self.unprepared().flat_map(|shared| &shared.joint.deeds).filter_map(Deed::table);
         let mut names: Vec<_> = of_joints.cloned().collect();
@@ -190,7 +192,7 @@ impl Root {
 
         let (now, cuts) = (self.now, &mut self.tables.cuts);
         cuts.due_at = is_written.then(|| cuts.due_at.unwrap_or(now + cuts.period.max(PERIOD_MIN)));
-        cuts.wanted_at = (is_needed || (is_urgent && is_written)).then(|| cuts.wanted_at.unwrap_or(now));
+        cuts.wanted_at = (is_needed || (is_urgent && is_written)).then(|| wanted_at.unwrap_or(now));
         if !(is_needed || (is_due && !gives_way)) || !is_possible || names.is_empty() {
             return false;
         }
