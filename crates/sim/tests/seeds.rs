@@ -121,6 +121,7 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
         (52075, "a rename rests on a look from before the last drain of servers that are lost"),
         (52526, "the last tables are lost while a drain waits for a cut of them"),
         (54442, "a full server waits for the drain, which waits for a copy that has no room there"),
+        (58099, "embedded servers stay adrift until another starts, long after the fault"),
         (59238, "two of three servers are slow to leave, and the third is lost"),
         (59773, "the folder above a new store cannot be synced"),
         (60867, "a server comes back with old votes while their group is being disbanded"),

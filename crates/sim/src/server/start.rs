@@ -77,6 +77,12 @@ async fn start(process: &Rc<Process>, kind: Kind) -> Result<()> {
         world.probe(Probe::LogSetAside);
         world.watch_leaving_out(old.id);
     }
+    // Among embedded servers, an outage lasts until one that starts has waited for the others, and recovers.
+    let mut others = world.nodes().iter().filter_map(|node| node.server());
+    let is_outage = !world.setup.dedicated && !world.weather.is_calm_since(world.now());
+    if is_outage && others.any(|other| other.node.borrow_mut().status().state == "adrift") {
+        world.weather.disturb(world.now() + 4 * FAILURE_TIMEOUT);
+    }
     let log = adopted.clone().unwrap_or_else(|| create_log(process));
     let card = Card {
         buffer: log.id,
