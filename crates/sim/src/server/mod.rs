@@ -51,6 +51,8 @@ pub(crate) struct Shared {
     /// The records that clients are to send, each once it has arrived.
     pub expected: RefCell<BTreeMap<RecordId, Option<Vec<u8>>>>,
     tables: tables::Hatch,
+    /// When it last had a root, or else started.
+    rooted_at: Cell<Duration>,
 }
 
 struct Server {
@@ -103,6 +105,7 @@ impl Server {
                 self.beat();
             }
             node.borrow_mut().advance();
+            shared.rooted_at.update(|last| if node.borrow().has_root() { world.now() } else { last });
             shared.log.was_leaving.set(shared.log.was_leaving.get() || node.borrow().is_leaving());
             self.log().await;
             if self.act().await {

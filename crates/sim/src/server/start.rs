@@ -80,7 +80,7 @@ async fn start(process: &Rc<Process>, kind: Kind) -> Result<()> {
     // Among embedded servers, an outage lasts until one that starts has waited for the others, and recovers.
     let mut others = world.nodes().iter().filter_map(|node| node.server());
     let is_outage = !world.setup.dedicated && !world.weather.is_calm_since(world.now());
-    if is_outage && others.any(|other| other.node.borrow_mut().status().state == "adrift") {
+    if is_outage && others.any(|other| world.now() - other.rooted_at.get() > FAILURE_TIMEOUT) {
         world.weather.disturb(world.now() + 4 * FAILURE_TIMEOUT);
     }
     let log = adopted.clone().unwrap_or_else(|| create_log(process));
@@ -144,6 +144,7 @@ async fn start(process: &Rc<Process>, kind: Kind) -> Result<()> {
         epoch_jobs,
         expected,
         tables: Default::default(),
+        rooted_at: Cell::new(world.now()),
     });
     machine.listener.replace(Some(Listener { bell, backlog: Vec::new(), server: shared.clone() }));
     world.spawn(Some(&shared.process), Server::new(shared.clone()).run());
