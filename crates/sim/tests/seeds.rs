@@ -126,6 +126,7 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
         (59773, "the folder above a new store cannot be synced"),
         (60867, "a server comes back with old votes while their group is being disbanded"),
         (61009, "a remote writer of a file dies behind a partition, and the next attempt begins"),
+        (63296, "a rank resumes after the others have committed a partial step without it"),
         (64027, "the last of three recovers without a commit that it has the vote of"),
         (74059, "a server is fenced between winning its epoch and marking the journal"),
         (

@@ -122,9 +122,21 @@ impl Rank {
         }
         self.go_on_from(stream, key.map_or(0, |key| key.number + 1), step);
         match &self.streams[stream].1 {
-            Some(step) => step.read(THINK_TIME_MAX).await,
-            None => Ok(()),
+            Some(step) if !self.is_left_behind(stream) => step.read(THINK_TIME_MAX).await,
+            _ => Ok(()),
         }
+    }
+
+    /// The others have committed a step without this rank, and so what they resumed is kept for it no longer.
+    fn is_left_behind(&self, stream: usize) -> bool {
+        let mut plans = self.run.script.iter().flat_map(|action| match action {
+            Action::Write(own, plan, _) => vec![(*own, plan.clone())],
+            Action::Transact(_, steps, _) => steps.clone(),
+            _ => Vec::new(),
+        });
+        let history = self.client.world().history();
+        let lacks_it = |tag| history.commit_of(tag).is_some_and(|commit| !commit.has_rank(self.client.rank));
+        plans.any(|(own, plan)| own == stream && lacks_it(plan.tag))
     }
 
     async fn rewind(&mut self, stream: usize, next: u64) -> Result<()> {
