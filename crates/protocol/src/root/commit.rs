@@ -112,6 +112,11 @@ impl Root {
                 let (member, voted) = (group.members.get(&rank), transaction.votes.contains_key(&rank));
                 let node = || member.map_or("", |member| &member.node);
                 let reason = match member {
+                    None if voted => {
+                        return Poll::Ready(Err(format!(
+                            "rank {rank} had joined through servers that are lost"
+                        )));
+                    }
                     None if awaits_latecomers => continue,
                     None => format!("rank {rank} had not joined when other members left"),
                     Some(member) if !voted => match self.absence_of(member) {
