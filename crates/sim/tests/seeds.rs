@@ -128,6 +128,8 @@ fn seeds_that_found_faults_in_all_workloads_together_pass() {
         (61009, "a remote writer of a file dies behind a partition, and the next attempt begins"),
         (63296, "a rank resumes after the others have committed a partial step without it"),
         (64027, "the last of three recovers without a commit that it has the vote of"),
+        (65810, "a server comes back with votes of a rank that the recovered catalog never saw join"),
+        (71113, "the last embedded server stops while a remote claimant is between two"),
         (74059, "a server is fenced between winning its epoch and marking the journal"),
         (
             82226,

@@ -213,8 +213,11 @@ impl Team {
 
     fn judge(&self, error: &Error) {
         let world = &self.pipeline.world;
+        // The last embedded server may stop while a writer that comes over the network is between two.
+        let is_stranded = error.message().contains("the buffer was lost")
+            && world.all().iter().any(|own| own.setup.over_tcp && !own.setup.dedicated);
         let calm = world.weather.is_calm_since(self.began_at) && !self.incomplete.get();
-        world.judge(error, calm, calm || self.group.is_none());
+        world.judge(error, calm && !is_stranded, calm || self.group.is_none());
     }
 
     /// False if there was nothing to claim.
