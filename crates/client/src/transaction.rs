@@ -50,12 +50,6 @@ impl Client {
         }
         let (shared, mut ticket) = (&self.shared, None);
         let begun = shared.wait(Some(shared.timeout), shared.interrupt, |state| {
-            if !state.session.is_attached() {
-                let cause = state.search_failure.clone();
-                return Poll::Ready(Ok(Err(
-                    cause.unwrap_or_else(|| error!(Unavailable, "the server has stopped"))
-                )));
-            }
             let attachment = state.attachment.clone();
             begin(&mut state.session, &mut ticket).map(|begun| Ok(begun.map(|id| (id, attachment))))
         });

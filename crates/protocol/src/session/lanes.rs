@@ -132,7 +132,7 @@ impl Session {
         if self.closing {
             bail!(Invalid, "cannot {deed}: the store is closed");
         }
-        Ok(())
+        self.check_attached()
     }
 
     /// Makes sure that the lane's stream has room for a step of this number.

@@ -292,7 +292,11 @@ mod tests {
             panic!("nothing holds it up");
         };
         let refusal = session.poll_answer(ticket).map(|answer| answer.err().map(|error| error.kind()));
-        assert_eq!(refusal, Poll::Ready(Some(ErrorKind::Unavailable)));
+        assert_eq!(refusal, Poll::Ready(Some(ErrorKind::Full)));
+        let step = session.begin(&Lane { stream: "t".into(), alone: true }, 0, &mut None);
+        for begun in [step, session.begin_patch(None)] {
+            assert_eq!(begun.map_err(|error| error.kind()), Poll::Ready(Err(ErrorKind::Full)));
+        }
     }
 
     #[test]

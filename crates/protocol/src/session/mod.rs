@@ -119,6 +119,8 @@ pub struct Session {
     lives: lives::Lives,
     /// Why nothing more can be written.
     broken: Option<Error>,
+    /// How the last search for a server has failed.
+    unserved: Option<Error>,
 }
 
 impl Session {
@@ -174,6 +176,7 @@ impl Session {
             failures: lanes::Failures::default(),
             lives: lives::Lives::default(),
             broken: None,
+            unserved: None,
         }
     }
 
@@ -326,6 +329,7 @@ impl Session {
         (self.welcome, self.adrift, self.since_heard) = (None, None, Duration::ZERO);
         self.hello.role = Role::Reader;
         self.break_off(&cause);
+        self.unserved = Some(cause.clone());
         // A later server may adopt the log, and with it what is held for this client.
         let undoings = self.open.iter().filter_map(|(&id, (request, _))| match &**request {
             &Request::Release { id } => Some(Request::Release { id }),
@@ -380,12 +384,16 @@ impl Session {
             self.registered.insert(following.id);
         }
         let id = self.send(request, Taker::Caller);
-        // The servers have gone since the caller found them, and nobody looks for others.
-        if !self.is_attached() {
-            let cause = self.broken.clone().unwrap_or_else(|| error!(Unavailable, "the server has stopped"));
-            self.answered(id, Err(cause));
+        if let Err(cause) = self.check_attached() {
+            self.answered(id, Err(self.broken.clone().unwrap_or(cause)));
         }
         Ticket(id)
+    }
+
+    /// The servers may have gone since the caller found them, and nobody then looks for others.
+    fn check_attached(&self) -> Result<()> {
+        let cause = || self.unserved.clone().unwrap_or_else(|| error!(Unavailable, "the server has stopped"));
+        if self.is_attached() { Ok(()) } else { Err(cause()) }
     }
 
     /// Sends a request whose answer does not matter.

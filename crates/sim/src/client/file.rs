@@ -106,7 +106,7 @@ impl Client {
     /// Writes these ranges in one patch, and waits for its outcome.
     pub async fn write_file(&self, handle: &mut Handle, ranges: &[(usize, &[u8])]) -> Result<()> {
         self.tell(self.attach(Role::Writer).await)?;
-        let draft = self.tell(self.wait_to_begin("a patch", |session| session.begin_patch(None)).await)?;
+        let draft = self.tell(self.wait("a patch to begin", |session| session.begin_patch(None)).await)?;
         let written = async {
             for &(at, bytes) in ranges {
                 let (name, at) = (variable_of(handle.number), [at as u64]);

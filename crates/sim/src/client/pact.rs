@@ -23,7 +23,7 @@ pub struct Transaction {
 impl Client {
     async fn begin_pact(&self, pact: Pact<'_>) -> Result<DraftId> {
         self.tell(self.attach(Role::Writer).await)?;
-        self.tell(self.wait_to_begin("a transaction", |session| session.begin_pact(pact)).await)
+        self.tell(self.wait("a transaction to begin", |session| session.begin_pact(pact)).await)
     }
 }
 

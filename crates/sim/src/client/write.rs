@@ -5,7 +5,7 @@ use std::{cell::RefCell, rc::Rc, task::Poll, time::Duration};
 use millpond_model::{ErrorKind, Extent, Result, error};
 use millpond_protocol::{
     message::{Answer, Lane, Request, Role, Turn},
-    session::{Block, DraftId, OWN_POOL_OFFSET, Session, Ticket},
+    session::{Block, DraftId, OWN_POOL_OFFSET, Ticket},
 };
 
 use super::{Client, Step};
@@ -37,24 +37,11 @@ pub struct Writer {
 }
 
 impl Client {
-    /// Nothing begins once the search for a server has failed, since no pool is left to write in.
-    pub(super) async fn wait_to_begin(
-        &self,
-        what: &str,
-        mut begin: impl FnMut(&mut Session) -> Poll<Result<DraftId>>,
-    ) -> Result<DraftId> {
-        let poll = |session: &mut Session| match session.is_attached() {
-            true => begin(session),
-            false => Poll::Ready(Err(error!(Unavailable, "the server has stopped"))),
-        };
-        self.wait(&format!("{what} to begin"), poll).await
-    }
-
     pub async fn write(self: &Rc<Self>, plan: &Rc<Plan>, number: u64) -> Result<Writer> {
         trace!(self.process, "writes step {number} of {:?}, tag {}", plan.stream, plan.tag);
         self.tell(self.attach(Role::Writer).await)?;
         let (lane, mut ticket) = (Lane { stream: plan.stream.clone(), alone: plan.run.is_none() }, None);
-        let begun = self.wait_to_begin("a step", |session| session.begin(&lane, number, &mut ticket)).await;
+        let begun = self.wait("a step to begin", |session| session.begin(&lane, number, &mut ticket)).await;
         if begun.as_ref().is_err_and(|error| error.kind() == ErrorKind::Timeout) {
             self.with(|session| session.skip(&lane, number));
             self.release(ticket);
