@@ -88,16 +88,16 @@ impl Storage {
         };
         let mut epoch = lock(&self.epoch);
         let epoch = epoch.as_mut().expect("only a root drains");
-        match (epoch.commit(changes, &mut steps), steps.unreadable) {
-            (Ok(()), _) => Drained::Journaled {
+        match epoch.commit(changes, &mut steps) {
+            Ok(()) => Drained::Journaled {
                 unfinished: epoch.has_unfinished(),
                 doubted: steps.doubted.into_iter().collect(),
                 filing: (!files.is_empty()).then(|| epoch.contents().filing.clone()),
             },
-            (Err(_), _) if cancelled.load(Ordering::Relaxed) => Drained::Cancelled,
-            (Err(_), _) if epoch.heart().beat() == Ok(false) => Drained::Fenced(epoch.number()),
-            (Err(error), Some(step)) => Drained::Unreadable(step, error),
-            (Err(error), None) => Drained::Failed(error),
+            Err(error) => {
+                let fenced = || (epoch.heart().beat() == Ok(false)).then(|| epoch.number());
+                Drained::failure(error, cancelled.load(Ordering::Relaxed), fenced, steps.unreadable)
+            }
         }
     }
 

@@ -157,3 +157,22 @@ pub enum Drained {
     Unreadable(Option<Serial>, Error),
     Failed(Error),
 }
+
+impl Drained {
+    /// What a commit in the directory has failed of. `fenced` gives the epoch if that is over.
+    pub fn failure(
+        error: Error,
+        is_cancelled: bool,
+        fenced: impl FnOnce() -> Option<u64>,
+        unreadable: Option<Option<Serial>>,
+    ) -> Self {
+        if is_cancelled {
+            return Self::Cancelled;
+        }
+        match (fenced(), unreadable) {
+            (Some(epoch), _) => Self::Fenced(epoch),
+            (None, Some(step)) => Self::Unreadable(step, error),
+            (None, None) => Self::Failed(error),
+        }
+    }
+}

@@ -135,19 +135,22 @@ impl Shared {
         let (mut steps, mut epoch) =
             (Steps { tables, files, ..self.steps(sources, servers, cancelled) }, self.epoch.borrow_mut());
         let epoch = epoch.as_mut().expect("only a root drains");
-        let (drained, probe) = match (epoch.commit(changes, &mut steps), steps.unreadable) {
-            (Ok(()), _) => {
-                let unfinished = epoch.has_unfinished();
-                let filing = (!files.is_empty()).then(|| epoch.contents().filing.clone());
-                (
-                    Drained::Journaled { unfinished, doubted: steps.doubted, filing },
-                    unfinished.then_some(Probe::DrainUnfinished),
-                )
+        let drained = match epoch.commit(changes, &mut steps) {
+            Ok(()) => Drained::Journaled {
+                unfinished: epoch.has_unfinished(),
+                doubted: steps.doubted,
+                filing: (!files.is_empty()).then(|| epoch.contents().filing.clone()),
+            },
+            Err(error) => {
+                let fenced = || self.is_over(&epoch.heart()).then(|| epoch.number());
+                Drained::failure(error, cancelled.get(), fenced, steps.unreadable)
             }
-            (Err(_), _) if cancelled.get() => (Drained::Cancelled, Some(Probe::DrainCancelled)),
-            (Err(_), _) if self.is_over(&epoch.heart()) => (Drained::Fenced(epoch.number()), None),
-            (Err(error), Some(step)) => (Drained::Unreadable(step, error), None),
-            (Err(error), None) => (Drained::Failed(error), Some(Probe::DrainFailed)),
+        };
+        let probe = match drained {
+            Drained::Journaled { unfinished, .. } => unfinished.then_some(Probe::DrainUnfinished),
+            Drained::Cancelled => Some(Probe::DrainCancelled),
+            Drained::Failed(_) => Some(Probe::DrainFailed),
+            Drained::Fenced(_) | Drained::Unreadable(..) => None,
         };
         probe.into_iter().for_each(|probe| self.process.world.probe(probe));
         drained
