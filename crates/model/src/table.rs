@@ -230,7 +230,10 @@ impl<'a> Record<'a> {
             })
         };
         let count = take(&mut bytes).map(u16::from_le_bytes);
-        let tags = count.and_then(|count| (0..count).map(|_| tag(&mut bytes)).collect());
+        let tags = match count {
+            Some(0) => Some(Vec::new()),
+            count => count.and_then(|count| (0..count).map(|_| tag(&mut bytes)).collect()),
+        };
         Ok(Self {
             tags: tags.ok_or_else(|| error!(Corrupt, "a table's record cannot be read"))?,
             value: bytes,

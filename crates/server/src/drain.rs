@@ -146,8 +146,8 @@ impl StepSource for Steps<'_> {
                 let mut rest = Some(part.span.clone());
                 while let Some(span) = rest {
                     let page = self.page(part, &span).inspect_err(|_| self.unreadable = Some(None))?;
-                    page.cells.iter().try_for_each(|(key, cell)| writer.push(key, cell))?;
                     rest = page.rest_of(&span, false);
+                    page.into_cells().try_for_each(|(key, cell)| writer.push(&key, &cell))?;
                 }
             }
             writer.finish()

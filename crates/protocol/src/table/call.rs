@@ -5,7 +5,7 @@ use millpond_model::{
     cells::{Bytes, Span, View},
     table::{Record, Tag},
 };
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use super::chart::TableId;
 use crate::catalog::TxKey;
@@ -75,9 +75,12 @@ pub enum Told {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "ArrivedPage")]
 pub struct Page {
-    #[serde(deserialize_with = "cells_in_one_buffer")]
-    pub cells: Vec<(Bytes, Bytes)>,
+    /// The keys and values, one after another. Two allocations for each cell would cost more than copying it does.
+    all: Bytes,
+    /// Of each key and its value.
+    lens: Vec<(u32, u32)>,
     /// The span has no more.
     pub done: bool,
 }
@@ -202,29 +205,68 @@ pub fn page(view: &mut dyn View, span: &Span, reverse: bool, limit: u32) -> Resu
         }
         all.extend_from_slice(key);
         all.extend_from_slice(value);
-        lens.push((key.len(), value.len()));
+        lens.push((key.len() as u32, value.len() as u32));
         done = all.len() + lens.len() * CELL_BYTES < PAGE_BYTES && lens.len() < limit as usize;
         done
     })?;
-    Ok(Page { cells: cut_cells(all, lens.into_iter()), done })
-}
-
-fn cut_cells(all: Vec<u8>, lens: impl Iterator<Item = (usize, usize)>) -> Vec<(Bytes, Bytes)> {
-    let mut all = Bytes::from(all);
-    lens.map(|(key, value)| (all.split_to(key), all.split_to(value))).collect()
-}
-
-/// Two allocations for each cell would cost more than copying it does.
-fn cells_in_one_buffer<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<(Bytes, Bytes)>, D::Error> {
-    let cells = Vec::<(&[u8], &[u8])>::deserialize(from)?;
-    let mut all = Vec::with_capacity(cells.iter().map(|(key, value)| key.len() + value.len()).sum());
-    cells.iter().flat_map(|(key, value)| [key, value]).for_each(|part| all.extend_from_slice(part));
-    Ok(cut_cells(all, cells.iter().map(|(key, value)| (key.len(), value.len()))))
+    Ok(Page { all: all.into(), lens, done })
 }
 
 impl Page {
+    pub fn is_empty(&self) -> bool {
+        self.lens.is_empty()
+    }
+
+    pub fn into_cells(self) -> impl ExactSizeIterator<Item = (Bytes, Bytes)> {
+        let Self { mut all, lens, .. } = self;
+        let mut take = move |len: u32| all.split_to(len as usize);
+        lens.into_iter().map(move |(key, value)| (take(key), take(value)))
+    }
+
     /// What is left of the span that it is a page of.
     pub fn rest_of(&self, span: &Span, reverse: bool) -> Option<Span> {
-        self.cells.last().filter(|_| !self.done).map(|(key, _)| span.past(key, reverse))
+        let &(key, value) = self.lens.last().filter(|_| !self.done)?;
+        let end = self.all.len() - value as usize;
+        Some(span.past(&self.all[end - key as usize..end], reverse))
+    }
+}
+
+/// A page as it has arrived, whose lengths have yet to be checked.
+#[derive(Deserialize)]
+struct ArrivedPage {
+    all: Bytes,
+    lens: Vec<(u32, u32)>,
+    done: bool,
+}
+
+impl TryFrom<ArrivedPage> for Page {
+    type Error = &'static str;
+
+    fn try_from(ArrivedPage { all, lens, done }: ArrivedPage) -> Result<Self, Self::Error> {
+        let len: u64 = lens.iter().map(|&(key, value)| u64::from(key) + u64::from(value)).sum();
+        if len == all.len() as u64 {
+            Ok(Self { all, lens, done })
+        } else {
+            Err("a page's cells do not fill it")
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::codec;
+
+    #[test]
+    fn a_page_arrives_with_its_cells_or_not_at_all() {
+        let cells = [("a", ""), ("bc", "def"), ("g", "h")].map(|(key, value)| (key.into(), value.into()));
+        let mut view = std::collections::BTreeMap::<Bytes, Bytes>::from(cells.clone());
+        let sent = page(&mut view, &Span::default(), false, 2).unwrap();
+        let arrived: Page = codec::decode("a page", &codec::encode(&sent)).unwrap();
+        assert_eq!(arrived.rest_of(&Span::default(), false).unwrap().start, "bc\0");
+        assert_eq!(arrived.into_cells().collect::<Vec<_>>(), cells[..2]);
+        for lens in [vec![(1, 0)], vec![(1, 0), (2, 4)], vec![(u32::MAX, 7)]] {
+            assert!(codec::decode::<Page>("a page", &codec::encode(&Page { lens, ..sent.clone() })).is_err());
+        }
     }
 }

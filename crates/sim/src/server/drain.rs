@@ -52,7 +52,7 @@ impl StepSource for Steps<'_> {
                 };
                 let page = page.inspect_err(|_| self.unreadable = Some(None))?;
                 rest = page.rest_of(&span, false);
-                records.extend(page.cells);
+                records.extend(page.into_cells());
             }
         }
         let file = TableFile { life: parts[0].snapshot.table, cut: parts[0].snapshot.cut, records };

@@ -16,6 +16,7 @@ use super::{
     frame::{self, Item, Kind},
     node::{Keys, Place},
     paths,
+    prefetch::prefetch,
     segment::Segment,
     tree::Tree,
 };
@@ -24,8 +25,6 @@ use super::{
 const SPAN_BYTES: usize = 128;
 /// How far ahead a scan asks for an item's first byte, which finds its page, and how far for the rest.
 const PREFETCH_ITEMS: [usize; 2] = [12, 2];
-/// Within a longer item the processor looks ahead by itself.
-const PREFETCH_BYTES_MAX: usize = 2 << 10;
 
 #[derive(Clone)]
 pub struct Memtable {
@@ -53,10 +52,15 @@ pub struct Change<'a> {
 }
 
 impl Segments {
+    /// The bytes from this place to the end of its segment.
+    #[inline]
+    fn rest(&self, place: Place) -> &[u8] {
+        &self.0[place.segment as usize].frames()[place.offset as usize..]
+    }
+
     #[inline]
     fn change(&self, place: Place) -> Change<'_> {
-        let segment = &*self.0[place.segment as usize];
-        Change { item: Item::parse(&segment.frames()[place.offset as usize..]), segment }
+        Change { item: Item::parse(self.rest(place)), segment: &self.0[place.segment as usize] }
     }
 }
 
@@ -172,11 +176,12 @@ impl Memtable {
         // Neighbours by key lie anywhere in the log, so each is a run of cache misses. They are likely to be as long.
         let changes = std::iter::from_fn(move || {
             let change = self.segments.change(cursor.next()?);
-            let lens = [1, change.item.map_or(0, |item| item.bytes()).min(PREFETCH_BYTES_MAX)];
+            let lens = [1, change.item.map_or(0, |item| item.bytes())];
             for ((ahead, ahead_max), len) in ahead.iter_mut().zip(PREFETCH_ITEMS).zip(lens) {
                 *ahead = ahead.saturating_sub(1);
                 while let Some(place) = cursor.peek(*ahead).filter(|_| *ahead < ahead_max) {
-                    self.segments.0[place.segment as usize].prefetch(place.offset as usize, len);
+                    let rest = self.segments.rest(place);
+                    prefetch(&rest[..len.min(rest.len())]);
                     *ahead += 1;
                 }
             }

@@ -17,6 +17,7 @@ mod log;
 mod memtable;
 mod node;
 mod paths;
+mod prefetch;
 mod room;
 mod segment;
 mod tree;

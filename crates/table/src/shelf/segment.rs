@@ -26,7 +26,6 @@ use rustix::{
 use super::{budget::Charge, paths};
 
 const HEADER_BYTES: usize = 8;
-const CACHE_LINE_BYTES: usize = 64;
 /// So that every offset fits in 32 bits.
 pub const FRAME_BYTES_MAX: usize = 4000 << 20;
 /// Few enough pages to take no write long, and to be in the processor's cache still when they are filled.
@@ -79,28 +78,6 @@ impl Segment {
     pub fn frames(&self) -> &[u8] {
         // SAFETY: these bytes are in the mapping, which lives as long as `self`, and nobody writes them any more.
         unsafe { slice::from_raw_parts(self.base.add(HEADER_BYTES), self.filled.load(Ordering::Acquire)) }
-    }
-
-    /// Begins to bring these bytes of the frames into the processor's cache.
-    #[inline]
-    pub fn prefetch(&self, offset: usize, len: usize) {
-        let bytes = self.frames().get(offset..).unwrap_or_default();
-        bytes[..len.min(bytes.len())].iter().step_by(CACHE_LINE_BYTES).for_each(prefetch);
-    }
-}
-
-#[inline]
-#[allow(unused_variables)]
-fn prefetch(byte: &u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every such processor has the instruction, which changes nothing that a program can see.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(ptr::from_ref(byte).cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: the same.
-    unsafe {
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) byte, options(nostack, readonly, preserves_flags));
     }
 }
 

@@ -52,8 +52,8 @@ impl Scan {
                 ask_first(port, &span, reverse, |span| Ask::Scan { span, reverse, limit }).await?;
             let Told::Page(page) = told else { return Err(unexpected()) };
             self.rest = page.rest_of(&span, reverse).or_else(|| span.without(&part).next());
-            if !page.cells.is_empty() {
-                return Ok(page.cells);
+            if !page.is_empty() {
+                return Ok(page.into_cells().collect());
             }
         }
         Ok(Vec::new())

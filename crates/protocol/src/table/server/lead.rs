@@ -328,5 +328,5 @@ impl Lead {
 }
 
 fn puts(page: Page) -> impl Iterator<Item = Edit> {
-    page.cells.into_iter().map(|(key, value)| Edit::Put(key, value))
+    page.into_cells().map(|(key, value)| Edit::Put(key, value))
 }

@@ -14,7 +14,7 @@ use millpond_model::{
 use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition};
 
 use super::{Batch, Change, Engine, Options, Stamp, backlog::Backlogged};
-use crate::shelf::paths;
+use crate::shelf::{paths, prefetch::prefetch};
 
 type Raw = &'static [u8];
 type Table<'a> = redb::Table<'a, Raw, Raw>;
@@ -169,8 +169,16 @@ impl View for Reader {
     fn scan(&mut self, span: &Span, reverse: bool, visit: Visit) -> Result<()> {
         attempt("read", &self.path, || {
             let mut cells = self.cells.range(span.bounds())?;
-            while let Some(cell) = if reverse { cells.next_back() } else { cells.next() } {
+            // A cell is fetched from memory while the one before it is visited.
+            let mut fetch = || {
+                let cell = if reverse { cells.next_back() } else { cells.next() };
+                cell.iter().flatten().for_each(|(_, stored)| prefetch(stored.value()));
+                cell
+            };
+            let mut ahead = fetch();
+            while let Some(cell) = ahead {
                 let (key, stored) = cell?;
+                ahead = fetch();
                 if !self.with_value(key.value(), stored.value(), |sealed| visit(key.value(), sealed))? {
                     break;
                 }
