@@ -13,14 +13,12 @@ use std::{
 
 use millpond_log::Pace;
 use millpond_model::Result;
-use millpond_protocol::node::{INTAKES_MAX, Job, JobId, MOVES_MAX, Report, SMALL_BYTES_MAX};
+use millpond_protocol::node::{INTAKES_MAX, Job, JobId, MOVES_MAX, SMALL_BYTES_MAX};
 
 use crate::{jobs::Storage, lender::Call};
 
 const SMALL: &str = "millpond-small";
 const CORES_MAX: usize = 8;
-/// Checksumming this much takes less than waking a thread.
-const INLINE_BYTES_MAX: u64 = 256 << 10;
 
 type Task = (JobId, Job, Arc<AtomicBool>);
 
@@ -49,12 +47,8 @@ impl Workers {
         Self { storage, cores, queues: BTreeMap::new(), threads: Vec::new(), running: BTreeMap::new() }
     }
 
-    /// Returns the report of a job that is too small to hand to a thread.
-    pub fn run(&mut self, id: JobId, job: Job) -> Result<Option<Report>> {
+    pub fn run(&mut self, id: JobId, job: Job) -> Result<()> {
         let (name, threads_max) = match job {
-            Job::Checksum(extent) if extent.len <= INLINE_BYTES_MAX => {
-                return Ok(Some(Report::Checksums(self.storage.pool.checksums(extent))));
-            }
             Job::Checksum(_) => ("millpond-check", self.cores),
             Job::Digest { .. } => ("millpond-digest", self.cores),
             Job::Grow(_) => ("millpond-grow", 1),
@@ -95,7 +89,7 @@ impl Workers {
         let cancelled = Arc::<AtomicBool>::default();
         self.running.insert(id, (name, cancelled.clone()));
         queue.sender.send((id, job, cancelled)).expect("the queue holds its own receiver");
-        Ok(None)
+        Ok(())
     }
 
     pub fn cancel(&self, id: JobId) {

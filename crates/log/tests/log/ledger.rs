@@ -17,7 +17,7 @@ fn a_change_torn_at_any_byte_leaves_the_earlier_frames() {
         [(false, 30), (false, 0), (true, 20), (false, 9), (true, 10), (false, 90), (true, 70)]
     {
         let before = fs::read(&path).unwrap();
-        if rewrite { ledger.rewrite(&noise(len)) } else { ledger.append(&noise(len)) }.unwrap();
+        if rewrite { ledger.rewrite(&noise(len)) } else { ledger.append(&[noise(len)]) }.unwrap();
         let after = fs::read(&path).unwrap();
         for torn in HEADER_BYTES..=after.len() {
             fs::write(&path, [&before[..HEADER_BYTES], &after[HEADER_BYTES..torn], &before[torn..]].concat())
@@ -38,7 +38,7 @@ fn damage_to_any_acknowledged_byte_is_reported() {
     let (_dir, seat) = seated();
     assert!(Ledger::open(&seat).unwrap().is_none());
     let path = seat.folder().path().join("ledger");
-    Ledger::create(&seat, 0, b"first").unwrap().append(b"last").unwrap();
+    Ledger::create(&seat, 0, b"first").unwrap().append(&[b"last"]).unwrap();
     let whole = fs::read(&path).unwrap();
     for at in 0..whole.len() {
         fs::write(&path, &whole[..at]).unwrap();
@@ -63,7 +63,7 @@ fn rewriting_when_asked_stays_within_the_reserve() {
     let mut ledger = Ledger::create(&seat, 1 << 16, b"").unwrap();
     let mut rewrites = 0;
     for i in 0..20_000 {
-        ledger.append(&[1; 100]).unwrap();
+        ledger.append(&[[1; 100]]).unwrap();
         if ledger.wants_rewrite() {
             ledger.rewrite(&vec![2; i * 7919 % 12_500]).unwrap();
             rewrites += 1;
@@ -93,7 +93,7 @@ fn a_killed_server_loses_nothing_acknowledged_and_can_be_read_meanwhile() {
                 if ledger.wants_rewrite() {
                     ledger.rewrite(&frame(number))
                 } else {
-                    ledger.append(&frame(number))
+                    ledger.append(&[frame(number)])
                 }
                 .unwrap();
                 report(number);

@@ -34,6 +34,8 @@ const LOCAL: Token = Token(1);
 const NETWORK: Token = Token(2);
 /// How many clients' locks are probed on a tick. Most deaths show sooner, as a closed connection.
 const PROBES_MAX: usize = 32;
+/// Checksumming this much takes less than waking a thread.
+const INLINE_BYTES_MAX: u64 = 256 << 10;
 /// Roll calls take at most one part in so many of the time, unless they are brief.
 const ROLL_SHARE_MAX: u32 = 8;
 const BRIEF_ROLL_TIME: Duration = Duration::from_micros(200);
@@ -209,17 +211,45 @@ impl EventLoop {
         self.node.advance();
     }
 
-    /// Lets the node work, logs what it did, and then carries out what it asks.
+    /// Lets the node work, logs what it did, and returns what it asks for, up to a stop.
+    ///
+    /// A checksum changes nothing, so small ones come before the log. A small step then costs that one write.
+    fn work(&mut self) -> Result<Vec<Output>> {
+        let (mut frames, mut outputs, mut goes_on) = (Vec::new(), Vec::new(), true);
+        while goes_on {
+            self.advance();
+            frames.extend(self.node.poll_frame());
+            let mut small = Vec::new();
+            while let Some(output) = self.node.poll_output() {
+                match output {
+                    Output::Run(id, Job::Checksum(extent)) if extent.len <= INLINE_BYTES_MAX => {
+                        small.push((id, extent))
+                    }
+                    Output::Stop(_) => {
+                        outputs.push(output);
+                        small.clear();
+                        break;
+                    }
+                    _ => outputs.push(output),
+                }
+            }
+            goes_on = !small.is_empty();
+            for (id, extent) in small {
+                self.meter.begin(id, &Job::Checksum(extent));
+                self.node.handle_report(id, Report::Checksums(self.storage.pool.checksums(extent)));
+            }
+        }
+        if !frames.is_empty() && (self.ledger.append(&frames).is_err() || self.ledger.wants_rewrite()) {
+            self.ledger.rewrite(&self.node.snapshot())?;
+        }
+        Ok(outputs)
+    }
+
+    /// Carries out what the node asks, until it rests.
     fn act(&mut self) -> Result<Option<Ending>> {
         loop {
-            self.advance();
-            if let Some(frame) = self.node.poll_frame()
-                && (self.ledger.append(&frame).is_err() || self.ledger.wants_rewrite())
-            {
-                self.ledger.rewrite(&self.node.snapshot())?;
-            }
             let (mut reports, mut unreachable) = (Vec::new(), BTreeSet::new());
-            while let Some(output) = self.node.poll_output() {
+            for output in self.work()? {
                 match output {
                     Output::Send(client, message) => self.sockets.send(client, &message),
                     Output::HangUp(client) => self.sockets.dismiss(client),
@@ -233,7 +263,7 @@ impl EventLoop {
                         unreachable.extend(told.is_none().then_some(to.buffer));
                     }
                     Output::Run(id, Job::RollCall) => self.rolls.push(id),
-                    Output::Run(id, job) => reports.extend(self.begin(id, job)?.map(|report| (id, report))),
+                    Output::Run(id, job) => self.begin(id, job)?,
                     Output::Cancel(id) => {
                         self.workers.cancel(id);
                         self.bulk.expire(Some(id));
@@ -257,14 +287,14 @@ impl EventLoop {
         }
     }
 
-    fn begin(&mut self, id: JobId, job: Job) -> Result<Option<Report>> {
+    fn begin(&mut self, id: JobId, job: Job) -> Result<()> {
         self.meter.begin(id, &job);
         match job {
             Job::Intake { record, len, from, into } if from.is_empty() => {
                 self.bulk.expect(id, record, len, into)
             }
-            job => return self.workers.run(id, job),
+            job => self.workers.run(id, job)?,
         }
-        Ok(None)
+        Ok(())
     }
 }
