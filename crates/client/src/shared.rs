@@ -12,7 +12,7 @@ use millpond_log::{Files, Pace, Pool, Presence, lock};
 use millpond_model::{BufferId, Error, Extent, RecordId, Result, Settings, Transport, bail, error};
 use millpond_net::Connection;
 use millpond_protocol::{
-    message::Role,
+    message::{Role, ToClient},
     node::SMALL_BYTES_MAX,
     peer::Peer,
     session::{Block, DraftId, Event, OWN_POOL_OFFSET, Session},
@@ -24,6 +24,9 @@ use crate::{
     Interrupt, Locator, bell::Bell, courier::Satchel, interrupt::INTERRUPT_PERIOD, reserve::Pages,
     switchboard::Switchboard, worker::Worker,
 };
+
+/// So that other threads get the lock too.
+const OVERHEAR_PAUSE_SPINS: u32 = 64;
 
 pub(crate) struct Shared {
     state: Mutex<State>,
@@ -266,6 +269,33 @@ impl Shared {
         self.changed.ring();
     }
 
+    /// Takes a reply from the connection, which spares its caller the wait for the link's thread. All else is that thread's.
+    fn overhear(&self) {
+        (0..OVERHEAR_PAUSE_SPINS).for_each(|_| std::hint::spin_loop());
+        // A greeting that was read here would leave that thread asleep.
+        let Some(mut state) = self.state.try_lock().ok().filter(|state| state.session.welcome().is_some())
+        else {
+            return;
+        };
+        let State { connection: Some(connection), link: Some((waker, _)), session, .. } = &mut *state else {
+            return;
+        };
+        let mut has_heard = false;
+        while let Ok(Some(frame)) = connection.receive() {
+            if let Ok(reply @ ToClient::Reply { .. }) = ToClient::decode(&frame) {
+                session.handle_message(reply);
+                has_heard = true;
+            } else {
+                connection.put_back(frame);
+                let _ = waker.wake();
+                break;
+            }
+        }
+        if has_heard {
+            self.publish(&mut state);
+        }
+    }
+
     /// Why no call should go on waiting.
     pub fn halt(&self, session: &Session) -> Option<Error> {
         session.impasse().cloned().or_else(|| session.is_server_silent().then(|| self.silence()))
@@ -291,7 +321,7 @@ impl Shared {
         mut interrupt: Interrupt,
         mut poll: impl FnMut(&mut State) -> Poll<Result<T>>,
     ) -> Result<Option<T>> {
-        let mut waited = Duration::ZERO;
+        let (mut waited, mut has_spun) = (Duration::ZERO, false);
         loop {
             let mut state = self.enter()?;
             let polled = poll(&mut state);
@@ -307,6 +337,10 @@ impl Shared {
             }
             if limit.is_some_and(|limit| waited >= limit) {
                 return Ok(None);
+            }
+            if !std::mem::replace(&mut has_spun, true) && state.session.is_resident() {
+                self.changed.watch(state, || self.overhear());
+                continue;
             }
             let (slice, began) = (
                 limit.map_or(INTERRUPT_PERIOD, |limit| (limit - waited).min(INTERRUPT_PERIOD)),

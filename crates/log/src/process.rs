@@ -75,6 +75,8 @@ pub fn fork_generation() -> u64 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
     Prompt,
+    /// As one of the application's threads. Only two of one pace hand a core to each other when they yield.
+    Plain,
     /// It gets its fair share, but waking it never preempts a rank.
     Background,
 }
@@ -119,6 +121,7 @@ fn share_arenas() {
 pub fn set_pace(pace: Pace) {
     let (policy, sched_runtime) = match pace {
         Pace::Prompt => (libc::SCHED_OTHER, PROMPT_SLICE_NANOSECONDS),
+        Pace::Plain => (libc::SCHED_OTHER, 0),
         Pace::Background => (libc::SCHED_BATCH, 0),
     };
     let Ok(sched_nice) = rustix::process::getpriority_process(None) else { return };

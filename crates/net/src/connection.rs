@@ -220,6 +220,12 @@ impl Connection {
         }
     }
 
+    /// Makes the frame that was last received the next again. It brings no event.
+    pub fn put_back(&mut self, frame: Vec<u8>) {
+        let prefix = (frame.len() as u32).to_le_bytes();
+        self.incoming.splice(self.consumed..self.consumed, prefix.into_iter().chain(frame));
+    }
+
     /// After a frame: whether another event will come before any other frame does. It says nothing of the stream's end.
     pub fn is_spent(&self) -> bool {
         self.was_emptied && self.consumed == self.incoming.len()
@@ -333,6 +339,23 @@ mod tests {
         assert_eq!(b.receive().unwrap().unwrap(), b"vote");
         assert_eq!(b.receive().unwrap().unwrap(), b"bye");
         assert_eq!(b.receive().unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
+    }
+
+    #[test]
+    fn a_frame_that_is_put_back_comes_before_the_rest() {
+        for first in [vec![], vec![1; 9], vec![2; 2 * IDLE_BYTES_MAX]] {
+            let (mut a, mut b) = pair();
+            a.send(&first);
+            a.send(b"second");
+            let frame =
+                std::iter::repeat_with(|| a.flush().and_then(|()| b.receive()).unwrap()).flatten().next();
+            b.put_back(frame.unwrap());
+            a.flush().unwrap();
+            assert_eq!(
+                std::iter::from_fn(|| b.receive().unwrap()).collect::<Vec<_>>(),
+                [first, b"second".into()]
+            );
+        }
     }
 
     #[test]

@@ -9,7 +9,10 @@ use std::{
     mem::MaybeUninit,
     os::fd::{AsFd, OwnedFd},
     ptr,
-    sync::atomic::{AtomicU32, Ordering::SeqCst},
+    sync::atomic::{
+        AtomicU32,
+        Ordering::{Relaxed, SeqCst},
+    },
 };
 
 use rustix::{
@@ -25,7 +28,7 @@ use rustix::{
 use crate::Connection;
 
 const BYTES: usize = 128 << 10;
-/// Each side has a cache line for the length of what it was sent, and one for whether it is awake.
+/// Each side has a cache line for the length of what it was sent and the sender's core, and one for whether it is awake.
 const LINE_BYTES: usize = 64;
 const HEADER_BYTES: usize = 4 * LINE_BYTES;
 
@@ -33,6 +36,8 @@ const HEADER_BYTES: usize = 4 * LINE_BYTES;
 pub struct Mailbox {
     base: *mut u8,
     side: usize,
+    /// Where it last sent from.
+    core: u32,
 }
 
 // SAFETY: the mapping belongs to no thread.
@@ -80,12 +85,21 @@ impl Mailbox {
         let base = unsafe {
             mmap(ptr::null_mut(), BYTES, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, file, 0)
         }?;
-        Ok(Self { base: base.cast(), side })
+        Ok(Self { base: base.cast(), side, core: 0 })
+    }
+
+    fn line(&self, line: usize) -> &[AtomicU32; 2] {
+        // SAFETY: the lines of the header are aligned, live as long as `self`, and are only accessed so.
+        unsafe { &*self.base.add(line * LINE_BYTES).cast() }
     }
 
     fn word(&self, line: usize) -> &AtomicU32 {
-        // SAFETY: the lines of the header are aligned, live as long as `self`, and are only accessed so.
-        unsafe { AtomicU32::from_ptr(self.base.add(line * LINE_BYTES).cast()) }
+        &self.line(line)[0]
+    }
+
+    /// Whether the other side last sent from the core that this thread is on, so that to spin would hold it up.
+    pub fn shares_core(&self) -> bool {
+        self.line(self.side)[1].load(Relaxed) == core()
     }
 
     /// `write` gives its message's length. `None` if it has none that fits, and else whether the other side is awake.
@@ -93,6 +107,10 @@ impl Mailbox {
         // SAFETY: the bytes are in the mapping, and the other side leaves them alone until it sees their length.
         let len =
             write(unsafe { std::slice::from_raw_parts_mut(self.base.add(HEADER_BYTES), Self::CAPACITY) });
+        // The other side is reading that line, so each store to it costs a transfer between the cores.
+        if std::mem::replace(&mut self.core, core()) != self.core {
+            self.line(1 - self.side)[1].store(self.core, Relaxed);
+        }
         self.word(1 - self.side).store(len.filter(|len| (1..=Self::CAPACITY).contains(len))? as u32, SeqCst);
         Some(self.word(3 - self.side).load(SeqCst) != 0)
     }
@@ -115,6 +133,11 @@ impl Mailbox {
             word.store(awake.into(), SeqCst);
         }
     }
+}
+
+/// Never 0, which a new mailbox has.
+fn core() -> u32 {
+    rustix::thread::sched_getcpu() as u32 + 1
 }
 
 impl Drop for Mailbox {

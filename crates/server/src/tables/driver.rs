@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use millpond_log::{Pace, set_pace};
 use millpond_model::BufferId;
 use millpond_net::{Connection, Mailbox, Spin};
 use millpond_protocol::{
@@ -28,7 +29,7 @@ const FABRIC: Token = Token(usize::MAX);
 /// Marks the caller of a call that came through a mailbox.
 const IN_TURN: Caller = 1 << 63;
 /// How often it looks at its sockets while it watches mailboxes, and how many of those it watches.
-const POLL_PERIOD: Duration = Duration::from_micros(4);
+const POLL_PERIOD: Duration = Duration::from_micros(16);
 const WATCHED_MAX: usize = 64;
 /// The page of a longer scan goes out at once, so that its client works on that while the next is read.
 const SHORT_SCAN_CELLS_MAX: u32 = 32;
@@ -58,6 +59,7 @@ pub(super) struct Driver<'a> {
     /// The connections whose mailboxes have had a call since it last slept.
     watched: Vec<Token>,
     spin: Spin,
+    pace: Pace,
     polled_at: Instant,
     made: usize,
 }
@@ -79,6 +81,7 @@ impl<'a> Driver<'a> {
             arrivals,
             watched,
             spin,
+            pace: Pace::Prompt,
             polled_at: Instant::now(),
             made: 0,
         }
@@ -143,7 +146,7 @@ impl<'a> Driver<'a> {
 
     /// After a call the next is likely to come soon, so it spins a little before it sleeps.
     fn wait(&mut self, events: &mut Events, is_active: bool) {
-        let Self { poll, posts, express, watched, spin, polled_at, .. } = self;
+        let Self { poll, posts, express, watched, spin, pace, polled_at, .. } = self;
         let mailboxes = || watched.iter().filter_map(|token| posts.get(token)?.0.mailbox.as_ref());
         let patience = if self.arrivals.is_empty() { self.tables.patience() } else { Some(Duration::ZERO) };
         events.clear();
@@ -158,13 +161,19 @@ impl<'a> Driver<'a> {
                 || mailboxes().any(Mailbox::has_message)
         };
         mailboxes().for_each(|mailbox| mailbox.set_awake(true));
-        if is_active
-            && patience != Some(Duration::ZERO)
-            && watched.len() <= WATCHED_MAX
-            && spin.until(&mut is_ready)
-        {
-            return;
+        let mut go_at = |wanted| {
+            if std::mem::replace(pace, wanted) != wanted {
+                set_pace(wanted);
+            }
+        };
+        if is_active && patience != Some(Duration::ZERO) && watched.len() <= WATCHED_MAX {
+            let shares_core = mailboxes().any(Mailbox::shares_core);
+            go_at(if shares_core && !spin.is_resting() { Pace::Plain } else { Pace::Prompt });
+            if spin.until(Spin::SERVER_TIME_MAX, shares_core, &mut is_ready) {
+                return;
+            }
         }
+        go_at(Pace::Prompt);
         mailboxes().for_each(|mailbox| mailbox.set_awake(false));
         std::mem::take(&mut self.watched).into_iter().for_each(|token| self.look_in_mailbox(token));
         let patience = patience.into_iter().chain(self.express.patience()).min();
