@@ -34,7 +34,8 @@ impl Bell {
         let rings = self.rings.load(Relaxed);
         drop(state);
         if let Ok(mut spin) = self.spin.try_lock() {
-            spin.until(Spin::CALLER_TIME_MAX, false, || {
+            // On a crowded node the other ranks and the server need this core.
+            spin.until(Spin::CALLER_TIME_MAX, true, || {
                 work();
                 self.rings.load(Relaxed) != rings
             });

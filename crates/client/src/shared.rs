@@ -25,9 +25,6 @@ use crate::{
     switchboard::Switchboard, worker::Worker,
 };
 
-/// So that other threads get the lock too.
-const OVERHEAR_PAUSE_SPINS: u32 = 64;
-
 pub(crate) struct Shared {
     state: Mutex<State>,
     pub changed: Bell,
@@ -271,7 +268,6 @@ impl Shared {
 
     /// Takes a reply from the connection, which spares its caller the wait for the link's thread. All else is that thread's.
     fn overhear(&self) {
-        (0..OVERHEAR_PAUSE_SPINS).for_each(|_| std::hint::spin_loop());
         // A greeting that was read here would leave that thread asleep.
         let Some(mut state) = self.state.try_lock().ok().filter(|state| state.session.welcome().is_some())
         else {
