@@ -34,8 +34,7 @@ impl Bell {
         let rings = self.rings.load(Relaxed);
         drop(state);
         if let Ok(mut spin) = self.spin.try_lock() {
-            // On a crowded node the other ranks and the server need this core.
-            spin.until(Spin::CALLER_TIME_MAX, true, || {
+            spin.for_answer(|| {
                 work();
                 self.rings.load(Relaxed) != rings
             });

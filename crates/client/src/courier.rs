@@ -171,11 +171,7 @@ impl Courier {
                 .for_each(|own| own.set_awake(awake));
         };
         set_awake(posts, awaited, true);
-        let shares_core = awaited
-            .iter()
-            .any(|(holder, _)| posts[holder].mailbox.as_ref().is_some_and(Mailbox::shares_core));
-        let is_answered = || collect(posts, awaited, answers, false);
-        if self.is_alone && spin.until(Spin::CALLER_TIME_MAX, shares_core, is_answered) {
+        if self.is_alone && spin.for_answer(|| collect(posts, awaited, answers, false)) {
             return Ok(());
         }
         set_awake(posts, awaited, false);

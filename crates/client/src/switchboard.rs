@@ -245,7 +245,7 @@ impl<'a> Pending<'a> {
         spin: Option<&mut Spin>,
     ) -> Guard<'a> {
         if let Some(spin) = spin {
-            spin.until(Spin::CALLER_TIME_MAX, false, || {
+            spin.for_answer(|| {
                 board.trunks.look(self.dialler, self.waiter);
                 board.deliver();
                 board.waiter(self.waiter).left == 0

@@ -2,6 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+const ANSWER_TIME_MAX: Duration = Duration::from_micros(300);
+/// The next call may never come.
+const CALL_TIME_MAX: Duration = Duration::from_micros(60);
 const RESTS_MAX: u32 = 256;
 /// A yield that lasts so long has gone to a thread that computes, which only a sleeper gets ahead of.
 const LONG_YIELD: Duration = Duration::from_millis(1);
@@ -17,23 +20,22 @@ pub struct Spin {
 }
 
 impl Spin {
-    /// For an answer. The core of a caller that waits has nothing else to do.
-    pub const CALLER_TIME_MAX: Duration = Duration::from_micros(300);
-    /// For the next call, which may never come.
-    pub const SERVER_TIME_MAX: Duration = Duration::from_micros(60);
-
     /// Whether the next wait will not spin at all.
     pub fn is_resting(&self) -> bool {
         self.resting > 0
     }
 
-    /// False if the caller should sleep. If the other side `shares_core`, that is given up between looks.
-    pub fn until(
-        &mut self,
-        time_max: Duration,
-        shares_core: bool,
-        mut is_ready: impl FnMut() -> bool,
-    ) -> bool {
+    /// False if the caller should sleep. It yields between looks, since on a crowded node others need its core.
+    pub fn for_answer(&mut self, is_ready: impl FnMut() -> bool) -> bool {
+        self.until(ANSWER_TIME_MAX, true, is_ready)
+    }
+
+    /// False if the server should sleep. It yields only if a caller `shares_core`.
+    pub fn for_call(&mut self, shares_core: bool, is_ready: impl FnMut() -> bool) -> bool {
+        self.until(CALL_TIME_MAX, shares_core, is_ready)
+    }
+
+    fn until(&mut self, time_max: Duration, yields: bool, mut is_ready: impl FnMut() -> bool) -> bool {
         if self.is_resting() {
             self.resting -= 1;
             return false;
@@ -45,13 +47,13 @@ impl Spin {
                 self.rests = (self.rests * 4 + 1).min(RESTS_MAX);
                 return false;
             }
-            if shares_core {
+            if yields {
                 std::thread::yield_now()
             } else {
                 std::hint::spin_loop()
             }
             took = began.elapsed();
-            if shares_core && took > LONG_YIELD {
+            if yields && took > LONG_YIELD {
                 self.resting = took.min(8 * LONG_YIELD).div_duration_f32(REST_PERIOD) as u32;
             }
         }

@@ -169,7 +169,7 @@ impl<'a> Driver<'a> {
         if is_active && patience != Some(Duration::ZERO) && watched.len() <= WATCHED_MAX {
             let shares_core = mailboxes().any(Mailbox::shares_core);
             go_at(if shares_core && !spin.is_resting() { Pace::Plain } else { Pace::Prompt });
-            if spin.until(Spin::SERVER_TIME_MAX, shares_core, &mut is_ready) {
+            if spin.for_call(shares_core, &mut is_ready) {
                 return;
             }
         }
