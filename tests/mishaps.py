@@ -41,6 +41,17 @@ def commit(stream, *numbers, size=8 * KIB, until="committed"):
         vote(stream, number, size).wait(until)
 
 
+def obstruct(stream):
+    """Move a stream's folder from `out` to here and put a file in its place, so that its drains fail."""
+    Path("out", stream).rename(stream)
+    Path("out", stream).touch()
+
+
+def unobstruct(stream):
+    Path("out", stream).unlink()
+    Path(stream).rename(Path("out", stream))
+
+
 def checked(step):
     """The step's number, once its bytes are found right."""
     data = step["x"][...]

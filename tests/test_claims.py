@@ -1,13 +1,22 @@
 """Claims: read and lock a step, write the result and remove the original, all or nothing."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import millpond
 from deals import group, serve
-from mishaps import checked, commit, content, damage, share, status, together, whole_steps
+from mishaps import (
+    checked,
+    commit,
+    content,
+    damage,
+    obstruct,
+    share,
+    status,
+    together,
+    unobstruct,
+    whole_steps,
+)
 from support import cli, drained_steps, wait_for
 
 pytest_plugins = ["puppets", "clusters"]
@@ -136,14 +145,11 @@ def test_a_step_that_keep_would_displace_comes_back_when_its_result_is_lost(clus
     worker = puppet().open(stream={"keep": 1}, node="n0")
     worker("from test_claims import enrol; enrol(store, 'default'); commit(s, 0, 1, until='drained')")
     worker("t = store.stream('t'); commit(t, 9, until='drained')")
-    # Nothing drains while the result's place is taken.
-    Path("out/t").rename("t")
-    Path("out/t").touch()
+    obstruct("t")
     worker("tx = store.transaction(); raw = tx.claim(s); tx.write(t, 0).put('x', content(7)); tx.remove(raw)")
     assert worker("tx.commit(); tx.wait(); s.steps()") == [1]
     damage(cluster.folder(0), content(7))
-    Path("out/t").unlink()
-    Path("t").rename("out/t")
+    unobstruct("t")
     wait_for(lambda: whole_steps() == [0, 1], "the original to come back")
     assert whole_steps(stream="t") == [9]
 

@@ -59,10 +59,10 @@ def test_spill_a_failing_drain_and_a_takeover_are_logged(puppet):
     writer(f"commit(s, *range(8), size={MIB})")
     await_lines(log_of("n0"), "starts embedded in process", r"memory is short: [\d.]+ MiB spilled")
     assert writer.stderr == ""
-    writer("store.drain(); commit(store.stream('t', drain='lazy'), 0); Path('out/t').touch()")
+    writer("t = store.stream('t', drain='lazy'); store.drain(); commit(t, 0); obstruct('t')")
     assert cli("drain", "out", "--node=n0", check=False).returncode == 1
     await_lines(log_of("n0"), "warning the drain failed")
-    Path("out/t").unlink()
+    writer("unobstruct('t')")
     cli("drain", "out", "--node=n0")
     await_lines(log_of("n0"), "a drain has succeeded again")
     writer.kill()

@@ -51,10 +51,11 @@ def test_lammps_loses_one_of_three_nodes_and_finishes_with_the_right_result(slur
     wait_for(lambda: re.search(r"\b300\b", cluster.output("millpond", "ls", "out", "atoms")), "the commit")
     before = cluster.servers()
     assert sorted(before) == ["n1", "n2", "n3"] and not drained_steps("out", "atoms")
-    os.rename("saving.400.dump", "fifo")
-    cluster.lose("n2", before["n2"]["paths"])
-
-    log = job.finish()
+    # This opens once LAMMPS has opened it, and its dump is more than a pipe holds.
+    with open("saving.400.dump", "rb"):
+        os.rename("saving.400.dump", "fifo")
+        cluster.lose("n2", before["n2"]["paths"])
+        log = job.finish()
     assert "going on without n2" in log and "restored step 300: 2016 atoms on 2 ranks" in log
     assert Path("restored.300.dump").read_bytes() == Path("saving.300.dump").read_bytes()
     undisturbed.finish()

@@ -49,7 +49,7 @@ commit(s, 2); store.close()
 
 
 def test_it_says_what_a_failed_drain_left(spawn):
-    line = summary(spawn, "commit(s, 0); Path('out/s').touch(); os._exit(0)", status=1)
+    line = summary(spawn, "store.drain(); commit(s, 0); obstruct('s'); os._exit(0)", status=1)
     assert "0 B drained, up to 8.0 KiB not drained" in line
 
 
