@@ -106,10 +106,31 @@ def test_an_own_transport_that_is_not_known_to_survive_is_refused(logged, mpi):
 
 
 def test_a_death_while_the_mpis_start_together_ends_the_job(logged, mpi):
-    script = '[ "$MILLPOND_REPLAY_RANK" = 1 ] && kill -9 $$; exec "$0" 1'
+    # Rank 0 might be connecting to the launcher, so it must not be told to end at once.
+    script = """
+        if [ "$MILLPOND_REPLAY_RANK" = 1 ]; then until [ -e ready ]; do sleep 0.01; done; kill -9 $$; fi
+        trap 'touch told' TERM; touch ready; "$0" 1 & wait
+    """
     job = logged(mpi, 2, "sh", "-c", script, mpi.build("streams.c"), flags=OWN_TRANSPORT, env=OWN_VARIABLES)
     job.finish(137)
     assert "rank 1 died by signal 9 before all ranks were through MPI_Init" in job.stderr
+    assert not Path("told").exists()
+
+
+def test_a_launcher_that_hangs_after_such_a_death_is_killed(logged, open_mpi, memory_dir):
+    class Hanging:
+        def launcher(self, size):
+            script = Path("mpirun-that-hangs").absolute()
+            script.write_text('#!/bin/sh\n"$@"\nexec sleep 1000\n')
+            script.chmod(0o755)
+            return [script, *open_mpi.launcher(size)]
+
+    flags = [*OWN_TRANSPORT, "--mpicc", open_mpi.tool("mpicc")]
+    job = logged(Hanging(), 2, "sh", "-c", "kill -9 $$", flags=flags, env=OWN_VARIABLES)
+    job.finish(137)
+    assert "after its job failed; it is killed" in job.stderr
+    assert "before all ranks were through MPI_Init" in job.stderr
+    assert not list(memory_dir.iterdir())
 
 
 @pytest.mark.debians_binary

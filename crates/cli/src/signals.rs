@@ -84,12 +84,16 @@ impl Forwarder {
     }
 }
 
-/// Has [`Forwarder::wait_for`] look this often.
+/// Has [`Forwarder::wait_for`] look.
+pub fn wake() {
+    let _ = signal_hook::low_level::raise(SIGCHLD);
+}
+
 pub fn wake_every(period: Duration) -> millpond::Result<()> {
     crate::serve::spawn(move || {
         loop {
             std::thread::sleep(period);
-            let _ = signal_hook::low_level::raise(SIGCHLD);
+            wake();
         }
     })
 }

@@ -56,11 +56,8 @@ pub fn join(
         Ok(Some(site)) => Arc::new(site),
         Ok(None) => return Ok(Err(records.get::<End>(ONLY)?.map_or(0, |end| end.status))),
         Err(error) => {
-            records.replace(
-                ONLY,
-                None,
-                &End { status: FAILURE, message: Some(format!("rank {rank}: {error}")) },
-            )?;
+            let message = Some(format!("rank {rank}: {error}"));
+            records.replace(ONLY, None, &End { status: FAILURE, message, is_early: false })?;
             return Ok(Err(FAILURE));
         }
     };

@@ -163,7 +163,7 @@ impl<'a> Lives<'a> {
         while !has_exited(group) {
             self.await_signal(Some(&program));
             if post.site.board.status().is_some() {
-                if ended.is_none() && board.stage() < Stage::Finalized {
+                if ended.is_none() && board.stage() < Stage::Finalized && !together::may_be_connecting(post) {
                     let _ = kill_process_group(group, Signal::TERM);
                 }
                 if ended.get_or_insert_with(Instant::now).elapsed() > GRACE {

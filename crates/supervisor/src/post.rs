@@ -16,6 +16,7 @@ use crate::{
     Job,
     cuts::Cutter,
     records::{End, Member, ONLY, Records, Tally},
+    together,
 };
 
 pub const FAILURE: u8 = 1;
@@ -56,7 +57,8 @@ impl Post {
         if self.site.board.status().is_some() {
             return;
         }
-        let end = End { status, message };
+        let end =
+            End { status, message, is_early: status != 0 && together::is_starting(self).unwrap_or(false) };
         let first = self.records.replace(ONLY, None, &end).and_then(|_| self.records.get::<End>(ONLY));
         if first.is_err() {
             end.message.iter().for_each(|message| note(format_args!("error: {message}")));

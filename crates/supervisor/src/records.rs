@@ -110,6 +110,8 @@ pub struct Unshown {
 pub struct End {
     pub status: u8,
     pub message: Option<String>,
+    /// The ranks were starting their MPI together, and failed to.
+    pub is_early: bool,
 }
 
 /// By rank.

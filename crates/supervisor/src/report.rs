@@ -18,8 +18,10 @@ pub struct Report {
 
 impl Report {
     pub(crate) fn read(table: &Table) -> Result<Self> {
-        let ends: Vec<_> =
-            of_all_launches(table)?.into_iter().map(|End { status, message }| (status, message)).collect();
+        let ends: Vec<_> = of_all_launches(table)?
+            .into_iter()
+            .map(|End { status, message, .. }| (status, message))
+            .collect();
         let is_unfinished = of_all_launches::<Roster>(table)?.len() > ends.len();
         Ok(Self { ends, is_unfinished, tallies: of_all_launches(table)? })
     }

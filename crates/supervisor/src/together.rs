@@ -3,6 +3,7 @@
 
 use std::{env, os::fd::BorrowedFd};
 
+use millpond_carrier::Stage;
 use millpond_model::Result;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
@@ -29,6 +30,12 @@ pub fn is_wanted(post: &Post) -> bool {
 /// Whether other ranks may be in the real `MPI_Init`, where they would wait for ever for a first life that has died.
 pub fn is_starting(post: &Post) -> Result<bool> {
     Ok(is_wanted(post) && post.records.get::<Joined>(ONLY)?.is_none())
+}
+
+/// Open MPI 4's launcher can hang for good if a process dies while it connects. A little later the process is past
+/// that, and waits for the others.
+pub fn may_be_connecting(post: &Post) -> bool {
+    post.board.stage() == Stage::Starting && is_starting(post).unwrap_or(false)
 }
 
 /// MPICH's launcher fails a job in which a process has not said this, and no rank's real `MPI_Finalize` gets so far.

@@ -1,4 +1,4 @@
-//! `run`'s watch over ranks that have outlived their launcher.
+//! `run`'s watch over ranks that have outlived their launcher, and over a launcher that may outlive them.
 
 use std::{
     io::{self, Write},
@@ -24,6 +24,11 @@ impl Vigil {
     pub(crate) fn new(store: &Store, table: Table) -> Self {
         let patience = supervising::settings(store).failure_timeout() * SILENT_TIMEOUTS;
         Self { table, patience, heartbeats: Vec::new(), heard_at: Instant::now() }
+    }
+
+    /// Whether the job has failed while its ranks were starting their MPI together.
+    pub fn has_ended_early(&self) -> Result<bool> {
+        Ok(of_all_launches::<End>(&self.table)?.iter().any(|end| end.is_early))
     }
 
     /// Shows what the ranks have printed, and returns whether they still run. One site alone has no heartbeat, and

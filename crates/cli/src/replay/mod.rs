@@ -1,6 +1,7 @@
 //! `run --log-messages`: the environment in which a launcher's ranks get supervisors.
 
 pub mod layer;
+mod watchdog;
 
 use std::{
     ffi::{OsStr, OsString},
@@ -15,6 +16,7 @@ use millpond_model::{
 };
 use millpond_supervisor::{Job, Vigil};
 
+pub use self::watchdog::Watchdog;
 use crate::{
     FAILURE,
     args::{Compare, Replay, Target},
@@ -89,6 +91,12 @@ impl Logging {
         let words = [&self.supervisor[..], &[self.job.order().into()]].concat();
         variables.insert(SUPERVISOR_VARIABLE.into(), words.join(OsStr::new("\n")));
         Ok(())
+    }
+
+    /// For an attempt that has begun. Ranks connect to the launcher only to use the MPI's transport.
+    pub fn watchdog(&self, store: &Target) -> Result<Option<Watchdog>> {
+        let watch = || Watchdog::start(self.job.vigil(store.settings())?);
+        (self.is_launcher && self.job.uses_mpi_transport).then(watch).transpose()
     }
 
     /// For a command that has failed. Waits for ranks that go on without it, for as long as `goes_on` says.

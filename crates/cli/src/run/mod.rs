@@ -17,6 +17,7 @@ use millpond::{
     admin::{self, Attempt},
 };
 use millpond_carrier::LAUNCHER_RANKS;
+use rustix::process::Pid;
 
 use self::{haste::Haste, limit::Limit};
 use crate::{
@@ -121,9 +122,10 @@ impl Job<'_> {
             if let Some(signal) = signals.stop_request() {
                 return Ok(128 + signal);
             }
-            let mut command = Command::new(program);
+            let (mut command, mut watchdog) = (Command::new(program), None);
             if let Some(logging) = &mut self.logging {
                 logging.begin(self.store, &mut self.variables)?;
+                watchdog = logging.watchdog(self.store)?;
                 // Under `srun --pty` this process has a rank, for which the program's launcher would be taken.
                 LAUNCHER_RANKS.iter().for_each(|name| _ = command.env_remove(name));
             }
@@ -136,8 +138,14 @@ impl Job<'_> {
                     return self.end_logging(if is_missing { NOT_FOUND } else { NOT_EXECUTABLE });
                 }
             };
-            let status = (signals.wait_for(&mut child, || self.mend_under_ranks()))
+            let pid = Pid::from_child(&child);
+            let look = || {
+                self.mend_under_ranks();
+                watchdog.iter().for_each(|watchdog| watchdog.kill_if_hung(pid));
+            };
+            let status = (signals.wait_for(&mut child, look))
                 .map_err(|cause| Error::io(format_args!("cannot wait for {}", program.display()), cause))?;
+            drop(watchdog);
             let own = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));
             if own != 0 {
                 self.outwait_ranks(signals);
