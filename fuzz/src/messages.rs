@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use millpond_model::StepMeta;
+use millpond_model::{StepMeta, cells::Span};
 use millpond_protocol::{
     bulk::{Errand, Purpose},
     codec,
@@ -10,7 +10,7 @@ use millpond_protocol::{
     manifest::Manifest,
     message::{ToClient, ToServer},
     peer::PeerMessage,
-    table::call::{Call, Reply},
+    table::call::{Call, Reply, Told},
 };
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -37,7 +37,12 @@ pub fn messages(choice: u8, bytes: &[u8]) -> Option<()> {
         3 => _ = both_ways::<Purpose>(bytes)?,
         4 => _ = both_ways::<Errand>(bytes)?,
         5 => _ = both_ways::<Call>(bytes)?,
-        _ => _ = both_ways::<Reply>(bytes)?,
+        _ => {
+            if let Ok(Told::Page(page)) = both_ways::<Reply>(bytes)?.told {
+                page.rest_of(&Span::default(), false);
+                page.into_cells().for_each(drop);
+            }
+        }
     }
     Some(())
 }

@@ -73,8 +73,7 @@ impl Ledger {
     /// it needs no more room from the file system.
     pub fn create(seat: &Seat, reserve_bytes: u64, first: &[u8]) -> Result<Self> {
         let folder = seat.folder().clone();
-        let mut frame = Vec::new();
-        encode_frame(first, &mut frame)?;
+        let frame = encode_frames(&[first])?;
         let first_bytes = frame.len() as u64;
         let header =
             Header { reserve_bytes, rewrites: 0, start: HEADER_BYTES, end: HEADER_BYTES + first_bytes };
@@ -133,15 +132,13 @@ impl Ledger {
 
     /// All of them or none. After an error the ledger is as it was.
     pub fn append(&mut self, frames: &[impl AsRef<[u8]>]) -> Result<()> {
-        let mut bytes = Vec::new();
-        frames.iter().try_for_each(|frame| encode_frame(frame.as_ref(), &mut bytes))?;
+        let bytes = encode_frames(frames)?;
         self.write(&bytes, Header { end: self.header.end + bytes.len() as u64, ..self.header })
     }
 
     /// Replaces all frames with one. After an error the ledger is as it was.
     pub fn rewrite(&mut self, first: &[u8]) -> Result<()> {
-        let mut frame = Vec::new();
-        encode_frame(first, &mut frame)?;
+        let frame = encode_frames(&[first])?;
         let len = frame.len() as u64;
         let Header { reserve_bytes, rewrites, start, end } = self.header;
         let start = if HEADER_BYTES + len <= start { HEADER_BYTES } else { end };
@@ -167,17 +164,23 @@ impl Ledger {
     }
 }
 
-fn encode_frame(payload: &[u8], out: &mut Vec<u8>) -> Result<()> {
-    let Ok(len) = u32::try_from(payload.len()) else {
-        bail!(Full, "the buffer's bookkeeping has grown past 4 GiB; write fewer blocks or keep fewer steps");
-    };
-    let start = out.len();
-    out.reserve(PREFIX_BYTES + payload.len());
-    [&[0; 4], &len.to_le_bytes(), payload].into_iter().for_each(|part| out.extend_from_slice(part));
-    let frame = &mut out[start..];
-    let checksum = crc32c(&frame[4..]);
-    frame[..4].copy_from_slice(&checksum.to_le_bytes());
-    Ok(())
+fn encode_frames(payloads: &[impl AsRef<[u8]>]) -> Result<Vec<u8>> {
+    let mut out = Vec::new();
+    for payload in payloads.iter().map(AsRef::as_ref) {
+        let Ok(len) = u32::try_from(payload.len()) else {
+            bail!(
+                Full,
+                "the buffer's bookkeeping has grown past 4 GiB; write fewer blocks or keep fewer steps"
+            );
+        };
+        let start = out.len();
+        out.reserve(PREFIX_BYTES + payload.len());
+        [&[0; 4], &len.to_le_bytes(), payload].into_iter().for_each(|part| out.extend_from_slice(part));
+        let frame = &mut out[start..];
+        let checksum = crc32c(&frame[4..]);
+        frame[..4].copy_from_slice(&checksum.to_le_bytes());
+    }
+    Ok(out)
 }
 
 /// The payload of the frame that `bytes` begin with, and what follows it.

@@ -61,3 +61,34 @@ impl Spin {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many waits it sleeps through without a look.
+    fn rests(spin: &mut Spin) -> usize {
+        std::iter::from_fn(|| (!spin.for_call(false, || true)).then_some(())).count()
+    }
+
+    #[test]
+    fn it_rests_ever_longer_while_spinning_is_in_vain() {
+        let mut spin = Spin::default();
+        let fail = |_| {
+            assert!(!spin.for_call(false, || false));
+            std::mem::take(&mut spin.resting)
+        };
+        assert_eq!([(); 7].map(fail), [0, 1, 5, 21, 85, 256, 256]);
+    }
+
+    #[test]
+    fn it_rests_after_a_long_yield_though_the_answer_came() {
+        let (mut spin, mut looks) = (Spin::default(), 0);
+        assert!(spin.for_answer(|| {
+            looks += 1;
+            std::thread::sleep(10 * LONG_YIELD);
+            looks > 1
+        }));
+        assert!((3999..=4000).contains(&rests(&mut spin)));
+    }
+}

@@ -17,7 +17,8 @@ fn a_change_torn_at_any_byte_leaves_the_earlier_frames() {
         [(false, 30), (false, 0), (true, 20), (false, 9), (true, 10), (false, 90), (true, 70)]
     {
         let before = fs::read(&path).unwrap();
-        if rewrite { ledger.rewrite(&noise(len)) } else { ledger.append(&[noise(len)]) }.unwrap();
+        let new = if rewrite { vec![noise(len)] } else { vec![noise(len), noise(len / 3)] };
+        if rewrite { ledger.rewrite(&new[0]) } else { ledger.append(&new) }.unwrap();
         let after = fs::read(&path).unwrap();
         for torn in HEADER_BYTES..=after.len() {
             fs::write(&path, [&before[..HEADER_BYTES], &after[HEADER_BYTES..torn], &before[torn..]].concat())
@@ -26,7 +27,7 @@ fn a_change_torn_at_any_byte_leaves_the_earlier_frames() {
         }
         fs::write(&path, after).unwrap();
         frames.retain(|_| !rewrite);
-        frames.push(noise(len));
+        frames.extend(new);
         let found;
         (ledger, found) = Ledger::open(&seat).unwrap().unwrap();
         assert_eq!(found, frames);

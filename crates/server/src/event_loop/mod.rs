@@ -248,7 +248,7 @@ impl EventLoop {
     /// Carries out what the node asks, until it rests.
     fn act(&mut self) -> Result<Option<Ending>> {
         loop {
-            let (mut reports, mut unreachable) = (Vec::new(), BTreeSet::new());
+            let (mut rolled, mut unreachable) = (Vec::new(), BTreeSet::new());
             for output in self.work()? {
                 match output {
                     Output::Send(client, message) => self.sockets.send(client, &message),
@@ -277,13 +277,13 @@ impl EventLoop {
                 let began = Instant::now();
                 self.probe(usize::MAX);
                 self.next_roll_at = began + began.elapsed().saturating_sub(BRIEF_ROLL_TIME) * ROLL_SHARE_MAX;
-                reports.extend(self.rolls.drain(..).map(|id| (id, Report::Finished(Ok(())))));
+                rolled = std::mem::take(&mut self.rolls);
             }
-            if reports.is_empty() && unreachable.is_empty() {
+            if rolled.is_empty() && unreachable.is_empty() {
                 return Ok(None);
             }
             unreachable.into_iter().for_each(|peer| self.node.handle_link_down(peer));
-            reports.into_iter().for_each(|(id, report)| self.node.handle_report(id, report));
+            rolled.into_iter().for_each(|id| self.node.handle_report(id, Report::Finished(Ok(()))));
         }
     }
 
