@@ -76,7 +76,8 @@ impl Head {
     }
 
     fn decode(words: &[u8]) -> Option<Self> {
-        let words: [[u8; 8]; 7] = words.as_chunks().0.try_into().ok()?;
+        let (words, []) = words.as_chunks() else { return None };
+        let words: [[u8; 8]; 7] = words.try_into().ok()?;
         let [engine, token, first, next, replay, flushed, spilled] = words.map(u64::from_le_bytes);
         let engine = match engine {
             1 => Engine::Redb,
@@ -96,5 +97,13 @@ mod tests {
     fn segments_cannot_be_numbered_on_from_the_last_number() {
         let words = |next: u64| [1, 7, next, next, next, 0, 0].map(u64::to_le_bytes).concat();
         assert_eq!([9, u64::MAX].map(|next| Head::decode(&words(next)).is_some()), [true, false]);
+    }
+
+    /// `write` does not shorten the file, so bytes that were let pass would spoil the next head.
+    #[test]
+    fn a_head_has_one_length() {
+        let words = [1, 7, 0, 0, 0, 0, 0, 0, 0].map(u64::to_le_bytes).concat();
+        let taken: Vec<_> = (0..=words.len()).filter(|&len| Head::decode(&words[..len]).is_some()).collect();
+        assert_eq!(taken, [56]);
     }
 }
