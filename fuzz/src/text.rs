@@ -7,7 +7,7 @@ mod hosts;
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
 use millpond_model::{
-    DType, Field, FilePath, Json, KeyType, Settings, StreamChange, names,
+    DType, Field, FilePath, Json, KEY_BYTES_MAX, KeyType, Settings, StreamChange, names,
     settings::{KNOWN, parse_pairs},
     table::Record,
 };
@@ -19,10 +19,10 @@ pub fn keys(choice: u8, bytes: &[u8]) -> Option<()> {
     const FIELDS: [Field; 9] = [Int32, Int64, UInt32, UInt64, Float32, Float64, Float128, Str, Bytes];
     let [first, second] = [choice % 9, choice / 9 % 9].map(|index| FIELDS[usize::from(index)]);
     for kind in [first.into(), KeyType::tuple(&[first, second]).unwrap()] {
-        let (Ok((key, _)), mut written) = (kind.decode(bytes), Vec::new()) else { continue };
-        if kind.encode(&key, &mut written).is_ok() {
-            let (again, rest) = kind.decode(&written).unwrap();
-            assert!(rest.is_empty() && again == key, "{key} became {again}");
+        let (Ok((key, rest)), mut written) = (kind.decode(bytes), Vec::new()) else { continue };
+        match kind.encode(&key, &mut written) {
+            Ok(()) => assert_eq!([&written, rest].concat(), bytes, "{key}"),
+            Err(error) => assert!(bytes.len() > KEY_BYTES_MAX, "{error}"),
         }
     }
     let record = Record::decode(bytes).ok()?;

@@ -163,9 +163,13 @@ impl Field {
         self.size().or_else(text).filter(|&len| len <= bytes.len())
     }
 
+    /// Takes only what `encode` writes, or two cells could show as one key, and one of them not be found by it.
     fn decode(self, bytes: &[u8]) -> Option<Key> {
         let Some(size) = self.size() else {
             let body = &bytes[..bytes.len() - 2];
+            if body.windows(2).any(|pair| pair[0] == 0 && pair[1] != ZERO) {
+                return None;
+            }
             let kept =
                 (0..body.len()).filter(|&at| at == 0 || body[at - 1] != 0).map(|at| body[at]).collect();
             return if self == Self::Str {
@@ -177,12 +181,13 @@ impl Field {
         let (rank, sign) =
             (bytes.iter().fold(0, |rank, &byte| rank << 8 | u128::from(byte)), 1 << (8 * size - 1));
         let bits = if rank & sign == 0 { !rank } else { rank ^ sign };
-        Some(match self {
+        let float = match self {
             Self::Float32 => Key::Float(f32::from_bits(bits as u32).into()),
             Self::Float64 => Key::Float(f64::from_bits(bits as u64)),
             Self::Float128 => Key::Quad(bits),
-            _ => Key::Int(rank as i128 + self.lowest()?),
-        })
+            _ => return Some(Key::Int(rank as i128 + self.lowest()?)),
+        };
+        self.float_bits(&float).is_ok_and(|bits| bits != sign).then_some(float)
     }
 }
 
@@ -424,6 +429,22 @@ mod tests {
             assert_eq!(bytes(kind, key).unwrap_err().kind(), crate::ErrorKind::Invalid, "{kind}");
         }
         bytes("str", &long[1..]).unwrap();
+    }
+
+    #[test]
+    fn bytes_that_no_key_is_written_as_are_corrupt() {
+        let refusal =
+            |kind: &str, bytes: &[u8]| kind.parse::<KeyType>().unwrap().decode(bytes).unwrap_err().kind();
+        for (kind, size) in [("float32", 4), ("float64", 8), ("float128", 16)] {
+            // Negative zero, and NaN with either sign.
+            for (first, others) in [(0x7f, 0xff), (0xff, 0xff), (0, 0)] {
+                let bytes = [vec![first], vec![others; size - 1]].concat();
+                assert_eq!(refusal(kind, &bytes), crate::ErrorKind::Corrupt, "{kind} {bytes:?}");
+            }
+        }
+        for kind in ["str", "bytes"] {
+            assert_eq!(refusal(kind, b"a\0b\0\0"), crate::ErrorKind::Corrupt);
+        }
     }
 
     #[test]
