@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, cli
+from support import ROOT, cli, paths_under
 
 PROGRAMS = ROOT / "tests/programs/unchanged"
 MPIRUN = "mpirun --oversubscribe --bind-to none"
@@ -23,11 +23,10 @@ def buffered_files(path="out"):
 
 def contents(folder):
     """Each regular file's mode and bytes, as a program sees them that is not preloaded."""
-    found = {str(path.relative_to(folder)): path for path in Path(folder).rglob("[!.]*")}
     return {
         name: (path.stat().st_mode, path.read_bytes())
-        for name, path in found.items()
-        if not name.startswith(".millpond/") and path.is_file()
+        for name, path in paths_under(folder).items()
+        if not path.name.startswith(".") and path.is_file()
     }
 
 

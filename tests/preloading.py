@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, cli
+from support import ROOT, cli, paths_under
 
 CALLS = ROOT / "tests/programs/calls"
 LIBRARY = (
@@ -21,14 +21,10 @@ LIBRARY = (
 
 def tree(folder="out"):
     """What a program finds that is not preloaded: each file's bytes, by name."""
-    found = {str(path.relative_to(folder)): path for path in Path(folder).rglob("*")}
     return {
         name: path.read_bytes()
-        for name, path in found.items()
-        if name != "zarr.json"
-        and not name.startswith(".millpond")
-        and path.is_file()
-        and not path.is_symlink()
+        for name, path in paths_under(folder).items()
+        if name != "zarr.json" and path.is_file() and not path.is_symlink()
     }
 
 

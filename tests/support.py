@@ -25,6 +25,16 @@ def wait_for(condition, what="the condition", timeout=DEADLINE_SECONDS):
     return value
 
 
+def paths_under(folder):
+    """By name. It keeps out of a store's own folder, in which things vanish while its servers run."""
+    found = {}
+    for parent, folders, files in os.walk(folder):
+        if Path(parent) == Path(folder) and ".millpond" in folders:
+            folders.remove(".millpond")
+        found |= {str(Path(parent, name).relative_to(folder)): Path(parent, name) for name in folders + files}
+    return found
+
+
 def kill(*pids, number=signal.SIGKILL):
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):

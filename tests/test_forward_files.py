@@ -11,18 +11,17 @@ import millpond
 from mishaps import KIB, MIB, commit, snapshot, whole_steps
 from samples import noise, read_file, write_file
 from sites import stop
-from support import cli, wait_for
+from support import cli, paths_under, wait_for
 
 pytest_plugins = ["puppets", "sites"]
 
 
 def files_in(root):
     """Each regular file's bytes, mode and time, by its name, apart from Millpond's own."""
-    paths = {str(path.relative_to(root)): path for path in Path(root).rglob("*") if not path.is_symlink()}
     return {
         name: (path.read_bytes(), path.stat().st_mode, path.stat().st_mtime_ns)
-        for name, path in paths.items()
-        if path.is_file() and not name.startswith((".millpond/", "zarr.json"))
+        for name, path in paths_under(root).items()
+        if path.is_file() and not path.is_symlink() and not name.startswith("zarr.json")
     }
 
 
